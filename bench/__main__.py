@@ -1,0 +1,133 @@
+"""The command line."""
+
+import argparse
+import math
+import sys
+from collections.abc import Callable, Collection
+from functools import partial
+from pathlib import Path
+
+from bench import cache
+from bench.check import DEPLOYMENTS, Check
+from bench.data import Dataset
+from bench.engines import ENGINES, Setup
+from bench.errors import BenchError
+from bench.external import run_suites
+from bench.measure import Plan
+from bench.processes import isolated, unwind_on_sigterm
+from bench.pruning import check_pruning
+from bench.queries import read_queries
+from bench.reference import reference_answers
+from bench.sizes import parse_size
+from bench.suites import LAYOUTS, SUITES
+from bench.timing import benchmark
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def scale(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError("must be above 0")
+    return float(text)
+
+
+def size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def numbers(text: str) -> list[int]:
+    return [int(number) for number in text.split(",")]
+
+
+def some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        for name in text.split(","):
+            if name not in choices:
+                raise argparse.ArgumentTypeError(f'"{name}" is not one of {", ".join(choices)}')
+        return text.split(",")
+
+    return parse
+
+
+def parse_arguments(words: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./run bench", epilog="COMMAND --help lists a command's flags.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    timing = commands.add_parser("time", help="time Staddle beside its peers (the default)")
+    check = commands.add_parser("check", help="check every answer, embedded and with three workers on SeaweedFS")
+    pruning = commands.add_parser("pruning", help="measure the share of a clustered table that one month reads")
+    data = commands.add_parser("data", help="generate the Parquet files and print their folder")
+    suites = commands.add_parser("suites", help="run a folder's run.py suites against a new warehouse")
+
+    pruning.set_defaults(suite="tpch")
+    for command in (timing, check, data):
+        command.add_argument("--suite", choices=SUITES, default="tpch", help="default: tpch")
+    for command, default in ((timing, 10), (check, 1), (pruning, 10), (data, 10)):
+        command.add_argument("--scale", type=scale, default=default, help="scale factor (default: %(default)s)")
+    for command in (timing, check):
+        command.add_argument("--queries", type=numbers, metavar="1,6", help="default: all")
+    for command in (timing, check, pruning, suites):
+        command.add_argument("--binary", type=Path, default=cache.release_binary(), help="default: a release build")
+        command.add_argument(
+            "--memory-limit", type=size, default="10GiB", help="for each engine; workers share it (default: 10GiB)"
+        )
+
+    timing.add_argument(
+        "--engines",
+        type=some_of(ENGINES),
+        default="staddle,duckdb,duckdb-parquet,datafusion",
+        help=f"any of {', '.join(ENGINES)}; ratios are to the first (default: %(default)s)",
+    )
+    timing.add_argument("--layout", choices=LAYOUTS, default="plain", help="of Staddle's tables (default: plain)")
+    timing.add_argument("--workers", type=count, help="worker processes (default: one worker, in the server)")
+    timing.add_argument("--runs", type=count, default=3, help="timed runs after one to warm up (default: 3)")
+    timing.add_argument("--no-cold", action="store_true", help="leave out the cold runs")
+    timing.add_argument("--reuse", action="store_true", help="keep loaded databases, and use those kept before")
+    timing.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    check.add_argument(
+        "--deployments", type=some_of(DEPLOYMENTS), default=",".join(DEPLOYMENTS), help="default: %(default)s"
+    )
+    suites.add_argument("folder", type=Path)
+
+    named = words and words[0] in (*commands.choices, "-h", "--help")
+    return parser.parse_args(words if named else ["time", *words])
+
+
+def run(options: argparse.Namespace) -> bool:
+    if options.command == "suites":
+        return run_suites(options.folder, options.binary.resolve(), options.memory_limit)
+
+    dataset = Dataset(SUITES[options.suite], options.scale)
+    dataset.generate()
+    if options.command == "data":
+        print(dataset.folder)
+        return True
+
+    binary = options.binary.resolve()
+    if options.command == "pruning":
+        return check_pruning(dataset, binary, options.memory_limit)
+
+    queries = read_queries(dataset.suite, options.queries)
+    answers = isolated(partial(reference_answers, dataset, queries, options.memory_limit))
+    if options.command == "check":
+        return Check(dataset, queries, answers, binary, options.memory_limit).run(options.deployments)
+
+    setup = Setup(dataset, options.memory_limit, binary, options.layout, options.workers)
+    plan = Plan(setup, queries, answers, options.runs, cold=not options.no_cold, reuse=options.reuse)
+    return benchmark(plan, options.engines, options.json)
+
+
+if __name__ == "__main__":
+    unwind_on_sigterm()
+    try:
+        sys.exit(0 if run(parse_arguments(sys.argv[1:])) else 1)
+    except BenchError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,19 @@
+"""The folder that holds everything generated. `./run` chooses the same one."""
+
+import os
+from pathlib import Path
+
+
+def root() -> Path:
+    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("STADDLE_CACHE") or base / "staddle").resolve()
+
+
+def folder(*names: str) -> Path:
+    path = root().joinpath(*names)
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def release_binary() -> Path:
+    return Path(os.environ.get("CARGO_TARGET_DIR") or root() / "target") / "release" / "staddle"

@@ -1,0 +1,132 @@
+"""One engine's turn: load, cold runs, warm runs, each in a process of its own.
+
+A cold run is the first query after a restart with the engine's caches gone. The operating
+system's page cache is left alone, for every engine alike. The answer of every run is checked.
+"""
+
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from bench import cache, engines
+from bench.compare import Answer, difference
+from bench.engines import Client, Setup
+from bench.errors import BenchError, QueryError
+from bench.processes import isolated, peak_memory_bytes
+from bench.queries import Queries
+
+
+@dataclass(frozen=True)
+class Plan:
+    setup: Setup
+    queries: Queries
+    answers: dict[int, Answer]
+    runs: int
+    cold: bool
+    reuse: bool
+
+
+@dataclass
+class Result:
+    """An engine's figures. A query that failed has no time; one with a wrong answer keeps its time."""
+
+    engine: str
+    load_seconds: float | None = None
+    load_peak_bytes: int | None = None
+    stored_bytes: int | None = None
+    query_peak_bytes: int | None = None
+    cold_seconds: dict[int, float] = field(default_factory=dict)
+    warm_seconds: dict[int, float] = field(default_factory=dict)
+    failed: dict[int, str] = field(default_factory=dict)
+    wrong: dict[int, str] = field(default_factory=dict)
+    aborted: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not (self.failed or self.wrong or self.aborted)
+
+
+def measure(engine: str, plan: Plan) -> Result:
+    result = Result(engine)
+    with _database_folder(engine, plan) as folder:
+        try:
+            for phase in (_load, _run_cold, _run_warm) if plan.cold else (_load, _run_warm):
+                result = isolated(partial(phase, result, plan, folder))
+        except BenchError as error:
+            result.aborted = str(error)
+    return result
+
+
+@contextmanager
+def _database_folder(engine: str, plan: Plan) -> Iterator[Path]:
+    if plan.reuse:
+        name = f"{engine}-{plan.setup.layout}" if engine == "staddle" else engine
+        yield cache.folder("databases", plan.setup.dataset.name, name)
+    else:
+        with tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as scratch:
+            yield Path(scratch)
+
+
+def _load(result: Result, plan: Plan, folder: Path) -> Result:
+    engine = engines.create(result.engine, plan.setup, folder)
+    statements = engine.load_statements()
+    loaded = folder / "loaded"
+    if statements and not loaded.exists():
+        print(f"{result.engine}: loading", file=sys.stderr)
+        shutil.rmtree(folder)  # An interrupted load may have left tables.
+        folder.mkdir()
+        with engine.start() as client:
+            started = time.perf_counter()
+            for statement in statements:
+                try:
+                    client.execute(statement)
+                except QueryError as error:
+                    raise BenchError(f"{error}\nin: {statement}") from None
+            result.load_seconds = time.perf_counter() - started
+            result.load_peak_bytes = peak_memory_bytes(client.pid)
+        loaded.touch()
+    result.stored_bytes = engine.stored_bytes()
+    return result
+
+
+def _run_cold(result: Result, plan: Plan, folder: Path) -> Result:
+    print(f"{result.engine}: cold runs", file=sys.stderr)
+    engine = engines.create(result.engine, plan.setup, folder)
+    for number in plan.queries:
+        with engine.start(cold=True) as client:
+            if times := _time_query(client, number, 1, plan, result):
+                result.cold_seconds[number] = times[0]
+    return result
+
+
+def _run_warm(result: Result, plan: Plan, folder: Path) -> Result:
+    print(f"{result.engine}: warm runs", file=sys.stderr)
+    with engines.create(result.engine, plan.setup, folder).start() as client:
+        for number in plan.queries:
+            if times := _time_query(client, number, 1 + plan.runs, plan, result):
+                result.warm_seconds[number] = statistics.median(times[1:])
+        result.query_peak_bytes = peak_memory_bytes(client.pid)
+    return result
+
+
+def _time_query(client: Client, number: int, runs: int, plan: Plan, result: Result) -> list[float]:
+    """The seconds each run took, or none if one failed. Problems are noted in `result`."""
+    times = []
+    for _ in range(runs):
+        started = time.perf_counter()
+        try:
+            rows = client.execute(plan.queries[number])
+        except QueryError as error:
+            result.failed[number] = str(error)
+            return []
+        times.append(time.perf_counter() - started)
+        if problem := difference(plan.answers[number], rows):
+            result.wrong[number] = problem
+    return times

@@ -1,0 +1,118 @@
+"""Child processes: their ports, their lifetime and their memory."""
+
+import multiprocessing
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TypeVar
+
+from bench.errors import BenchError
+
+LOOPBACK = "127.0.0.1"
+START_TIMEOUT_SECONDS = 120
+STOP_TIMEOUT_SECONDS = 30
+LOG_LINES_SHOWN = 30
+
+T = TypeVar("T")
+
+
+class Service:
+    """A server whose output goes to a log file."""
+
+    def __init__(self, command: list[str], environment: dict[str, str], log: Path) -> None:
+        self.name = Path(command[0]).name
+        self._log = log
+        with log.open("w") as output:
+            self._process = subprocess.Popen(
+                command, env=environment, cwd=log.parent, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            )
+        self.pid = self._process.pid
+
+    def wait_until(self, ready: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + START_TIMEOUT_SECONDS
+        while not ready():
+            if self._process.poll() is not None:
+                raise BenchError(f"{self.name} exited with status {self._process.returncode}\n{self.log_tail()}")
+            if time.monotonic() > deadline:
+                raise BenchError(f"{self.name} was not ready after {START_TIMEOUT_SECONDS} s\n{self.log_tail()}")
+            time.sleep(0.05)
+
+    def log_tail(self) -> str:
+        lines = self._log.read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:]
+        return "\n".join(f"{self.name}: {line}" for line in lines)
+
+    def stop(self) -> None:
+        self._process.terminate()
+        try:
+            self._process.wait(STOP_TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            print(f"{self.name} ignored SIGTERM for {STOP_TIMEOUT_SECONDS} s; killing it", file=sys.stderr)
+            self.kill()
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+def free_ports(count: int) -> list[int]:
+    # All are held until the last is chosen, so they differ.
+    with ExitStack() as held:
+        return [held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
+
+
+def peak_memory_bytes(pid: int) -> int:
+    """The high-water marks of resident memory, summed over a process and its descendants."""
+    peaks: dict[int, int] = {}
+    parents: dict[int, int] = {}
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):  # The process ended meanwhile.
+            fields = dict(re.findall(r"^(Pid|PPid|VmHWM):\s+(\d+)", status.read_text(errors="replace"), re.MULTILINE))
+            parents[int(fields["Pid"])] = int(fields["PPid"])
+            peaks[int(fields["Pid"])] = int(fields.get("VmHWM", 0)) * 1024
+
+    def total(root: int) -> int:
+        return peaks.get(root, 0) + sum(total(child) for child, parent in parents.items() if parent == root)
+
+    return total(pid)
+
+
+def unwind_on_sigterm() -> None:
+    """Lets `finally` blocks stop the servers when this process is told to end."""
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+
+
+def isolated(function: Callable[[], T]) -> T:
+    """Calls a function in a new process, so that its peak memory is its own and all is given back."""
+    context = multiprocessing.get_context("spawn")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=_reply, args=(function, sender))
+    process.start()
+    sender.close()
+    try:
+        result: T | BenchError = receiver.recv()
+    except EOFError:
+        process.join()
+        raise BenchError(f"the process ended with status {process.exitcode}") from None
+    except SystemExit:
+        process.terminate()
+        raise
+    finally:
+        process.join()
+    if isinstance(result, BenchError):
+        raise result
+    return result
+
+
+def _reply(function: Callable[[], object], sender: Connection) -> None:
+    unwind_on_sigterm()
+    try:
+        sender.send(function())
+    except BenchError as error:
+        sender.send(error)

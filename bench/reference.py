@@ -1,0 +1,103 @@
+"""The right answers, from DuckDB on the Parquet files.
+
+To learn which rows tie, each query is rewritten on DuckDB's own syntax tree: sort keys that
+are not in the output become extra columns, and the limit is raised.
+"""
+
+import hashlib
+import json
+import pickle
+import sys
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from bench import cache, compare
+from bench.compare import Answer, Row, tie_groups
+from bench.data import Dataset
+from bench.engines.duckdb import POSTGRESQL_MEANING, attach_parquet, connect
+from bench.errors import BenchError
+from bench.queries import Queries
+
+ROWS_PAST_LIMIT = 10_000
+
+Node = dict[str, Any]
+
+
+def reference_answers(dataset: Dataset, queries: Queries, memory_limit_bytes: int) -> dict[int, Answer]:
+    """Answers are kept on disk, under a hash of all that decides them."""
+    folder = cache.folder("answers", dataset.name)
+    method = [duckdb.__version__, POSTGRESQL_MEANING, Path(__file__).read_text(), Path(compare.__file__).read_text()]
+    written = [path.stat().st_mtime_ns for path in dataset.files.values()]
+    paths = {
+        number: folder / hashlib.sha256(repr((method, written, sql)).encode()).hexdigest()
+        for number, sql in queries.items()
+    }
+    if missing := [number for number in queries if not paths[number].exists()]:
+        print(f"computing DuckDB's answers for {dataset.name}", file=sys.stderr)
+        with connect(":memory:", folder, memory_limit_bytes) as connection:
+            attach_parquet(connection, dataset)
+            for number in missing:
+                partial = paths[number].with_suffix(".partial")
+                partial.write_bytes(pickle.dumps(answer(connection, queries[number])))
+                partial.replace(paths[number])
+    return {number: pickle.loads(path.read_bytes()) for number, path in paths.items()}
+
+
+def answer(connection: duckdb.DuckDBPyConnection, sql: str) -> Answer:
+    names = [column[0].lower() for column in connection.execute(f"DESCRIBE {sql}").fetchall()]
+    tree = json.loads(connection.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()[0][0])
+    query = tree["statements"][0]["node"]
+    keys = _expose_sort_keys(query, names)
+    limit = _raise_limit(query)
+    rewritten = connection.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)]).fetchall()[0][0]
+    rows = connection.execute(rewritten).fetchall()
+
+    row_count = len(rows) if limit is None else min(limit, len(rows))
+    groups: list[list[Row]] = []
+    covered = 0
+    for group in tie_groups(rows, keys):
+        if covered >= row_count:
+            break
+        groups.append([row[: len(names)] for row in group])
+        covered += len(group)
+    if limit is not None and covered == limit + ROWS_PAST_LIMIT:
+        raise BenchError(f"too many rows tie at the limit to check this query:\n{sql}")
+    return Answer(groups, row_count)
+
+
+def _modifier(query: Node, kind: str) -> Node | None:
+    return next((modifier for modifier in query["modifiers"] if modifier["type"] == kind), None)
+
+
+def _expose_sort_keys(query: Node, names: list[str]) -> list[int]:
+    """The output position of each sort key, after appending those that had none."""
+    order_by = _modifier(query, "ORDER_MODIFIER")
+    keys = []
+    width = len(names)
+    for order in order_by["orders"] if order_by else ():
+        expression = order["expression"]
+        name = ".".join(expression.get("column_names", ())).lower()
+        if expression["class"] == "CONSTANT":
+            keys.append(int(expression["literal"]["text"]) - 1)
+        elif names.count(name) == 1:
+            keys.append(names.index(name))
+        else:
+            query["select_list"].append({**expression, "alias": f"sort_key_{width}"})
+            keys.append(width)
+            width += 1
+    return keys
+
+
+def _raise_limit(query: Node) -> int | None:
+    """Returns the limit as it was written."""
+    modifier = _modifier(query, "LIMIT_MODIFIER")
+    if modifier is None:
+        return None
+    if modifier["offset"] is not None:
+        raise BenchError("a query with OFFSET cannot be checked")
+    literal = modifier["limit"]["literal"]
+    limit = int(literal["text"])
+    literal["text"] = str(limit + ROWS_PAST_LIMIT)
+    return limit

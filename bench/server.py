@@ -1,0 +1,126 @@
+"""A `staddle start` process and a connection to it."""
+
+import http.client
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psycopg
+
+from bench.compare import Row
+from bench.errors import BenchError, QueryError
+from bench.processes import LOOPBACK, Service, free_ports
+from bench.seaweedfs import Bucket
+from bench.sizes import MIB, folder_bytes
+
+
+@dataclass(frozen=True)
+class Session:
+    service: Service
+    url: str
+    connection: psycopg.Connection[Row]
+
+    def execute(self, sql: str) -> list[Row]:
+        try:
+            cursor = self.connection.execute(sql)
+            return cursor.fetchall() if cursor.description else []
+        except psycopg.Error as error:
+            message = f"{error.sqlstate or type(error).__name__}: {error}"
+            if self.connection.broken:
+                raise BenchError(f"{message}\nin: {sql}\n{self.service.log_tail()}") from None
+            raise QueryError(message) from None
+
+    def execute_all(self, statements: list[str]) -> None:
+        for statement in statements:
+            try:
+                self.execute(statement)
+            except QueryError as error:
+                raise QueryError(f"{error}\nin: {statement}") from None
+
+
+@dataclass(frozen=True)
+class Server:
+    """A warehouse kept in `folder`. It can be started any number of times."""
+
+    binary: Path
+    folder: Path
+    memory_limit_bytes: int
+    workers: int | None = None
+    bucket: Bucket | None = None
+
+    @property
+    def data_dir(self) -> Path:
+        return self.folder / "data"
+
+    def stored_bytes(self) -> int:
+        return self.bucket.stored_bytes() if self.bucket else folder_bytes(self.data_dir / "bucket")
+
+    def drop_caches(self) -> None:
+        if (self.data_dir / "workers").exists():
+            shutil.rmtree(self.data_dir / "workers")
+
+    @contextmanager
+    def start(self) -> Iterator[Session]:
+        if not os.access(self.binary, os.X_OK):
+            raise BenchError(f"{self.binary} is not a program: build it, or name another with --binary")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        port, http_port, flight_port = free_ports(3)
+        password = self._password()
+        command = self._command(port, http_port, flight_port)
+        service = Service(command, self._environment(password), self.folder / "staddle.log")
+        try:
+            service.wait_until(lambda: _healthy(http_port))
+            url = f"postgresql://staddle:{password}@{LOOPBACK}:{port}/staddle"
+            try:
+                # Never prepared, so that a repeated query is sent and planned like the first.
+                connection = psycopg.connect(url, autocommit=True, prepare_threshold=None)
+            except psycopg.Error as error:
+                raise BenchError(f"{error}\n{service.log_tail()}") from None
+            with closing(connection):
+                session = Session(service, url, connection)
+                session.execute_all(["SET use_result_cache = off"])
+                yield session
+        finally:
+            service.stop()
+
+    def _command(self, port: int, http_port: int, flight_port: int) -> list[str]:
+        # Staddle's limit is per worker; together they get what one peer gets.
+        limit_mib = self.memory_limit_bytes // (self.workers or 1) // MIB
+        flags = {
+            "--data-dir": self.data_dir,
+            "--port": port,
+            "--http-port": http_port,
+            "--flight-port": flight_port,
+            "--workers": self.workers,
+            "--storage": self.bucket.url if self.bucket else None,
+            "--memory-limit": f"{limit_mib}MiB",
+        }
+        words = [str(word) for flag, value in flags.items() if value is not None for word in (flag, value)]
+        return [str(self.binary), "start", *words]
+
+    def _environment(self, password: str) -> dict[str, str]:
+        # Inherited settings could point the server at somebody's real bucket.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("STADDLE_", "AWS_"))}
+        storage = self.bucket.environment if self.bucket else {}
+        return {**inherited, **storage, "STADDLE_PASSWORD": password, "NO_PROXY": LOOPBACK}
+
+    def _password(self) -> str:
+        """Kept, because the catalog remembers the password of its first start."""
+        path = self.folder / "password"
+        if not path.exists():
+            path.touch(mode=0o600)
+            path.write_text(secrets.token_hex(16))
+        return path.read_text()
+
+
+def _healthy(http_port: int) -> bool:
+    with closing(http.client.HTTPConnection(LOOPBACK, http_port, timeout=5)) as connection:
+        try:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+        except (OSError, http.client.HTTPException):
+            return False
