@@ -73,7 +73,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     for command in (timing, check):
         command.add_argument("--queries", type=numbers, metavar="1,6", help="default: all")
     for command in (timing, check, pruning, suites):
-        command.add_argument("--binary", type=Path, default=cache.release_binary(), help="default: a release build")
+        command.add_argument("--binary", type=Path, default=cache.binary("release"), help="default: a release build")
         command.add_argument(
             "--memory-limit", type=size, default="10GiB", help="for each engine; workers share it (default: 10GiB)"
         )

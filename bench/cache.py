@@ -15,5 +15,5 @@ def folder(*names: str) -> Path:
     return path
 
 
-def release_binary() -> Path:
-    return Path(os.environ.get("CARGO_TARGET_DIR") or root() / "target") / "release" / "staddle"
+def binary(profile: str) -> Path:
+    return Path(os.environ.get("CARGO_TARGET_DIR") or root() / "target") / profile / "staddle"

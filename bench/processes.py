@@ -7,11 +7,12 @@ import socket
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from bench.errors import BenchError
 
@@ -35,6 +36,12 @@ class Service:
             )
         self.pid = self._process.pid
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
     def wait_until(self, ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + START_TIMEOUT_SECONDS
         while not ready():
@@ -44,8 +51,15 @@ class Service:
                 raise BenchError(f"{self.name} was not ready after {START_TIMEOUT_SECONDS} s\n{self.log_tail()}")
             time.sleep(0.05)
 
+    def exit_status(self) -> int:
+        """Waits for the process to end."""
+        return self._process.wait(START_TIMEOUT_SECONDS)
+
+    def output(self) -> str:
+        return self._log.read_text(errors="replace")
+
     def log_tail(self) -> str:
-        lines = self._log.read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:]
+        lines = self.output().splitlines()[-LOG_LINES_SHOWN:]
         return "\n".join(f"{self.name}: {line}" for line in lines)
 
     def stop(self) -> None:
@@ -67,20 +81,29 @@ def free_ports(count: int) -> list[int]:
         return [held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
 
 
+def family(pid: int) -> list[int]:
+    """A process, then its descendants."""
+    children = defaultdict(list)
+    for entry in Path("/proc").glob("[0-9]*"):
+        children[_status(int(entry.name), "PPid")].append(int(entry.name))
+    members = [pid]
+    for member in members:
+        members.extend(children[member])
+    return members
+
+
 def peak_memory_bytes(pid: int) -> int:
     """The high-water marks of resident memory, summed over a process and its descendants."""
-    peaks: dict[int, int] = {}
-    parents: dict[int, int] = {}
-    for status in Path("/proc").glob("[0-9]*/status"):
-        with suppress(OSError):  # The process ended meanwhile.
-            fields = dict(re.findall(r"^(Pid|PPid|VmHWM):\s+(\d+)", status.read_text(errors="replace"), re.MULTILINE))
-            parents[int(fields["Pid"])] = int(fields["PPid"])
-            peaks[int(fields["Pid"])] = int(fields.get("VmHWM", 0)) * 1024
+    return sum(_status(member, "VmHWM") for member in family(pid)) * 1024
 
-    def total(root: int) -> int:
-        return peaks.get(root, 0) + sum(total(child) for child, parent in parents.items() if parent == root)
 
-    return total(pid)
+def _status(pid: int, field: str) -> int:
+    """A number that the kernel keeps about a process, or 0 if it has ended."""
+    with suppress(OSError):
+        status = Path(f"/proc/{pid}/status").read_text(errors="replace")
+        if found := re.search(rf"^{field}:\s+(\d+)", status, re.MULTILINE):
+            return int(found[1])
+    return 0
 
 
 def unwind_on_sigterm() -> None:

@@ -25,10 +25,11 @@ class Bucket:
     port: int
     access_key: str
     secret_key: str
+    prefix: str = "warehouse"
 
     @property
     def url(self) -> str:
-        return f"s3://{BUCKET}/warehouse"
+        return f"s3://{BUCKET}/{self.prefix}"
 
     @property
     def environment(self) -> dict[str, str]:

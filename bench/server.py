@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 import psycopg
 
@@ -16,6 +17,20 @@ from bench.errors import BenchError, QueryError
 from bench.processes import LOOPBACK, Service, free_ports
 from bench.seaweedfs import Bucket
 from bench.sizes import MIB, folder_bytes
+
+
+@dataclass(frozen=True)
+class Running:
+    """A coordinator's process and how to reach it."""
+
+    service: Service
+    port: int
+    http_port: int
+    password: str
+
+    @property
+    def dsn(self) -> str:
+        return f"postgresql://staddle:{quote(self.password, safe='')}@{LOOPBACK}:{self.port}/staddle"
 
 
 @dataclass(frozen=True)
@@ -64,28 +79,30 @@ class Server:
             shutil.rmtree(self.data_dir / "workers")
 
     @contextmanager
-    def start(self) -> Iterator[Session]:
+    def launch(self) -> Iterator[Running]:
         if not os.access(self.binary, os.X_OK):
             raise BenchError(f"{self.binary} is not a program: build it, or name another with --binary")
         self.folder.mkdir(parents=True, exist_ok=True)
         port, http_port, flight_port = free_ports(3)
         password = self._password()
+        settings = {**(self.bucket.environment if self.bucket else {}), "STADDLE_PASSWORD": password}
         command = self._command(port, http_port, flight_port)
-        service = Service(command, self._environment(password), self.folder / "staddle.log")
-        try:
-            service.wait_until(lambda: _healthy(http_port))
-            url = f"postgresql://staddle:{password}@{LOOPBACK}:{port}/staddle"
+        with Service(command, environment(settings), self.folder / "staddle.log") as service:
+            service.wait_until(lambda: healthy(http_port))
+            yield Running(service, port, http_port, password)
+
+    @contextmanager
+    def start(self) -> Iterator[Session]:
+        with self.launch() as running:
             try:
                 # Never prepared, so that a repeated query is sent and planned like the first.
-                connection = psycopg.connect(url, autocommit=True, prepare_threshold=None)
+                connection = psycopg.connect(running.dsn, autocommit=True, prepare_threshold=None)
             except psycopg.Error as error:
-                raise BenchError(f"{error}\n{service.log_tail()}") from None
+                raise BenchError(f"{error}\n{running.service.log_tail()}") from None
             with closing(connection):
-                session = Session(service, url, connection)
+                session = Session(running.service, running.dsn, connection)
                 session.execute_all(["SET use_result_cache = off"])
                 yield session
-        finally:
-            service.stop()
 
     def _command(self, port: int, http_port: int, flight_port: int) -> list[str]:
         # Staddle's limit is per worker; together they get what one peer gets.
@@ -102,12 +119,6 @@ class Server:
         words = [str(word) for flag, value in flags.items() if value is not None for word in (flag, value)]
         return [str(self.binary), "start", *words]
 
-    def _environment(self, password: str) -> dict[str, str]:
-        # Inherited settings could point the server at somebody's real bucket.
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("STADDLE_", "AWS_"))}
-        storage = self.bucket.environment if self.bucket else {}
-        return {**inherited, **storage, "STADDLE_PASSWORD": password, "NO_PROXY": LOOPBACK}
-
     def _password(self) -> str:
         """Kept, because the catalog remembers the password of its first start."""
         path = self.folder / "password"
@@ -117,7 +128,13 @@ class Server:
         return path.read_text()
 
 
-def _healthy(http_port: int) -> bool:
+def environment(settings: dict[str, str]) -> dict[str, str]:
+    # Inherited settings could point the server at somebody's real bucket.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("STADDLE_", "AWS_"))}
+    return {**inherited, **settings, "NO_PROXY": LOOPBACK}
+
+
+def healthy(http_port: int) -> bool:
     with closing(http.client.HTTPConnection(LOOPBACK, http_port, timeout=5)) as connection:
         try:
             connection.request("GET", "/health")
