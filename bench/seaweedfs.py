@@ -52,9 +52,12 @@ class Bucket:
             allow_bucket_creation=True,
         )
 
-    def stored_bytes(self) -> int:
+    def files(self) -> list[fs.FileInfo]:
         selector = fs.FileSelector(self.url.removeprefix("s3://"), recursive=True, allow_not_found=True)
-        return sum(entry.size for entry in self.client().get_file_info(selector) if entry.is_file)
+        return [entry for entry in self.client().get_file_info(selector) if entry.is_file]
+
+    def stored_bytes(self) -> int:
+        return sum(entry.size for entry in self.files())
 
 
 @contextmanager

@@ -1,0 +1,114 @@
+"""Bad queries and garbled packets get a clear error, and harm nothing else."""
+
+import struct
+
+import pytest
+
+from bench.processes import family
+from bench.server import Running
+from tests.system.client import Connection, fails, rows, value
+from tests.system.wire import SYNC, Wire, before_login, bind, execute, message, parse, query, startup
+
+
+@pytest.fixture
+def warehouse(request: pytest.FixtureRequest) -> Running:
+    running: Running = request.getfixturevalue(getattr(request, "param", "three_workers"))
+    return running
+
+
+@pytest.fixture(autouse=True)
+def table(db: Connection) -> None:
+    db.execute("CREATE TABLE t DISTRIBUTED BY (n) AS SELECT n FROM generate_series(1, 100) AS s (n)")
+
+
+@pytest.mark.parametrize(
+    ("sql", "sqlstate", "complaint"),
+    [
+        ("SELEC 1", "42601", 'syntax error at or near "SELEC"'),
+        ("SELECT 'open", "42601", ""),
+        ("SELECT * FROM missing", "42P01", 'relation "missing" does not exist'),
+        ("SELECT missing FROM t", "42703", 'column "missing" does not exist'),
+        ("LISTEN news", "0A000", "LISTEN"),
+        ("SELECT 1 / (n - 50) FROM t", "22012", "division by zero"),
+        ("SELECT count(*) FROM t a JOIN t b ON a.n + 1 = b.n * 2147483647", "22003", "out of range"),
+        ("INSERT INTO t SELECT 1 / (n - 50) FROM t", "22012", "division by zero"),
+    ],
+)
+def test_a_bad_query_gets_its_sqlstate(db: Connection, sql: str, sqlstate: str, complaint: str) -> None:
+    with fails(sqlstate, complaint):
+        db.execute(sql)
+    assert value(db, "SELECT count(*) FROM t") == 100
+
+
+@pytest.mark.parametrize("warehouse", ["embedded", "three_workers"], indirect=True)
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT debug_panic() FROM t",
+        "SELECT debug_panic()",
+        "SELECT n % 7, count(*) FROM t WHERE debug_panic() GROUP BY 1",
+        "INSERT INTO t SELECT n FROM t WHERE debug_panic()",
+    ],
+)
+def test_a_panic_fails_that_query_alone(warehouse: Running, db: Connection, wire: Wire, sql: str) -> None:
+    processes = family(warehouse.service.pid)
+    wire.ask(query("BEGIN"))
+    assert len(wire.ask(parse("SELECT n FROM t"), bind(portal="open"), execute("open", 10), SYNC).rows) == 10
+    with fails("XX000"):
+        db.execute(sql)
+    assert len(wire.ask(execute("open"), SYNC).rows) == 90
+    assert value(db, "SELECT count(*) FROM t") == 100
+    assert family(warehouse.service.pid) == processes
+
+
+@pytest.mark.parametrize(
+    "packet",
+    [
+        pytest.param(b"GET / HTTP/1.1\r\n\r\n", id="HTTP"),
+        pytest.param(struct.pack("!ii", 2**29, 3 << 16), id="huge length"),
+        pytest.param(struct.pack("!ii", -1, 3 << 16), id="negative length"),
+        pytest.param(struct.pack("!ii", 3, 3 << 16), id="short length"),
+        pytest.param(message("", struct.pack("!hh", 9, 9) + b"user\0staddle\0\0"), id="unknown version"),
+        pytest.param(message("", struct.pack("!hh", 3, 0) + b"user\0unterminated"), id="unterminated"),
+        pytest.param(message("", struct.pack("!hh", 3, 0) + b"\0"), id="no user"),
+        pytest.param(startup() + b"p" + struct.pack("!i", 2**29), id="huge password"),
+    ],
+)
+def test_a_garbled_login_is_turned_away(warehouse: Running, db: Connection, packet: bytes) -> None:
+    with before_login(warehouse.port) as wire:
+        reply = wire.ask(packet)
+    assert reply.kinds.removeprefix("R") == "E"
+    assert reply.sqlstates[0] in ("08P01", "0A000", "28000")
+    assert value(db, "SELECT count(*) FROM t") == 100
+
+
+@pytest.mark.parametrize(
+    "packet",
+    [
+        pytest.param(message("?", b"what"), id="unknown kind"),
+        pytest.param(b"Q" + struct.pack("!i", -5), id="negative length"),
+        pytest.param(b"Q" + struct.pack("!i", 2**31 - 1), id="huge length"),
+        pytest.param(message("Q", b"SELECT 1"), id="unterminated"),
+        pytest.param(message("P", b"\0SELECT 1\0\x7f\xff"), id="missing types"),
+        pytest.param(parse("SELECT $1") + message("B", b"\0\0\0\0\0\1\x7f\xff\xff\xff"), id="missing value"),
+        pytest.param(message("B"), id="empty bind"),
+        pytest.param(message("D", b"X\0"), id="unknown target"),
+        pytest.param(message("E", b"\0"), id="missing limit"),
+    ],
+)
+def test_a_garbled_message_is_a_protocol_violation(wire: Wire, db: Connection, packet: bytes) -> None:
+    assert wire.ask(packet, SYNC).sqlstates == ["08P01"]
+    assert value(db, "SELECT count(*) FROM t") == 100
+
+
+def test_a_query_that_is_not_utf8_is_refused(wire: Wire) -> None:
+    assert wire.ask(message("Q", b"SELECT '\xff'\0")).sqlstates == ["22021"]
+    assert wire.ask(query("SELECT 1")).rows == [[b"1"]]
+
+
+def test_a_stalled_client_holds_up_nobody(warehouse: Running, wire: Wire, db: Connection) -> None:
+    with before_login(warehouse.port) as stalled:
+        stalled.socket.sendall(startup()[:6])
+        wire.socket.sendall(query("SELECT 1")[:7])
+        assert rows(db, "SELECT count(*) FROM t") == [(100,)]
+    assert wire.ask(query("SELECT 1")[7:]).rows == [[b"1"]]

@@ -1,0 +1,58 @@
+"""Nobody gets in without the password."""
+
+import struct
+
+import psycopg
+import pytest
+from psycopg.conninfo import make_conninfo
+
+from bench.server import Running
+from tests.system.client import connect, psql, rows, value
+from tests.system.wire import before_login, message, query, startup
+
+ASKS_FOR_SCRAM = struct.pack("!i", 10) + b"SCRAM-SHA-256\0\0"
+
+
+def test_the_first_user_logs_in_with_scram(embedded: Running) -> None:
+    with connect(embedded.dsn, require_auth="scram-sha-256") as db:
+        assert rows(db, "SELECT current_user, current_database()") == [("staddle", "staddle")]
+
+
+def test_login_reports_the_settings_that_drivers_rely_on(embedded: Running) -> None:
+    expected = {"client_encoding": "UTF8", "integer_datetimes": "on", "standard_conforming_strings": "on"}
+    with connect(embedded.dsn, application_name="nightly", options="-c TimeZone=Asia/Tokyo") as db:
+        assert {name: db.info.parameter_status(name) for name in expected} == expected
+        assert db.info.server_version >= 140000
+        assert db.info.parameter_status("TimeZone") == "Asia/Tokyo"
+        assert value(db, "SHOW application_name") == "nightly"
+
+
+@pytest.mark.parametrize(
+    ("override", "complaint"),
+    [
+        ({"password": "wrong"}, 'password authentication failed for user "staddle"'),
+        ({"user": "nobody"}, 'password authentication failed for user "nobody"'),
+        ({"dbname": "nowhere"}, 'database "nowhere" does not exist'),
+        ({"dbname": "nowhere", "password": "wrong"}, "password authentication failed"),
+    ],
+)
+def test_a_bad_login_is_refused(embedded: Running, override: dict[str, str], complaint: str) -> None:
+    with pytest.raises(psycopg.OperationalError, match=complaint):
+        connect(embedded.dsn, **override)
+    refused = psql(make_conninfo(embedded.dsn, **override), "-c", "SELECT 1")
+    assert refused.returncode == 2
+    assert complaint in refused.stderr
+    assert psql(embedded.dsn, "-c", "SELECT 1").stdout == "1\n"
+
+
+@pytest.mark.parametrize("user", ["staddle", "nobody"])
+def test_the_challenge_does_not_reveal_whether_a_user_exists(embedded: Running, user: str) -> None:
+    with before_login(embedded.port) as wire:
+        assert wire.ask(startup(user), until="R").messages == [("R", ASKS_FOR_SCRAM)]
+
+
+@pytest.mark.parametrize("instead", [query("SELECT 1"), message("p", b"plain password\0")], ids=["query", "password"])
+def test_the_challenge_cannot_be_skipped(embedded: Running, instead: bytes) -> None:
+    with before_login(embedded.port) as wire:
+        wire.ask(startup(), until="R")
+        assert wire.ask(instead).kinds == "E"

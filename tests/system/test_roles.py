@@ -1,0 +1,147 @@
+"""A coordinator and its workers as separate programs, which come and go."""
+
+import os
+import re
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import psycopg
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from bench.seaweedfs import Bucket
+from bench.server import healthy
+from tests.system.activity import bytes_read, cpu_ticks
+from tests.system.client import PATIENCE_SECONDS, Connection, eventually, rows, value
+from tests.system.plans import explain
+from tests.system.proxy import Proxy
+from tests.system.roles import Cluster
+
+CREATE = "CREATE TABLE t DISTRIBUTED BY (n) AS SELECT n FROM generate_series(1, 1000) AS s (n)"
+JOIN = "SELECT count(*), sum(a.n) FROM t a JOIN t b ON a.n = b.n"
+JOINED = [(1000, 500500)]
+
+
+def await_workers(db: Connection, count: int) -> None:
+    eventually(lambda: re.search(rf"on {count} workers?\b", explain(db, JOIN)), f"plans use {count} workers")
+
+
+def test_the_coordinator_touches_no_micro_partition(cluster: Cluster, bucket: Bucket) -> None:
+    with Proxy(bucket.port) as coordinator, Proxy(bucket.port) as worker:
+        cluster.start_coordinator(replace(bucket, port=coordinator.port))
+        cluster.start_worker("only", replace(bucket, port=worker.port))
+        db = cluster.connect()
+        db.execute(CREATE)
+        assert rows(db, JOIN) == JOINED
+        with db.cursor().copy("COPY t FROM STDIN") as copy:
+            copy.write("1001\n")
+        db.execute("INSERT INTO t VALUES (1002); CREATE TABLE u AS SELECT * FROM t; ANALYZE u")
+        assert rows(db, "SELECT n FROM u WHERE n > (SELECT avg(n) FROM t) ORDER BY n DESC LIMIT 1") == [(1002,)]
+        assert len(rows(db, "SELECT * FROM u")) == 1002
+        with db.cursor().copy("COPY u TO STDOUT") as copy:
+            assert len(list(copy.rows())) == 1002
+    assert coordinator.requests()
+    assert [request for request in coordinator.requests() if ".parquet" in request[1]] == []
+    assert {method for method, path in worker.requests() if ".parquet" in path} >= {"GET", "PUT"}
+
+
+def test_workers_read_a_stage_in_parallel_and_the_coordinator_does_not(cluster: Cluster, tmp_path: Path) -> None:
+    folder, files, file_bytes = tmp_path / "drop", 6, 1_000_000
+    folder.mkdir()
+    for number in range(files):
+        pq.write_table(pa.table({"data": [os.urandom(100) for _ in range(file_bytes // 100)]}), folder / f"{number}.pq")
+    services = [cluster.start_coordinator().service, cluster.start_worker("a"), cluster.start_worker("b")]
+    db = cluster.connect()
+    db.execute(f"{CREATE}; CREATE STAGE files URL = '{folder.as_uri()}/'; CREATE TABLE loaded (data bytea)")
+    await_workers(db, 2)
+    before = [bytes_read(service.pid) for service in services]
+    db.execute("COPY INTO loaded FROM @files")
+    coordinator, *workers = (bytes_read(service.pid) - start for service, start in zip(services, before, strict=True))
+    assert coordinator < file_bytes <= min(workers)
+    assert value(db, "SELECT sum(length(data)) FROM loaded") == files * file_bytes
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["SIGTERM", "SIGKILL"])
+def test_workers_come_and_go(cluster: Cluster, how: signal.Signals) -> None:
+    cluster.start_coordinator()
+    workers = [cluster.start_worker("first")]
+    db = cluster.connect()
+    db.execute(CREATE)
+    for name in ("second", "third"):
+        workers.append(cluster.start_worker(name))
+        await_workers(db, len(workers))
+        assert rows(db, JOIN) == JOINED
+    while len(workers) > 1:
+        leaving = workers.pop(0)
+        os.kill(leaving.pid, how)
+        assert leaving.exit_status() == (0 if how == signal.SIGTERM else -how)
+        await_workers(db, len(workers))
+        assert rows(db, JOIN) == JOINED
+
+
+def test_stopping_workers_gently_fails_no_query(cluster: Cluster) -> None:
+    cluster.start_coordinator()
+    workers = [cluster.start_worker(name) for name in "abc"]
+    db = cluster.connect()
+    db.execute(CREATE)
+    await_workers(db, 3)
+    with ThreadPoolExecutor(1) as pool:
+        for stopped in [pool.submit(worker.stop) for worker in workers[1:]]:
+            while not stopped.done():
+                assert rows(db, JOIN) == JOINED
+    assert [worker.exit_status() for worker in workers[1:]] == [0, 0]
+
+
+def test_a_worker_killed_mid_query_fails_that_query(cluster: Cluster) -> None:
+    cluster.start_coordinator()
+    _, doomed = (cluster.start_worker(name) for name in "ab")
+    db = cluster.connect()
+    db.execute(CREATE)
+    await_workers(db, 2)
+    before = cpu_ticks(doomed.pid)
+    pool = ThreadPoolExecutor(1)
+    running = pool.submit(db.execute, "SELECT max(g) FROM t, generate_series(n, 1000000000000000) AS s (g)")
+    pool.shutdown(wait=False)
+    eventually(lambda: cpu_ticks(doomed.pid) > before + 20, "the query is running")
+    doomed.kill()
+    with pytest.raises(psycopg.OperationalError, match="worker"):
+        running.result(PATIENCE_SECONDS)
+    await_workers(db, 1)
+    assert rows(db, JOIN) == JOINED
+
+
+def test_health_follows_whether_queries_can_run(cluster: Cluster) -> None:
+    cluster.start_coordinator()
+    worker = cluster.start_worker("only")
+    db = cluster.connect()
+    db.execute(CREATE)
+    worker.stop()
+    eventually(lambda: not healthy(cluster.http_port), "the coordinator reports that it has no worker")
+    with pytest.raises(psycopg.OperationalError, match="worker"):
+        db.execute(JOIN)
+    cluster.start_worker("only")
+    eventually(lambda: healthy(cluster.http_port), "the worker is back")
+    assert rows(db, JOIN) == JOINED
+
+
+def test_a_worker_finds_a_restarted_coordinator(cluster: Cluster) -> None:
+    cluster.start_worker("early")
+    first = cluster.start_coordinator()
+    cluster.connect().execute(CREATE)
+    first.service.kill()
+    cluster.start_coordinator()
+    assert rows(cluster.connect(), JOIN) == JOINED
+
+
+def test_a_worker_with_the_wrong_secret_is_refused(cluster: Cluster) -> None:
+    cluster.start_coordinator()
+    cluster.start_worker("trusted")
+    db = cluster.connect()
+    db.execute(CREATE)
+    stranger = cluster.start_worker("stranger", secret="0" * 32)
+    eventually(lambda: "secret" in stranger.output(), "the worker says why it was refused")
+    assert re.search(r"on 1 worker\b", explain(db, JOIN))
+    assert rows(db, JOIN) == JOINED

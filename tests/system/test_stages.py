@@ -1,0 +1,203 @@
+"""Loading Parquet files from a folder and from S3."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import psycopg
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyarrow import fs
+
+from bench.processes import free_ports
+from bench.seaweedfs import Bucket
+from bench.server import Running, Server
+from bench.sizes import MIB
+from tests.system.client import Connection, column, fails, rows, value
+
+CONTENTS = "SELECT n FROM t ORDER BY n"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The files behind `@files`."""
+
+    store: fs.FileSystem
+    url: str
+
+    def put(self, name: str, content: bytes) -> None:
+        path = self.url.partition("://")[2] + name
+        if self.url.startswith("file:"):
+            Path(path).parent.mkdir(exist_ok=True)
+        with self.store.open_output_stream(path) as output:
+            output.write(content)
+
+
+def parquet(**columns: object) -> bytes:
+    output = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns), output, row_group_size=1000)
+    return bytes(output.getvalue())
+
+
+def create_integration(db: Connection, bucket: Bucket, allowed: str | None = None) -> str:
+    name = f"lake_{bucket.prefix}"
+    db.execute(f"""
+        CREATE STORAGE INTEGRATION {name} ALLOWED_LOCATIONS = ('{allowed or bucket.url}/')
+        ENDPOINT = '{bucket.environment["AWS_ENDPOINT_URL"]}'
+        CREDENTIALS = (AWS_KEY_ID = '{bucket.access_key}' AWS_SECRET_KEY = '{bucket.secret_key}')
+    """)
+    return name
+
+
+def create_s3_stage(db: Connection, bucket: Bucket) -> None:
+    db.execute(f"CREATE STAGE files URL = '{bucket.url}/' STORAGE_INTEGRATION = {create_integration(db, bucket)}")
+
+
+@pytest.fixture
+def warehouse(three_workers: Running) -> Running:
+    return three_workers
+
+
+@pytest.fixture(params=["folder", "s3"])
+def stage(request: pytest.FixtureRequest, db: Connection, tmp_path: Path) -> Stage:
+    db.execute("CREATE TABLE t (n int)")
+    if request.param == "folder":
+        db.execute(f"CREATE STAGE files URL = 'file://{tmp_path}/'")
+        return Stage(fs.LocalFileSystem(), f"file://{tmp_path}/")
+    bucket = request.getfixturevalue("bucket")
+    create_s3_stage(db, bucket)
+    return Stage(bucket.client(), f"{bucket.url}/")
+
+
+def test_list_shows_names_and_sizes(db: Connection, stage: Stage) -> None:
+    assert rows(db, "LIST @files") == []
+    for name in ("a.txt", "sub/bb.csv", "subway.csv"):
+        stage.put(name, name.encode())
+    listed = [row[:2] for row in rows(db, "LIST @files")]
+    assert listed == [(stage.url + "a.txt", 5), (stage.url + "sub/bb.csv", 10), (stage.url + "subway.csv", 10)]
+    assert column(db, "LIST @files/sub/") == [stage.url + "sub/bb.csv"]
+    assert column(db, "LIST @files PATTERN = '.*[.]txt'") == [stage.url + "a.txt"]
+
+
+def test_a_file_is_queried_with_its_own_types(db: Connection, stage: Stage) -> None:
+    row = (2**40, "é", 0.5, Decimal("12.30"), True, b"\0", date(1969, 7, 20), datetime(2024, 2, 29, 1, 2, tzinfo=UTC))
+    stage.put("all.parquet", parquet(**{f"c{index}": [item, None] for index, item in enumerate(row)}))
+    db.execute("CREATE TABLE u AS SELECT * FROM @files/all.parquet")
+    for source in ("@files/all.parquet", "u"):
+        assert rows(db, f"SELECT * FROM {source} ORDER BY c0") == [row, (None,) * len(row)]
+
+
+def test_workers_share_the_files_and_read_each_row_once(db: Connection, stage: Stage) -> None:
+    for start in range(0, 25_000, 5000):
+        stage.put(f"part-{start}.parquet", parquet(n=range(start, start + 5000)))
+    stage.put("_SUCCESS", b"")
+    db.execute("COPY INTO t FROM @files")
+    assert column(db, CONTENTS) == list(range(25_000))
+
+
+def test_a_file_loads_once_unless_forced(db: Connection, stage: Stage) -> None:
+    stage.put("one.parquet", parquet(n=[1]))
+    for _ in range(2):
+        db.execute("COPY INTO t FROM @files")
+        assert column(db, CONTENTS) == [1]
+    stage.put("two.parquet", parquet(n=[2]))
+    db.execute("COPY INTO t FROM @files")
+    assert column(db, CONTENTS) == [1, 2]
+    db.execute("COPY INTO t FROM @files/one.parquet FORCE = TRUE")
+    assert column(db, CONTENTS) == [1, 1, 2]
+
+
+def test_a_load_that_was_rolled_back_is_not_remembered(db: Connection, stage: Stage) -> None:
+    stage.put("one.parquet", parquet(n=[1]))
+    db.execute("BEGIN; COPY INTO t FROM @files; ROLLBACK")
+    db.execute("COPY INTO t FROM @files")
+    assert column(db, CONTENTS) == [1]
+
+
+def test_two_racing_loads_of_a_file_cannot_both_commit(db: Connection, other: Connection, stage: Stage) -> None:
+    stage.put("one.parquet", parquet(n=[1]))
+    db.execute("BEGIN; COPY INTO t FROM @files")
+    other.execute("COPY INTO t FROM @files")
+    with fails("40001"):
+        db.execute("COMMIT")
+    assert column(db, CONTENTS) == [1]
+
+
+def test_a_pattern_picks_files_by_their_whole_path(db: Connection, stage: Stage) -> None:
+    for n, name in enumerate(["2026-08/a.parquet", "2026-09/a b.parquet", "2026-09/a.parquet.bak"]):
+        stage.put(name, parquet(n=[n]))
+    db.execute("COPY INTO t FROM @files PATTERN = '.*-09/.*[.]parquet'")
+    assert column(db, CONTENTS) == [1]
+
+
+@pytest.mark.parametrize("damage", ["empty", "not Parquet", "cut short", "pages overwritten"])
+def test_a_broken_file_is_named_and_nothing_loads(db: Connection, stage: Stage, damage: str) -> None:
+    good = parquet(n=range(5000))
+    overwritten = good[:4] + b"\xff" * 2000 + good[2004:]
+    broken = {"empty": b"", "not Parquet": b"n\n1\n" * 9, "cut short": good[:-100], "pages overwritten": overwritten}
+    stage.put("good.parquet", good)
+    stage.put("worse.parquet", broken[damage])
+    with fails("22P04", "worse.parquet"):
+        db.execute("COPY INTO t FROM @files")
+    assert column(db, CONTENTS) == []
+    db.execute("COPY INTO t FROM @files/good.parquet")
+    assert value(db, "SELECT count(*) FROM t") == 5000
+
+
+def test_a_missing_file_is_named(db: Connection, stage: Stage) -> None:
+    with fails("58P01", stage.url + "missing.parquet"):
+        db.execute("SELECT * FROM @files/missing.parquet")
+
+
+def test_a_path_cannot_leave_its_stage(db: Connection, stage: Stage) -> None:
+    with fails("42501"):
+        db.execute("LIST '@files/../'")
+
+
+def test_an_unreachable_stage_is_an_error(db: Connection) -> None:
+    closed = Bucket(free_ports(1)[0], "key", "secret", prefix="unreachable")
+    create_s3_stage(db, closed)
+    with fails("58030", closed.url):
+        db.execute("LIST @files")
+    assert value(db, "SELECT 1") == 1
+
+
+def test_wrong_keys_are_an_error_that_does_not_show_them(db: Connection, bucket: Bucket) -> None:
+    create_s3_stage(db, replace(bucket, secret_key="not-the-secret"))
+    with pytest.raises(psycopg.errors.IoError, match=bucket.url) as caught:
+        db.execute("LIST @files")
+    assert "not-the-secret" not in str(caught.value)
+
+
+def test_an_integration_reaches_only_its_allowed_locations(db: Connection, bucket: Bucket) -> None:
+    integration = create_integration(db, bucket)
+    with fails("42501"):
+        db.execute(f"CREATE STAGE files URL = '{bucket.url}-next/' STORAGE_INTEGRATION = {integration}")
+
+
+def test_a_stage_cannot_reach_the_warehouse_s_folder(binary: Path, tmp_path: Path) -> None:
+    server = Server(binary, tmp_path / "server", 256 * MIB)
+    storage, drop = server.data_dir / "bucket", tmp_path / "drop"
+    with server.start() as session:
+        db = session.connection
+        db.execute("CREATE TABLE secret AS SELECT 1 AS n")
+        drop.mkdir()
+        (drop / "link").symlink_to(storage)
+        for folder in (storage, storage / "tables", server.data_dir, drop / "link", f"{drop}/../server/data/bucket"):
+            with fails("42501"):
+                db.execute(f"CREATE STAGE files URL = 'file://{folder}/'")
+        db.execute(f"CREATE STAGE files URL = 'file://{drop}/'")
+        with fails("42501"):
+            db.execute("SELECT * FROM @files/link/tables/")
+
+
+def test_a_stage_cannot_reach_the_warehouse_s_prefix(binary: Path, tmp_path: Path, bucket: Bucket) -> None:
+    whole_bucket = bucket.url.rpartition("/")[0]
+    with Server(binary, tmp_path, 256 * MIB, bucket=bucket).start() as session:
+        db = session.connection
+        integration = create_integration(db, bucket, whole_bucket)
+        for url in (bucket.url, f"{bucket.url}/tables", whole_bucket):
+            with fails("42501", "own storage"):
+                db.execute(f"CREATE STAGE files URL = '{url}/' STORAGE_INTEGRATION = {integration}")
