@@ -1,0 +1,17 @@
+//! The catalog: which objects exist and which files make up each table, as a state machine.
+//!
+//! It never does I/O, reads a clock or depends on DataFusion, so every replica that applies the same
+//! commands holds the same state.
+
+mod change;
+mod error;
+pub mod format;
+mod object;
+mod state;
+mod types;
+
+pub use change::{Append, Change, Command};
+pub use error::{Error, Report, Result, SqlState};
+pub use object::*;
+pub use state::Catalog;
+pub use types::{Numeric, NumericStyle, SqlType};

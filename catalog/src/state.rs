@@ -1,0 +1,276 @@
+//! The catalog's state, and the validation of commits.
+//!
+//! A transaction is a list of changes. While it is open, its session sees the latest catalog with
+//! those changes applied on top. At commit the same list goes through the log and is applied again,
+//! to whatever the catalog has become. If any change no longer fits, none is kept.
+//!
+//! Say two sessions each create a table `t`. Both succeed locally. The first commit takes the name;
+//! the second finds it taken and is refused whole. Two appends to one table never conflict, because
+//! each only adds a manifest.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet, Vector};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{Append, Change, Command, Definition, Error, Kind, Object, ObjectId, ROOT, Result, Table, bail, error};
+
+/// Lower OIDs belong to PostgreSQL's built-in objects.
+const FIRST_ID: ObjectId = 16384;
+/// A commit must be retried before this many others land.
+const REMEMBERED_COMMITS: usize = 10_000;
+
+/// Cloning is cheap, and a clone is a snapshot.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Catalog {
+    warehouse_id: Option<Uuid>,
+    ids_reserved: u32,
+    objects: OrdMap<ObjectId, Arc<Object>>,
+    /// Parent, namespace and name.
+    names: OrdMap<(ObjectId, Kind, String), ObjectId>,
+    /// Pairs of an object and one that needs it.
+    dependents: OrdSet<(ObjectId, ObjectId)>,
+    commit_order: Vector<Uuid>,
+    commit_ids: OrdSet<Uuid>,
+}
+
+impl Catalog {
+    pub fn warehouse_id(&self) -> Option<Uuid> {
+        self.warehouse_id
+    }
+
+    pub fn get(&self, id: ObjectId) -> Option<&Arc<Object>> {
+        self.objects.get(&id)
+    }
+
+    /// Finds a name in the namespace of `kind`, so a search for a table also finds a view.
+    pub fn find(&self, parent: ObjectId, kind: Kind, name: &str) -> Option<&Arc<Object>> {
+        self.get(*self.names.get(&(parent, kind.namespace(), name.to_owned()))?)
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.objects.values()
+    }
+
+    /// Applies a command wholly or not at all. Returns the ids it reserved, if any.
+    pub fn execute(&mut self, command: &Command) -> Result<Range<ObjectId>> {
+        let first_free = FIRST_ID + self.ids_reserved;
+        match command {
+            Command::Initialize { warehouse_id } => {
+                self.warehouse_id.get_or_insert(*warehouse_id);
+            }
+            Command::ReserveIds { count } => {
+                if first_free.checked_add(*count).is_none() {
+                    bail!(ProgramLimitExceeded, "every object id has been used");
+                }
+                self.ids_reserved += count;
+            }
+            Command::Commit { id, .. } if self.commit_ids.contains(id) => {}
+            Command::Commit { id, changes } => {
+                *self = self.with(changes)?;
+                self.remember(*id);
+            }
+        }
+        Ok(first_free..FIRST_ID + self.ids_reserved)
+    }
+
+    /// This catalog as it would be after `changes`.
+    pub fn with(&self, changes: &[Change]) -> Result<Self> {
+        let mut next = self.clone();
+        changes.iter().try_for_each(|change| next.apply(change))?;
+        Ok(next)
+    }
+
+    fn remember(&mut self, commit: Uuid) {
+        self.commit_ids.insert(commit);
+        self.commit_order.push_back(commit);
+        if self.commit_order.len() > REMEMBERED_COMMITS
+            && let Some(oldest) = self.commit_order.pop_front()
+        {
+            self.commit_ids.remove(&oldest);
+        }
+    }
+
+    fn apply(&mut self, change: &Change) -> Result<()> {
+        match change {
+            Change::Create(object) => self.insert(object.clone()),
+            Change::Drop { ids, cascade } => {
+                for id in self.dropped_with(ids, *cascade)? {
+                    self.remove(id)?;
+                }
+                Ok(())
+            }
+            Change::Rename { id, name } => {
+                let object = self.remove(*id)?;
+                self.insert(Object { name: name.clone(), ..object })
+            }
+            Change::ReplaceView { id, view } => {
+                let object = self.remove(*id)?;
+                self.insert(Object { definition: Definition::View(view.clone()), ..object })?;
+                if self.depends_on_itself(*id) {
+                    bail!(InvalidObjectDefinition, "a view cannot read from itself");
+                }
+                Ok(())
+            }
+            Change::Append(Append { table, manifest, after_loads }) => {
+                let table = self.table_mut(*table)?;
+                if let Some(loads) = *after_loads {
+                    if table.loads != loads {
+                        bail!(SerializationFailure, "another load into the table committed first");
+                    }
+                    table.loads += 1;
+                }
+                table.manifests.push(manifest.clone());
+                Ok(())
+            }
+            Change::Truncate { table } => {
+                self.table_mut(*table)?.manifests.clear();
+                Ok(())
+            }
+            Change::MergeManifests { table, old, merged } => {
+                let manifests = &mut self.table_mut(*table)?.manifests;
+                let Some(start) = manifests.windows(old.len().max(1)).position(|run| run == old) else {
+                    bail!(SerializationFailure, "the table changed while its manifests were merged");
+                };
+                manifests.splice(start..start + old.len(), [merged.clone()]);
+                Ok(())
+            }
+        }
+    }
+
+    fn insert(&mut self, object: Object) -> Result<()> {
+        let key = (object.parent, object.kind().namespace(), object.name.clone());
+        if self.names.contains_key(&key) {
+            return Err(object.kind().duplicate(&object.name));
+        }
+        self.names.insert(key, object.id);
+        let (id, needs) = (object.id, needs(&object));
+        self.objects.insert(id, Arc::new(object));
+        for needed in needs {
+            self.objects.get(&needed).ok_or_else(dropped_meanwhile)?;
+            self.dependents.insert((needed, id));
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, id: ObjectId) -> Result<Object> {
+        let object = self.objects.remove(&id).ok_or_else(dropped_meanwhile)?;
+        self.names.remove(&(object.parent, object.kind().namespace(), object.name.clone()));
+        for needed in needs(&object) {
+            self.dependents.remove(&(needed, id));
+        }
+        Ok(Arc::unwrap_or_clone(object))
+    }
+
+    fn table_mut(&mut self, id: ObjectId) -> Result<&mut Table> {
+        match self.objects.get_mut(&id).map(|object| &mut Arc::make_mut(object).definition) {
+            Some(Definition::Table(table)) => Ok(table),
+            _ => Err(dropped_meanwhile()),
+        }
+    }
+
+    fn direct_dependents(&self, id: ObjectId) -> impl Iterator<Item = ObjectId> {
+        self.dependents.range((id, 0)..=(id, ObjectId::MAX)).map(|&(_, dependent)| dependent)
+    }
+
+    /// Everything that needs one of `ids`, however indirectly.
+    fn all_dependents(&self, ids: &[ObjectId]) -> BTreeSet<ObjectId> {
+        let mut found = BTreeSet::new();
+        let mut unvisited = ids.to_vec();
+        while let Some(id) = unvisited.pop() {
+            unvisited.extend(self.direct_dependents(id).filter(|dependent| found.insert(*dependent)));
+        }
+        found
+    }
+
+    fn depends_on_itself(&self, id: ObjectId) -> bool {
+        self.all_dependents(&[id]).contains(&id)
+    }
+
+    fn dropped_with(&self, ids: &[ObjectId], cascade: bool) -> Result<BTreeSet<ObjectId>> {
+        for id in ids.iter().filter(|_| !cascade) {
+            if let Some(other) = self.direct_dependents(*id).find(|other| !ids.contains(other)) {
+                let [object, other] = [id, &other].map(|id| &self.objects[id]);
+                let [object, other] = [object, other].map(|object| format!("{} {}", object.kind(), object.name));
+                return Err(error!(
+                    DependentObjectsStillExist,
+                    "cannot drop {object} because other objects depend on it"
+                )
+                .detail(format!("{other} depends on {object}"))
+                .hint("Use DROP ... CASCADE to drop the dependent objects too."));
+            }
+        }
+        let mut dropped = self.all_dependents(ids);
+        dropped.extend(ids);
+        Ok(dropped)
+    }
+}
+
+fn needs(object: &Object) -> Vec<ObjectId> {
+    let mut needs = object.dependencies();
+    needs.extend((object.parent != ROOT).then_some(object.parent));
+    needs
+}
+
+fn dropped_meanwhile() -> Error {
+    error!(SerializationFailure, "an object that this transaction uses was dropped by another")
+        .hint("Run the transaction again.")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ManifestRef, SqlState};
+
+    fn create_table(id: ObjectId, name: &str) -> Change {
+        Change::Create(Object { id, parent: ROOT, name: name.into(), definition: Definition::Table(Table::default()) })
+    }
+
+    fn append(table: ObjectId, after_loads: Option<u64>) -> Change {
+        Change::Append(Append { table, manifest: ManifestRef { path: "m".into(), files: 1 }, after_loads })
+    }
+
+    fn commit(catalog: &mut Catalog, id: u128, changes: Vec<Change>) -> Result<(), SqlState> {
+        catalog.execute(&Command::Commit { id: Uuid::from_u128(id), changes }).map(drop).map_err(|error| error.state)
+    }
+
+    fn manifests(catalog: &Catalog, table: ObjectId) -> usize {
+        catalog.get(table).unwrap().as_table().unwrap().manifests.len()
+    }
+
+    #[test]
+    fn a_retried_commit_happens_once() {
+        let mut catalog = Catalog::default();
+        commit(&mut catalog, 1, vec![create_table(1, "t")]).unwrap();
+        commit(&mut catalog, 2, vec![append(1, None)]).unwrap();
+        commit(&mut catalog, 2, vec![append(1, None)]).unwrap();
+        assert_eq!(manifests(&catalog, 1), 1);
+    }
+
+    #[test]
+    fn a_refused_commit_leaves_nothing() {
+        let mut catalog = Catalog::default();
+        commit(&mut catalog, 1, vec![create_table(1, "t")]).unwrap();
+        let refusal = commit(&mut catalog, 2, vec![append(1, None), create_table(2, "t")]);
+        assert_eq!(refusal, Err(SqlState::DuplicateTable));
+        assert_eq!(manifests(&catalog, 1), 0);
+    }
+
+    #[test]
+    fn an_append_does_not_land_in_a_new_table_of_the_same_name() {
+        let mut catalog = Catalog::default();
+        commit(&mut catalog, 1, vec![create_table(1, "t")]).unwrap();
+        commit(&mut catalog, 2, vec![Change::Drop { ids: vec![1], cascade: false }, create_table(2, "t")]).unwrap();
+        assert_eq!(commit(&mut catalog, 3, vec![append(1, None)]), Err(SqlState::SerializationFailure));
+    }
+
+    #[test]
+    fn of_two_loads_that_saw_the_same_history_one_commits() {
+        let mut catalog = Catalog::default();
+        commit(&mut catalog, 1, vec![create_table(1, "t"), append(1, Some(0))]).unwrap();
+        assert_eq!(commit(&mut catalog, 2, vec![append(1, Some(0))]), Err(SqlState::SerializationFailure));
+    }
+}

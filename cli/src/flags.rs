@@ -1,0 +1,120 @@
+//! The command line. Every flag is also an environment variable.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::{Args, Parser};
+use url::Url;
+
+/// A distributed SQL warehouse that speaks PostgreSQL.
+///
+/// The first user and database are both "staddle". The password is STADDLE_PASSWORD, or else is
+/// generated at first start and kept in the file "password" in the data folder.
+#[derive(Parser)]
+#[command(name = "staddle", version)]
+pub enum Command {
+    /// Run a whole warehouse on this machine
+    Start(Start),
+    /// Start, generate a star schema, time a few queries and show how to connect
+    Demo(Start),
+    /// Run a coordinator, for workers to join
+    Coordinator(Coordinator),
+    /// Run a worker
+    Worker(Worker),
+}
+
+#[derive(Args)]
+pub struct Start {
+    #[command(flatten)]
+    pub node: Node,
+    #[command(flatten)]
+    pub ports: Ports,
+    #[command(flatten)]
+    pub limits: Limits,
+    /// Start this many worker processes, instead of one worker in this process
+    #[arg(long, env = "STADDLE_WORKERS", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub workers: Option<u16>,
+}
+
+#[derive(Args)]
+pub struct Coordinator {
+    #[command(flatten)]
+    pub node: Node,
+    #[command(flatten)]
+    pub ports: Ports,
+    /// The port on which workers join
+    #[arg(long, env = "STADDLE_CLUSTER_PORT", default_value_t = 7439)]
+    pub cluster_port: u16,
+    /// The secret that the coordinator and its workers share
+    #[arg(long, env = "STADDLE_CLUSTER_SECRET", hide_env_values = true)]
+    pub cluster_secret: String,
+}
+
+#[derive(Args)]
+pub struct Worker {
+    #[command(flatten)]
+    pub node: Node,
+    #[command(flatten)]
+    pub limits: Limits,
+    /// The coordinator's cluster port, such as http://127.0.0.1:7439
+    #[arg(long, env = "STADDLE_COORDINATOR")]
+    pub coordinator: Url,
+    /// The warehouse to join
+    #[arg(long, env = "STADDLE_WAREHOUSE", default_value = "default")]
+    pub warehouse: String,
+    /// A name that is unique in the warehouse; a restarted worker with the same one gets the same data [default: its address]
+    #[arg(long, env = "STADDLE_NAME")]
+    pub name: Option<String>,
+    /// The port for fragments and exchanges; 0 picks a free one
+    #[arg(long, env = "STADDLE_PORT", default_value_t = 0)]
+    pub port: u16,
+    /// The host by which others reach this worker [default: the address it listens on]
+    #[arg(long, env = "STADDLE_ADVERTISE")]
+    pub advertise: Option<String>,
+    /// The secret that the coordinator and its workers share
+    #[arg(long, env = "STADDLE_CLUSTER_SECRET", hide_env_values = true)]
+    pub cluster_secret: String,
+    /// Exit when standard input closes, as it does when the parent dies
+    #[arg(long, hide = true)]
+    pub end_with_parent: bool,
+}
+
+#[derive(Args)]
+pub struct Node {
+    /// The folder for the catalog and the caches
+    #[arg(long, env = "STADDLE_DATA_DIR", default_value = "staddle-data")]
+    pub data_dir: PathBuf,
+    /// s3://bucket/prefix, with the usual AWS_* variables, or a folder [default: "bucket" in the data folder]
+    #[arg(long, env = "STADDLE_STORAGE")]
+    pub storage: Option<String>,
+    /// Without AWS keys, use the role of the instance or pod, from the cloud's metadata service
+    #[arg(long, env = "STADDLE_CLOUD_IDENTITY")]
+    pub cloud_identity: bool,
+    /// The address to listen on. Traffic is not encrypted
+    #[arg(long, env = "STADDLE_LISTEN", default_value = "127.0.0.1")]
+    pub listen: IpAddr,
+}
+
+#[derive(Args)]
+pub struct Ports {
+    /// The port for PostgreSQL clients
+    #[arg(long, env = "STADDLE_PORT", default_value_t = 5439)]
+    pub port: u16,
+    /// The port for /health
+    #[arg(long, env = "STADDLE_HTTP_PORT", default_value_t = 8439)]
+    pub http_port: u16,
+    /// Reserved for Flight SQL, which this version does not serve
+    #[arg(long, env = "STADDLE_FLIGHT_PORT", default_value_t = 9439)]
+    pub flight_port: u16,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Limits {
+    /// Each worker's memory, for its cache and its queries
+    #[arg(long, env = "STADDLE_MEMORY_LIMIT", default_value = "8GiB")]
+    pub memory_limit: ByteSize,
+    /// Each worker's disk space for columns that do not fit in memory; 0 for none
+    #[arg(long, env = "STADDLE_DISK_CACHE", default_value = "8GiB")]
+    pub disk_cache: ByteSize,
+}

@@ -1,0 +1,52 @@
+//! The `staddle` binary: flags and wiring, never logic.
+
+mod children;
+mod demo;
+mod flags;
+mod roles;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+use self::flags::Command;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Room to recurse through the deepest statement that the planner accepts. Only what is used is touched.
+const STACK_BYTES: usize = 256 << 20;
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let filter = EnvFilter::try_from_env("STADDLE_LOG").unwrap_or_else(|_| EnvFilter::new("warn,staddle=info"));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr)
+        .init();
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
+    let outcome = runtime.map_err(staddle_catalog::Error::internal).and_then(|runtime| {
+        let outcome = runtime.block_on(run(command));
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("staddle: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command) -> staddle_catalog::Result<()> {
+    match command {
+        Command::Start(flags) => roles::start(flags, false).await,
+        Command::Demo(flags) => roles::start(flags, true).await,
+        Command::Coordinator(flags) => roles::coordinator(flags).await,
+        Command::Worker(flags) => roles::worker(flags).await,
+    }
+}

@@ -1,0 +1,151 @@
+//! Running plans on workers.
+
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use arrow::array::{AsArray, RecordBatch};
+use datafusion::execution::TaskContext;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::prelude::SessionConfig;
+use datafusion_distributed::{
+    DistributedExt, DistributedMetricsFormat, RouteTasksEvent, RouteTasksEventResponse,
+    rewrite_distributed_plan_with_metrics,
+};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use staddle_catalog::{Error, Result, SqlState, format};
+use staddle_engine::Codec;
+use staddle_engine::error::ForClient;
+use staddle_planner::{Distributed, Explanation, Query, Write, distribute, distribute_write};
+use staddle_storage::manifest::Manifest;
+use staddle_worker::QUERY_HEADER;
+use tonic::codegen::http::{HeaderMap, HeaderValue};
+
+use crate::Coordinator;
+use crate::membership::Assignment;
+
+pub type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// The pauses before each new attempt, while the loss of a worker is noticed.
+const RETRY_DELAYS_MS: [u64; 4] = [50, 200, 500, 2000];
+/// A stage that a limit made needless never starts, and never reports.
+const METRICS_WAIT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy)]
+pub enum Work<'a> {
+    Query(&'a Query),
+    Write(&'a Write),
+}
+
+/// A plan that has begun to give rows.
+pub struct Running {
+    pub batches: Batches,
+    plan: Distributed,
+    started: Instant,
+}
+
+pub struct Executor<'a> {
+    pub coordinator: &'a Coordinator,
+    pub warehouse: &'a str,
+    /// Whether to bring the workers' metrics back.
+    pub analyze: bool,
+}
+
+impl Executor<'_> {
+    async fn plan(&self, work: Work<'_>) -> Result<(Distributed, Option<Assignment>)> {
+        if let Work::Query(query) = work
+            && !query.needs_workers()
+        {
+            return Ok((distribute(query.clone(), None, self.analyze)?, None));
+        }
+        let workers = self.coordinator.workers.assign(self.warehouse).await?;
+        let plan = match work {
+            Work::Query(query) => distribute(query.clone(), Some(&workers.cluster), self.analyze),
+            Work::Write(write) => distribute_write(write, &workers.cluster, self.analyze),
+        };
+        Ok((plan?, Some(workers)))
+    }
+
+    pub async fn explain(&self, work: Work<'_>) -> Result<Explanation> {
+        Ok(Explanation::new(&self.plan(work).await?.0, None))
+    }
+
+    /// If a worker is lost before anything can have reached the client, starts again on those that remain.
+    pub async fn start(&self, work: Work<'_>) -> Result<Running> {
+        for delay in RETRY_DELAYS_MS {
+            match self.attempt(work).await {
+                Err(error) if error.state == SqlState::ConnectionFailure => {
+                    tokio::time::sleep(Duration::from_millis(delay)).await
+                }
+                outcome => return outcome,
+            }
+        }
+        self.attempt(work).await
+    }
+
+    async fn attempt(&self, work: Work<'_>) -> Result<Running> {
+        let started = Instant::now();
+        let (plan, workers) = self.plan(work).await?;
+        let mut rest = plan.plan.execute(0, self.context(workers)?).for_client()?.map(ForClient::for_client).fuse();
+        let first: Vec<RecordBatch> = match work {
+            Work::Query(_) => rest.try_next().await?.into_iter().collect(),
+            Work::Write(_) => rest.by_ref().try_collect().await?,
+        };
+        Ok(Running { batches: futures::stream::iter(first).map(Ok).chain(rest).boxed(), plan, started })
+    }
+
+    fn context(&self, workers: Option<Assignment>) -> Result<Arc<TaskContext>> {
+        static RUNTIME: LazyLock<Arc<RuntimeEnv>> = LazyLock::new(Arc::default);
+        static CONFIG: LazyLock<SessionConfig> = LazyLock::new(SessionConfig::new);
+        let mut config = CONFIG.clone();
+        if let Some(Assignment { urls, embedded, .. }) = workers {
+            let query = HeaderValue::from_str(&uuid::Uuid::new_v4().to_string()).map_err(Error::internal)?;
+            let mut headers = HeaderMap::new();
+            headers.insert(QUERY_HEADER, query);
+            config.set_distributed_passthrough_headers(headers).for_client()?;
+            config.set_distributed_channel_resolver(self.coordinator.channels.clone());
+            config.set_distributed_user_codec(Codec);
+            config.set_distributed_metrics_collection(self.analyze).for_client()?;
+            config.set_distributed_route_tasks_handler(move |stage: RouteTasksEvent<'_>| {
+                Some(Ok(RouteTasksEventResponse::new(urls[..stage.task_count].to_vec())))
+            });
+            embedded.into_iter().for_each(|worker| config.set_distributed_local_worker_context(worker));
+        }
+        let runtime = Arc::clone(&RUNTIME);
+        Ok(Arc::new(TaskContext::new(
+            None,
+            String::new(),
+            config,
+            Default::default(),
+            Default::default(),
+            Default::default(),
+            Default::default(),
+            runtime,
+        )))
+    }
+}
+
+impl Running {
+    /// What a write's workers wrote.
+    pub async fn manifest(&mut self) -> Result<Manifest> {
+        let mut parts: Vec<Manifest> = Vec::new();
+        while let Some(batch) = self.batches.try_next().await? {
+            for encoded in batch.column(0).as_binary::<i32>().iter().flatten() {
+                parts.push(format::decode(encoded, "a worker's list of files")?);
+            }
+        }
+        Manifest::merge(&parts.iter().collect::<Vec<_>>())
+    }
+
+    /// Runs to the end, and describes the run.
+    pub async fn explain(mut self) -> Result<Explanation> {
+        while self.batches.try_next().await?.is_some() {}
+        let elapsed = self.started.elapsed();
+        let measured =
+            rewrite_distributed_plan_with_metrics(Arc::clone(&self.plan.plan), DistributedMetricsFormat::Aggregated);
+        Ok(match tokio::time::timeout(METRICS_WAIT, measured).await {
+            Ok(measured) => Explanation::new(&self.plan, Some((&measured.for_client()?, elapsed))),
+            Err(_) => Explanation::new(&self.plan, None),
+        })
+    }
+}

@@ -1,0 +1,107 @@
+//! The coordinator: protocols, sessions, transactions, scheduling and upkeep.
+//!
+//! It never reads a micro-partition. Rows pass through it only on their way to or from a client, in
+//! bounded buffers. [`session`] is the one statement layer; a protocol such as [`wire`] is a skin over it.
+
+mod copy;
+mod execution;
+mod http;
+mod membership;
+mod metadata;
+mod password;
+pub mod session;
+mod upkeep;
+mod wire;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use staddle_catalog::{Change, Definition, Error, Kind, Object, ROOT, Result};
+use staddle_storage::bucket::Bucket;
+use staddle_storage::manifest::Manifests;
+use staddle_worker::{Channels, ClusterSecret, Worker};
+use tokio::net::TcpListener;
+
+use self::membership::Workers;
+use self::metadata::Metadata;
+
+/// The name of the first user and of the first database.
+pub const FIRST_NAME: &str = "staddle";
+
+pub struct Coordinator {
+    metadata: Metadata,
+    bucket: Arc<Bucket>,
+    manifests: Manifests,
+    workers: Arc<Workers>,
+    secret: ClusterSecret,
+    channels: Channels,
+    upkeep: upkeep::Upkeep,
+}
+
+pub struct Listeners {
+    pub postgres: TcpListener,
+    pub http: TcpListener,
+    /// For workers in other processes.
+    pub cluster: Option<TcpListener>,
+}
+
+impl Coordinator {
+    /// Opens the catalog in `folder`, making it if there is none, and claims the bucket for it.
+    pub async fn open(folder: &Path, bucket: Arc<Bucket>, secret: ClusterSecret) -> Result<Arc<Self>> {
+        let metadata = Metadata::open(&folder.join("catalog.redb"))?;
+        let warehouse_id = metadata.initialize().await?;
+        bucket.claim(warehouse_id).await?;
+        let (manifests, workers) = (Manifests::new(Arc::clone(&bucket)), Arc::new(Workers::new(warehouse_id)));
+        Ok(Arc::new(Self {
+            metadata,
+            bucket,
+            manifests,
+            workers,
+            channels: Channels::new(secret.clone()),
+            secret,
+            upkeep: Default::default(),
+        }))
+    }
+
+    pub fn has_first_user(&self) -> bool {
+        self.metadata.latest().find(ROOT, Kind::User, FIRST_NAME).is_some()
+    }
+
+    /// The first call also makes the first user and database.
+    pub async fn set_first_password(&self, password: &str) -> Result<()> {
+        let (id, mut changes) = match self.metadata.latest().find(ROOT, Kind::User, FIRST_NAME) {
+            Some(user) => (user.id, vec![Change::Drop { ids: vec![user.id], cascade: false }]),
+            None => (
+                self.metadata.new_id().await?,
+                Change::create_database(self.metadata.new_id().await?, FIRST_NAME.into()),
+            ),
+        };
+        let definition = Definition::User(password::verifier(password)?);
+        changes.push(Change::Create(Object { id, parent: ROOT, name: FIRST_NAME.into(), definition }));
+        self.metadata.commit(changes).await
+    }
+
+    /// Uses a worker in this process, to which plans go without being encoded.
+    pub fn embed(&self, worker: &Worker) -> Result<()> {
+        self.workers.embed(worker)
+    }
+
+    pub async fn wait_for_workers(&self, count: usize) {
+        self.workers.wait_for(count).await;
+    }
+
+    /// Serves until a listener fails. `/health` answers 200 once there are `ready_at` workers.
+    pub async fn serve(self: Arc<Self>, listeners: Listeners, ready_at: usize) -> Result<()> {
+        let membership = async {
+            match listeners.cluster {
+                Some(listener) => Arc::clone(&self.workers).serve(listener, self.secret.clone()).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            failure = membership => failure,
+            failure = http::serve(listeners.http, Arc::clone(&self.workers), ready_at) => failure.map_err(Error::internal),
+            never = wire::serve(listeners.postgres, Arc::clone(&self)) => match never {},
+        }
+    }
+}

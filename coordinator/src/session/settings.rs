@@ -1,0 +1,139 @@
+//! A session's settings. One that would change an answer is refused unless it is acted on.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use staddle_catalog::{Error, Result, bail, error};
+use staddle_engine::values::{Zone, parse_bool};
+use staddle_planner::POSTGRES_VERSION;
+use staddle_planner::parse::parse_name_list;
+
+use crate::membership::DEFAULT_WAREHOUSE;
+
+enum Accepts {
+    Anything,
+    Boolean,
+    /// Only spellings of its default.
+    Only(&'static [&'static str]),
+    Nothing,
+}
+
+/// Name, default, what it accepts, and whether the client is told when it changes.
+const SETTINGS: [(&str, &str, Accepts, bool); 19] = [
+    ("application_name", "", Accepts::Anything, true),
+    ("bytea_output", "hex", Accepts::Only(&[]), false),
+    ("client_encoding", "UTF8", Accepts::Only(&["utf-8", "'utf-8'", "unicode", "sql_ascii"]), true),
+    ("client_min_messages", "notice", Accepts::Anything, false),
+    ("DateStyle", "ISO, MDY", Accepts::Only(&["iso", "iso,mdy", "mdy"]), true),
+    ("default_transaction_isolation", "read committed", Accepts::Only(&[]), false),
+    ("extra_float_digits", "1", Accepts::Only(&["2", "3"]), false),
+    ("integer_datetimes", "on", Accepts::Nothing, true),
+    ("IntervalStyle", "postgres", Accepts::Only(&[]), true),
+    ("max_identifier_length", "63", Accepts::Nothing, false),
+    ("search_path", "\"$user\", public", Accepts::Anything, false),
+    ("server_encoding", "UTF8", Accepts::Nothing, true),
+    ("server_version", POSTGRES_VERSION, Accepts::Nothing, true),
+    ("server_version_num", "170000", Accepts::Nothing, false),
+    ("standard_conforming_strings", "on", Accepts::Only(&["true"]), true),
+    ("statement_timeout", "0", Accepts::Anything, false),
+    ("TimeZone", "UTC", Accepts::Anything, true),
+    // No result is cached, whatever this says.
+    ("use_result_cache", "off", Accepts::Boolean, false),
+    ("warehouse", DEFAULT_WAREHOUSE, Accepts::Anything, false),
+];
+
+#[derive(Clone)]
+pub struct Settings {
+    /// Those that have been set, by their names in `SETTINGS`.
+    values: BTreeMap<String, String>,
+    pub zone: Zone,
+    pub search_path: Vec<String>,
+    pub statement_timeout: Option<Duration>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            values: BTreeMap::new(),
+            zone: Zone::UTC,
+            search_path: vec!["$user".into(), "public".into()],
+            statement_timeout: None,
+        }
+    }
+}
+
+fn definition(name: &str) -> Option<&'static (&'static str, &'static str, Accepts, bool)> {
+    SETTINGS.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name))
+}
+
+fn unrecognized(name: &str) -> Error {
+    error!(UndefinedObject, "unrecognized configuration parameter \"{name}\"")
+}
+
+impl Settings {
+    /// The setting's name as PostgreSQL spells it, and its value.
+    pub fn get<'a>(&'a self, name: &'a str) -> Result<(&'a str, &'a str)> {
+        let (name, default) = definition(name).map_or((name, None), |(name, default, ..)| (name, Some(*default)));
+        Ok((name, self.values.get(name).map(String::as_str).or(default).ok_or_else(|| unrecognized(name))?))
+    }
+
+    pub fn warehouse(&self) -> &str {
+        self.values.get("warehouse").map_or(DEFAULT_WAREHOUSE, String::as_str)
+    }
+
+    pub fn reported(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        SETTINGS
+            .iter()
+            .filter(|setting| setting.3)
+            .map(|(name, default, ..)| (*name, self.values.get(*name).map_or(*default, String::as_str)))
+    }
+
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let invalid = || error!(InvalidParameterValue, "invalid value for parameter \"{name}\": \"{value}\"");
+        let (name, mut value) = match definition(name) {
+            // A name with a dot is the application's own.
+            None if name.contains('.') => (name, value.to_owned()),
+            None => return Err(unrecognized(name)),
+            Some((name, _, Accepts::Anything, _)) => (*name, value.to_owned()),
+            Some((name, _, Accepts::Boolean, _)) => {
+                (*name, if parse_bool(value).ok_or_else(invalid)? { "on" } else { "off" }.into())
+            }
+            Some((_, default, Accepts::Only(spellings), _))
+                if spellings.iter().chain([default]).any(|known| known.eq_ignore_ascii_case(value)) =>
+            {
+                return Ok(());
+            }
+            Some((name, _, Accepts::Only(_), _)) => return Err(Error::unsupported(format_args!("{name} = '{value}'"))),
+            Some((name, _, Accepts::Nothing, _)) => {
+                bail!(CantChangeRuntimeParam, "parameter \"{name}\" cannot be changed")
+            }
+        };
+        match name {
+            "TimeZone" => {
+                // A bare number counts hours eastward, unlike the offset in a zone's name.
+                let hours = value.parse::<f64>().ok().filter(|hours| hours.abs() < 16.0);
+                self.zone =
+                    hours.map_or_else(|| Zone::parse(&value), |hours| Ok(Zone::Fixed((hours * 3600.0) as i32)))?;
+                value = self.zone.into();
+            }
+            "search_path" => self.search_path = parse_name_list(&value).map_err(|_| invalid())?,
+            "statement_timeout" => {
+                self.statement_timeout =
+                    Some(parse_duration(&value).ok_or_else(invalid)?).filter(|limit| !limit.is_zero())
+            }
+            _ => {}
+        }
+        self.values.insert(name.to_owned(), value);
+        Ok(())
+    }
+}
+
+/// Milliseconds, unless a unit follows.
+fn parse_duration(text: &str) -> Option<Duration> {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let units = [("", 1e-3), ("us", 1e-6), ("ms", 1e-3), ("s", 1.0), ("min", 60.0), ("h", 3600.0), ("d", 86_400.0)];
+    let (_, seconds) = units.into_iter().find(|(unit, _)| *unit == &text[number.len()..])?;
+    Duration::try_from_secs_f64(number.trim().parse::<f64>().ok()? * seconds)
+        .ok()
+        .filter(|limit| limit.as_millis() <= i32::MAX as u128)
+}

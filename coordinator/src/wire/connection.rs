@@ -1,0 +1,236 @@
+//! One client's connection, and the simple query protocol.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pgwire::messages::PgWireFrontendMessage as Frontend;
+use pgwire::messages::copy::CopyInResponse;
+use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
+use staddle_catalog::{Column, Result, SqlState, bail, error};
+use staddle_planner::Parameter;
+use staddle_planner::parse::{CopyOptions, Statement, parse};
+use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::extended::Portal;
+use super::interrupt::{Cancellers, Interrupts};
+use super::login::log_in;
+use super::rows::{Cursor, Formats, row_description};
+use super::socket::{Inbox, Outbox};
+use crate::Coordinator;
+use crate::copy::CopyReader;
+use crate::session::{Outcome, Rows, Session, Status};
+
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
+/// `COPY FROM STDIN` hands its rows to a worker each time it holds this much.
+const COPY_CHUNK_BYTES: usize = 96 << 20;
+
+pub(super) struct Connection {
+    pub inbox: Inbox,
+    pub outbox: Outbox,
+    pub session: Session,
+    pub interrupts: Interrupts,
+    pub portals: HashMap<String, Portal>,
+    /// The settings' values as the client was last told them.
+    reported: HashMap<&'static str, String>,
+    /// After an error in the extended protocol, until the next `Sync`.
+    is_skipping: bool,
+}
+
+/// What the protocols go on with, once a statement has run and any `COPY` is over.
+pub(super) enum Reply {
+    Tag(String),
+    Rows(Rows),
+}
+
+pub async fn run(
+    stream: TcpStream,
+    coordinator: Arc<Coordinator>,
+    cancellers: Arc<Cancellers>,
+    slot: Option<OwnedSemaphorePermit>,
+) {
+    let _ = stream.set_nodelay(true);
+    let (reading, writing) = stream.into_split();
+    let (mut inbox, mut outbox) = (Inbox::new(reading), Outbox::new(writing));
+    let login = tokio::time::timeout(LOGIN_TIMEOUT, log_in(&mut inbox, &mut outbox, coordinator, &cancellers)).await;
+    let error = match login.unwrap_or_else(|_| Err(error!(QueryCanceled, "canceling authentication due to timeout"))) {
+        Ok(None) => return,
+        Ok(Some(_)) if slot.is_none() => error!(TooManyConnections, "sorry, too many clients already"),
+        Ok(Some(session)) => {
+            let (interrupts, portals, reported) = (Interrupts::register(cancellers), HashMap::new(), HashMap::new());
+            let mut connection =
+                Connection { inbox, outbox, session, interrupts, portals, reported, is_skipping: false };
+            let Err(error) = connection.serve().await else { return };
+            outbox = connection.outbox;
+            error
+        }
+        Err(error) => error,
+    };
+    if outbox.send_error("FATAL", &error, "").is_ok() {
+        let _ = tokio::time::timeout(LOGIN_TIMEOUT, outbox.flush()).await;
+    }
+}
+
+impl Connection {
+    /// An error here ends the connection.
+    async fn serve(&mut self) -> Result<()> {
+        self.outbox.send(BackendKeyData::new(self.interrupts.key.0, SecretKey::I32(self.interrupts.key.1)))?;
+        self.ready().await?;
+        loop {
+            match self.inbox.next().await? {
+                Frontend::Terminate(_) => return Ok(()),
+                Frontend::Sync(_) => {
+                    self.is_skipping = false;
+                    let committed = self.session.commit_implicit().await;
+                    self.report(committed, "")?;
+                    self.ready().await?;
+                }
+                Frontend::Flush(_) => self.outbox.flush().await?,
+                // These can still be on their way after a COPY has failed.
+                Frontend::CopyData(_) | Frontend::CopyDone(_) | Frontend::CopyFail(_) => {}
+                _ if self.is_skipping => {}
+                Frontend::Query(query) => {
+                    let outcome = self.simple_query(&query.query).await;
+                    self.report(outcome, &query.query)?;
+                    self.ready().await?;
+                }
+                message => {
+                    let sql = if let Frontend::Parse(parse) = &message { parse.query.clone() } else { String::new() };
+                    let outcome = self.extended(message).await;
+                    self.is_skipping = outcome.is_err();
+                    self.report(outcome, &sql)?;
+                    if self.is_skipping || self.outbox.is_full() {
+                        self.outbox.flush().await?;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Tells the client of a statement's error, or returns it if the connection cannot go on.
+    fn report(&mut self, outcome: Result<()>, sql: &str) -> Result<()> {
+        let Err(error) = outcome else { return Ok(()) };
+        if self.inbox.is_garbled || error.state == SqlState::ConnectionDoesNotExist {
+            return Err(error);
+        }
+        if error.state == SqlState::InternalError {
+            tracing::error!(%error, "a statement failed");
+        }
+        self.session.fail();
+        self.portals.clear();
+        self.send_notices()?;
+        self.outbox.send_error("ERROR", &error, sql)
+    }
+
+    fn send_notices(&mut self) -> Result<()> {
+        self.session.notices.drain(..).try_for_each(|notice| self.outbox.send_notice(&notice))
+    }
+
+    async fn ready(&mut self) -> Result<()> {
+        for (name, value) in self.session.settings.reported() {
+            if self.reported.get(name).is_none_or(|known| known != value) {
+                self.reported.insert(name, value.into());
+                self.outbox.send(ParameterStatus::new(name.into(), value.into()))?;
+            }
+        }
+        let status = match self.session.status() {
+            Status::Idle => TransactionStatus::Idle,
+            Status::InBlock => TransactionStatus::Transaction,
+            Status::Failed => TransactionStatus::Error,
+        };
+        self.portals.retain(|_, _| status != TransactionStatus::Idle);
+        self.outbox.send(ReadyForQuery::new(status))?;
+        self.outbox.flush().await
+    }
+
+    async fn simple_query(&mut self, sql: &str) -> Result<()> {
+        let statements = parse(sql)?;
+        if statements.is_empty() {
+            return self.outbox.send(EmptyQueryResponse::new());
+        }
+        for (index, statement) in statements.iter().enumerate() {
+            let started = std::time::Instant::now();
+            let tag = match self.execute(statement, &[]).await? {
+                Reply::Tag(tag) => tag,
+                Reply::Rows(rows) => {
+                    self.outbox.send(row_description(&rows.columns, &Formats::default()))?;
+                    let mut cursor = Cursor::new(rows, Formats::default(), self.session.settings.zone);
+                    self.send_rows(&mut cursor, usize::MAX, started).await?.unwrap_or_default()
+                }
+            };
+            // The last statement's tag acknowledges them all.
+            if index + 1 == statements.len() {
+                self.session.commit_implicit().await?;
+            }
+            self.outbox.send(CommandComplete::new(tag))?;
+        }
+        Ok(())
+    }
+
+    pub async fn execute(&mut self, statement: &Statement, parameters: &[Parameter]) -> Result<Reply> {
+        let (timeout, zone) = (self.session.settings.statement_timeout, self.session.settings.zone);
+        let work = self.session.execute(statement, parameters);
+        // A commit must be seen through, or nobody would know whether it happened.
+        let outcome = if matches!(statement, Statement::Transaction(_)) {
+            work.await?
+        } else {
+            self.interrupts.guard(timeout, self.inbox.closed(), work).await?
+        };
+        self.send_notices()?;
+        Ok(match outcome {
+            Outcome::Done(tag) => Reply::Tag(tag),
+            Outcome::Rows(rows) => Reply::Rows(rows),
+            Outcome::CopyOut(rows, options) => Reply::Tag(
+                self.interrupts
+                    .guard(timeout, self.inbox.closed(), Cursor::copy_out(rows, &options, zone, &mut self.outbox))
+                    .await?,
+            ),
+            Outcome::CopyIn(columns, options) => {
+                let work = copy_in(&mut self.inbox, &mut self.outbox, &mut self.session, statement, &columns, options);
+                Reply::Tag(self.interrupts.guard(timeout, std::future::pending(), work).await?)
+            }
+        })
+    }
+
+    /// The statement's timeout counts from `started`.
+    pub async fn send_rows(
+        &mut self,
+        cursor: &mut Cursor,
+        limit: usize,
+        started: std::time::Instant,
+    ) -> Result<Option<String>> {
+        let timeout = self.session.settings.statement_timeout.map(|timeout| timeout.saturating_sub(started.elapsed()));
+        self.interrupts.guard(timeout, self.inbox.closed(), cursor.send(&mut self.outbox, limit)).await
+    }
+}
+
+async fn copy_in(
+    inbox: &mut Inbox,
+    outbox: &mut Outbox,
+    session: &mut Session,
+    statement: &Statement,
+    columns: &[Column],
+    options: CopyOptions,
+) -> Result<String> {
+    let formats = Formats::of_copy(&options, columns.len());
+    outbox.send(CopyInResponse::new(formats.is_binary(0).into(), columns.len() as i16, formats.0))?;
+    outbox.flush().await?;
+    let mut reader = CopyReader::new(columns, options, session.settings.zone);
+    loop {
+        match inbox.next().await? {
+            Frontend::CopyData(data) => reader.read(&data.data)?,
+            Frontend::CopyDone(_) => break,
+            Frontend::CopyFail(failure) => bail!(QueryCanceled, "COPY from stdin failed: {}", failure.message),
+            Frontend::Flush(_) | Frontend::Sync(_) => {}
+            _ => bail!(ProtocolViolation, "unexpected message during COPY from stdin"),
+        }
+        if reader.bytes_held >= COPY_CHUNK_BYTES {
+            session.copy_in(statement, &reader.take()?).await?;
+        }
+    }
+    reader.finish()?;
+    session.copy_in(statement, &reader.take()?).await?;
+    Ok(format!("COPY {}", reader.rows))
+}

@@ -1,0 +1,158 @@
+//! Messages to and from one client. A read or write that is cancelled loses nothing.
+
+use bytes::BytesMut;
+use pgwire::messages::response::{ErrorResponse, NoticeResponse};
+use pgwire::messages::{DecodeContext, Message, PgWireFrontendMessage};
+use staddle_catalog::{Error, Result, SqlState, bail, error};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+
+const MAX_MESSAGE_BYTES: usize = 256 << 20;
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// The client has gone. It has a code of its own so that it is not taken for the loss of a worker.
+pub fn disconnected() -> Error {
+    error!(ConnectionDoesNotExist, "the client disconnected")
+}
+
+pub struct Inbox {
+    socket: OwnedReadHalf,
+    buffer: BytesMut,
+    pub context: DecodeContext,
+    /// After a garbled message, there is no telling where the next starts.
+    pub is_garbled: bool,
+}
+
+impl Inbox {
+    pub fn new(socket: OwnedReadHalf) -> Self {
+        let mut context = DecodeContext::default();
+        (context.awaiting_frontend_ssl, context.awaiting_frontend_startup) = (true, true);
+        Self { socket, buffer: BytesMut::new(), context, is_garbled: false }
+    }
+
+    pub async fn next(&mut self) -> Result<PgWireFrontendMessage> {
+        loop {
+            match self.decode() {
+                Ok(Some(message)) => return Ok(message),
+                Ok(None) => self.fill().await?,
+                Err(error) => {
+                    self.is_garbled = true;
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    fn decode(&mut self) -> Result<Option<PgWireFrontendMessage>> {
+        if let (false, Some(length)) =
+            (self.context.awaiting_frontend_startup, self.buffer.get(1..5).and_then(<[u8]>::as_array))
+            && !(4..=MAX_MESSAGE_BYTES).contains(&(u32::from_be_bytes(*length) as usize))
+        {
+            bail!(ProtocolViolation, "invalid message length: a message has at most {MAX_MESSAGE_BYTES} bytes");
+        }
+        let decode = std::panic::AssertUnwindSafe(|| PgWireFrontendMessage::decode(&mut self.buffer, &self.context));
+        match std::panic::catch_unwind(decode) {
+            Ok(decoded) => {
+                decoded.map_err(|cause| error!(ProtocolViolation, "invalid message").detail(cause.to_string()))
+            }
+            Err(_) => bail!(ProtocolViolation, "invalid message format"),
+        }
+    }
+
+    async fn fill(&mut self) -> Result<()> {
+        self.buffer.reserve(BUFFER_BYTES / 4);
+        match self.socket.read_buf(&mut self.buffer).await {
+            Ok(1..) => Ok(()),
+            _ => Err(disconnected()),
+        }
+    }
+
+    /// Returns when the client goes, reading ahead no further than a buffer's worth.
+    pub async fn closed(&mut self) -> Error {
+        while self.buffer.len() < BUFFER_BYTES {
+            if let Err(error) = self.fill().await {
+                return error;
+            }
+        }
+        std::future::pending().await
+    }
+}
+
+pub struct Outbox {
+    socket: OwnedWriteHalf,
+    buffer: Vec<u8>,
+    /// How much of `buffer` has been sent.
+    sent: usize,
+}
+
+impl Outbox {
+    pub fn new(socket: OwnedWriteHalf) -> Self {
+        Self { socket, buffer: Vec::new(), sent: 0 }
+    }
+
+    pub fn send(&mut self, message: impl Message) -> Result<()> {
+        let mut encoded = BytesMut::new();
+        message.encode(&mut encoded).map_err(Error::internal)?;
+        self.buffer.extend_from_slice(&encoded);
+        Ok(())
+    }
+
+    /// Writes a message's body in place, for rows.
+    pub fn send_with(&mut self, kind: u8, body: impl FnOnce(&mut Vec<u8>)) {
+        self.buffer.push(kind);
+        with_length(&mut self.buffer, size_of::<i32>(), body);
+    }
+
+    /// `sql` is the text that the error's location is in.
+    pub fn send_error(&mut self, severity: &str, error: &Error, sql: &str) -> Result<()> {
+        self.send(ErrorResponse::new(fields(severity, error, sql)))
+    }
+
+    pub fn send_notice(&mut self, notice: &Error) -> Result<()> {
+        let severity = if notice.state == SqlState::SuccessfulCompletion { "NOTICE" } else { "WARNING" };
+        self.send(NoticeResponse::new(fields(severity, notice, "")))
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.buffer.len() >= BUFFER_BYTES
+    }
+
+    /// Waits for a slow client, which holds up its own query and nothing else.
+    pub async fn flush(&mut self) -> Result<()> {
+        while self.sent < self.buffer.len() {
+            self.sent += self
+                .socket
+                .write(&self.buffer[self.sent..])
+                .await
+                .ok()
+                .filter(|&count| count > 0)
+                .ok_or_else(disconnected)?;
+        }
+        self.buffer.clear();
+        self.buffer.shrink_to(2 * BUFFER_BYTES);
+        self.sent = 0;
+        Ok(())
+    }
+}
+
+/// Writes `body` after its length plus `extra`.
+#[inline]
+pub fn with_length(out: &mut Vec<u8>, extra: usize, body: impl FnOnce(&mut Vec<u8>)) {
+    out.extend_from_slice(&[0; 4]);
+    let start = out.len();
+    body(out);
+    let length = (out.len() - start + extra) as i32;
+    out[start - 4..start].copy_from_slice(&length.to_be_bytes());
+}
+
+fn fields(severity: &str, error: &Error, sql: &str) -> Vec<(u8, String)> {
+    let position = error.location.filter(|_| !sql.is_empty()).map(|(line, column)| {
+        let before: usize = sql.split('\n').take(line as usize - 1).map(|line| line.chars().count() + 1).sum();
+        (before + column as usize).to_string()
+    });
+    let always = [(b'S', severity), (b'V', severity), (b'C', error.state.code()), (b'M', &error.message)]
+        .map(|(code, text)| (code, text.to_owned()));
+    let optional =
+        [(b'D', error.detail.clone()), (b'H', error.hint.clone()), (b'W', error.context.clone()), (b'P', position)];
+    always.into_iter().chain(optional.into_iter().filter_map(|(code, text)| Some((code, text?)))).collect()
+}

@@ -1,0 +1,418 @@
+//! Arithmetic on dates and times, and taking them apart.
+
+use chrono::{Datelike, NaiveDate};
+use staddle_catalog::SqlType::{self, Bool, Date, Float8, Int4, Int8, Text, Time, Timestamp, TimestampTz};
+use staddle_catalog::{Error, Numeric, Result, bail, error};
+
+use super::kernel::{Call, rowwise};
+use super::{Builtin, builtin};
+use crate::values::Zone;
+use crate::values::datetime::*;
+use crate::values::decimal::{Decimal, division_by_zero};
+use crate::values::interval::{Interval, Unit};
+
+const INTERVAL: SqlType = SqlType::Interval;
+
+pub(super) fn all() -> Vec<Builtin> {
+    let mut all = vec![
+        builtin("+", &[Date, Int4], Date, rowwise!(|date: i32, days: i32| add_days(date, days.into())?)),
+        builtin("+", &[Int4, Date], Date, rowwise!(|days: i32, date: i32| add_days(date, days.into())?)),
+        builtin("-", &[Date, Int4], Date, rowwise!(|date: i32, days: i32| add_days(date, -i64::from(days))?)),
+        builtin(
+            "-",
+            &[Date, Date],
+            Int4,
+            rowwise!(|end: i32, start: i32| { checked_date(end.into())? - checked_date(start.into())? }),
+        ),
+        builtin(
+            "+",
+            &[Date, Time],
+            Timestamp,
+            rowwise!(|date: i32, time: i64| {
+                Interval::from_micros(time).add_to(date_to_timestamp(date), Zone::UTC)?
+            }),
+        ),
+        builtin(
+            "+",
+            &[Time, INTERVAL],
+            Time,
+            rowwise!(|time: i64, span: Interval| (time + span.micros).rem_euclid(MICROS_PER_DAY)),
+        ),
+        builtin(
+            "-",
+            &[Time, INTERVAL],
+            Time,
+            rowwise!(|time: i64, span: Interval| (time - span.micros).rem_euclid(MICROS_PER_DAY)),
+        ),
+        builtin("-", &[Time, Time], INTERVAL, rowwise!(|end: i64, start: i64| Interval::from_micros(end - start))),
+        builtin(
+            "+",
+            &[INTERVAL, INTERVAL],
+            INTERVAL,
+            rowwise!(|left: Interval, right: Interval| left.checked_add(right)?),
+        ),
+        builtin(
+            "-",
+            &[INTERVAL, INTERVAL],
+            INTERVAL,
+            rowwise!(|left: Interval, right: Interval| left.checked_add(right.negated())?),
+        ),
+        builtin("-", &[INTERVAL], INTERVAL, rowwise!(|span: Interval| span.negated())),
+        builtin(
+            "*",
+            &[INTERVAL, Float8],
+            INTERVAL,
+            rowwise!(|span: Interval, factor: f64| span.scaled(|field| field * factor)?),
+        ),
+        builtin(
+            "*",
+            &[Float8, INTERVAL],
+            INTERVAL,
+            rowwise!(|factor: f64, span: Interval| span.scaled(|field| field * factor)?),
+        ),
+        builtin(
+            "/",
+            &[INTERVAL, Float8],
+            INTERVAL,
+            rowwise!(|span: Interval, divisor: f64| match divisor {
+                0.0 => return Err(division_by_zero()),
+                _ => span.scaled(|field| field / divisor)?,
+            }),
+        ),
+        builtin("timezone", &[Text, TimestampTz], Timestamp, |call| with_zone(call, Zone::to_local)),
+        builtin("timezone", &[Text, Timestamp], TimestampTz, |call| with_zone(call, Zone::to_utc)),
+        builtin(
+            "date_trunc",
+            &[Text, TimestampTz, Text],
+            TimestampTz,
+            rowwise!(|unit: &str, instant: i64, zone: &str| {
+                truncate(parse_unit(unit)?, instant, Zone::parse(zone)?)?
+            }),
+        ),
+        builtin(
+            "make_date",
+            &[Int4, Int4, Int4],
+            Date,
+            rowwise!(|year: i32, month: i32, day: i32| make_date(year, month, day)?),
+        ),
+        builtin(
+            "make_time",
+            &[Int4, Int4, Float8],
+            Time,
+            rowwise!(|hour: i32, minute: i32, second: f64| { make_time(hour, minute, second)? }),
+        ),
+        builtin(
+            "make_timestamp",
+            &[Int4, Int4, Int4, Int4, Int4, Float8],
+            Timestamp,
+            rowwise!(|year: i32, month: i32, day: i32, hour: i32, minute: i32, second: f64| {
+                date_to_timestamp(make_date(year, month, day)?) + make_time(hour, minute, second)?
+            }),
+        ),
+        builtin(
+            "to_timestamp",
+            &[Float8],
+            TimestampTz,
+            rowwise!(|seconds: f64| match seconds {
+                _ if seconds.is_nan() => return Err(out_of_range("timestamp")),
+                _ if seconds.is_infinite() => seconds as i64,
+                _ => checked_timestamp((seconds * 1e6).round_ties_even() as i128)?,
+            }),
+        ),
+        builtin("isfinite", &[Date], Bool, rowwise!(|date: i32| !is_infinite(date_to_timestamp(date)))),
+    ];
+    for instant in [Timestamp, TimestampTz] {
+        all.extend([
+            builtin(
+                "+",
+                &[instant, INTERVAL],
+                instant,
+                rowwise!(call, |at: i64, span: Interval| span.add_to(at, zone_of(call))?),
+            ),
+            builtin(
+                "+",
+                &[INTERVAL, instant],
+                instant,
+                rowwise!(call, |span: Interval, at: i64| span.add_to(at, zone_of(call))?),
+            ),
+            builtin(
+                "-",
+                &[instant, INTERVAL],
+                instant,
+                rowwise!(call, |at: i64, span: Interval| { span.negated().add_to(at, zone_of(call))? }),
+            ),
+            builtin(
+                "-",
+                &[instant, instant],
+                INTERVAL,
+                rowwise!(|end: i64, start: i64| {
+                    let micros = checked_timestamp(end.into())? - checked_timestamp(start.into())?;
+                    Interval { months: 0, days: (micros / MICROS_PER_DAY) as i32, micros: micros % MICROS_PER_DAY }
+                }),
+            ),
+            builtin(
+                "age",
+                &[instant, instant],
+                INTERVAL,
+                rowwise!(call, |end: i64, start: i64| {
+                    age(zone_of(call).to_local(end), zone_of(call).to_local(start))?
+                }),
+            ),
+            builtin("date_trunc", &[Text, instant], instant, |call| {
+                let mut unit = Parsed::new(parse_unit);
+                call.map::<(&str, i64), _>(|(name, at)| truncate(unit.of(name)?, at, zone_of(call)))
+            }),
+            builtin(
+                "date_bin",
+                &[INTERVAL, instant, instant],
+                instant,
+                rowwise!(|stride: Interval, at: i64, origin: i64| { bin(stride, at, origin)? }),
+            ),
+            builtin("isfinite", &[instant], Bool, rowwise!(|at: i64| !is_infinite(at))),
+        ]);
+    }
+    // A date plus an interval is a timestamp, though an implicit cast would prefer one with a zone.
+    all.extend([
+        builtin(
+            "+",
+            &[Date, INTERVAL],
+            Timestamp,
+            rowwise!(|date: i32, span: Interval| span.add_to(date_to_timestamp(date), Zone::UTC)?),
+        ),
+        builtin(
+            "+",
+            &[INTERVAL, Date],
+            Timestamp,
+            rowwise!(|span: Interval, date: i32| span.add_to(date_to_timestamp(date), Zone::UTC)?),
+        ),
+        builtin(
+            "-",
+            &[Date, INTERVAL],
+            Timestamp,
+            rowwise!(|date: i32, span: Interval| { span.negated().add_to(date_to_timestamp(date), Zone::UTC)? }),
+        ),
+    ]);
+    for source in [Date, Time, Timestamp, TimestampTz, INTERVAL] {
+        // The planner passes the field's scale, since the result's type depends on the field.
+        let typed = |_: &[SqlType], constants: &[Option<i64>]| match constants[2] {
+            Some(0) => SqlType::Numeric(Numeric::computed(Numeric::MAX_NARROW_PRECISION, 0)),
+            scale => SqlType::Numeric(Numeric::computed(24, scale.unwrap_or(6) as u8)),
+        };
+        all.push(
+            builtin("$extract", &[Text, source, Int8], SqlType::NUMERIC, |call| extract(call, |value| value))
+                .typed_by(typed),
+        );
+        all.push(builtin("date_part", &[Text, source], Float8, |call| extract(call, Decimal::to_float)));
+    }
+    all
+}
+
+/// The calendar on which the call's timestamps lie.
+fn zone_of(call: &Call<'_>) -> Zone {
+    if call.types.contains(&TimestampTz) { call.zone } else { Zone::UTC }
+}
+
+/// Saves parsing an argument that is the same as the previous row's.
+struct Parsed<'a, T> {
+    parse: fn(&str) -> Result<T>,
+    last: Option<(&'a str, T)>,
+}
+
+impl<'a, T: Copy> Parsed<'a, T> {
+    fn new(parse: fn(&str) -> Result<T>) -> Self {
+        Self { parse, last: None }
+    }
+
+    #[inline]
+    fn of(&mut self, text: &'a str) -> Result<T> {
+        match self.last {
+            Some((last, parsed)) if std::ptr::eq(last, text) || last == text => Ok(parsed),
+            _ => Ok(self.last.insert((text, (self.parse)(text)?)).1),
+        }
+    }
+}
+
+fn with_zone(call: &Call<'_>, convert: fn(Zone, i64) -> i64) -> Result<arrow::array::ArrayRef> {
+    let mut zone = Parsed::new(Zone::parse);
+    call.map::<(&str, i64), _>(|(name, at)| Ok(convert(zone.of(name)?, at)))
+}
+
+fn add_days(date: i32, days: i64) -> Result<i32> {
+    if date == i32::MAX || date == i32::MIN { Ok(date) } else { checked_date(i64::from(date) + days) }
+}
+
+fn make_date(year: i32, month: i32, day: i32) -> Result<i32> {
+    let date = NaiveDate::from_ymd_opt(if year < 0 { year + 1 } else { year }, month as u32, day as u32);
+    match date.filter(|_| year != 0) {
+        Some(date) => checked_date(days_of(date).into()),
+        None => bail!(DatetimeFieldOverflow, "date field value out of range: {year}-{month:02}-{day:02}"),
+    }
+}
+
+fn make_time(hour: i32, minute: i32, second: f64) -> Result<i64> {
+    let is_valid = (0..=24).contains(&hour) && (0..60).contains(&minute) && (0.0..=60.0).contains(&second);
+    let micros = || i64::from(hour * 60 + minute) * MICROS_PER_MINUTE + (second * 1e6).round_ties_even() as i64;
+    let micros = is_valid.then(micros).filter(|&micros| micros <= MICROS_PER_DAY);
+    micros.ok_or_else(|| error!(DatetimeFieldOverflow, "time field value out of range: {hour}:{minute:02}:{second:02}"))
+}
+
+fn parse_unit(name: &str) -> Result<Unit> {
+    Unit::parse(name).ok_or_else(|| error!(InvalidParameterValue, "unit \"{name}\" not recognized"))
+}
+
+fn truncate(unit: Unit, instant: i64, zone: Zone) -> Result<i64> {
+    if is_infinite(instant) {
+        return Ok(instant);
+    }
+    let local = zone.to_local(instant);
+    if unit < Unit::Day {
+        return Ok(instant - local.rem_euclid(unit.length().micros));
+    }
+    let date = split(local)?.0;
+    let first_of = |year: i32, month: u32| NaiveDate::from_ymd_opt(year, month, 1).map(days_of);
+    let days = match unit {
+        Unit::Week => Some(days_of(date) - date.weekday().num_days_from_monday() as i32),
+        Unit::Month => first_of(date.year(), date.month()),
+        Unit::Quarter => first_of(date.year(), date.month0() / 3 * 3 + 1),
+        Unit::Year => first_of(date.year(), 1),
+        Unit::Decade => first_of(date.year().div_euclid(10) * 10, 1),
+        Unit::Century => first_of((date.year() - 1).div_euclid(100) * 100 + 1, 1),
+        Unit::Millennium => first_of((date.year() - 1).div_euclid(1000) * 1000 + 1, 1),
+        _ => Some(days_of(date)),
+    };
+    Ok(zone.to_utc(date_to_timestamp(days.ok_or_else(|| out_of_range("timestamp"))?)))
+}
+
+fn bin(stride: Interval, instant: i64, origin: i64) -> Result<i64> {
+    if stride.months != 0 {
+        return Err(Error::unsupported("binning timestamps into intervals containing months or years"));
+    }
+    if stride.span_micros() <= 0 {
+        bail!(DatetimeFieldOverflow, "stride must be greater than zero");
+    }
+    if is_infinite(instant) {
+        return Ok(instant);
+    }
+    checked_timestamp(i128::from(instant) - (i128::from(instant) - i128::from(origin)).rem_euclid(stride.span_micros()))
+}
+
+/// Subtracts field by field, borrowing days from the earlier date's month.
+fn age(end: i64, start: i64) -> Result<Interval> {
+    if end < start {
+        return age(start, end).map(Interval::negated);
+    }
+    let ((end_date, end_time), (start_date, start_time)) = (split(end)?, split(start)?);
+    let mut months = (end_date.year() - start_date.year()) * 12 + end_date.month() as i32 - start_date.month() as i32;
+    let mut days = end_date.day() as i32 - start_date.day() as i32 - i32::from(end_time < start_time);
+    if days < 0 {
+        (months, days) = (months - 1, days + i32::from(start_date.num_days_in_month()));
+    }
+    Ok(Interval { months, days, micros: (end_time - start_time).rem_euclid(MICROS_PER_DAY) })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Field {
+    Unit(Unit),
+    Epoch,
+    DayOfWeek,
+    IsoDayOfWeek,
+    DayOfYear,
+    IsoYear,
+    Zone,
+}
+
+impl Field {
+    fn parse(name: &str) -> Result<Self> {
+        Ok(match name.to_ascii_lowercase().as_str() {
+            "epoch" => Self::Epoch,
+            "dow" => Self::DayOfWeek,
+            "isodow" => Self::IsoDayOfWeek,
+            "doy" => Self::DayOfYear,
+            "isoyear" => Self::IsoYear,
+            "timezone" => Self::Zone,
+            _ => Self::Unit(parse_unit(name)?),
+        })
+    }
+
+    fn of_clock(self, micros: i64) -> Option<Decimal> {
+        let in_minute = |scale| Decimal { digits: (micros % MICROS_PER_MINUTE).into(), scale };
+        Some(match self {
+            Self::Unit(Unit::Microsecond) => in_minute(0),
+            Self::Unit(Unit::Millisecond) => in_minute(3),
+            Self::Unit(Unit::Second) => in_minute(6),
+            Self::Unit(Unit::Minute) => Decimal::integer(micros / MICROS_PER_MINUTE % 60),
+            Self::Unit(Unit::Hour) => Decimal::integer(micros / MICROS_PER_HOUR),
+            Self::Epoch => Decimal { digits: micros.into(), scale: 6 },
+            _ => return None,
+        })
+    }
+
+    #[inline]
+    fn of_date(self, date: NaiveDate) -> Option<Decimal> {
+        // There is no year 0, nor century 0.
+        let counted = |year: i32, years: i32| if year > 0 { (year - 1) / years + 1 } else { year / years - 1 };
+        Some(Decimal::integer(match self {
+            Self::Unit(Unit::Day) => date.day() as i32,
+            Self::Unit(Unit::Week) => date.iso_week().week() as i32,
+            Self::Unit(Unit::Month) => date.month() as i32,
+            Self::Unit(Unit::Quarter) => date.quarter() as i32,
+            Self::Unit(Unit::Year) => counted(date.year(), 1),
+            Self::Unit(Unit::Decade) => date.year().div_euclid(10),
+            Self::Unit(Unit::Century) => counted(date.year(), 100),
+            Self::Unit(Unit::Millennium) => counted(date.year(), 1000),
+            Self::DayOfWeek => date.weekday().num_days_from_sunday() as i32,
+            Self::IsoDayOfWeek => date.weekday().number_from_monday() as i32,
+            Self::DayOfYear => date.ordinal() as i32,
+            Self::IsoYear => counted(date.iso_week().year(), 1),
+            Self::Epoch => return Some(Decimal::integer(i64::from(days_of(date)) * 86_400)),
+            _ => return None,
+        }))
+    }
+
+    fn of_interval(self, span: Interval) -> Option<Decimal> {
+        Some(Decimal::integer(match self {
+            Self::Unit(Unit::Day) => span.days,
+            Self::Unit(Unit::Week) => span.days / 7,
+            Self::Unit(Unit::Month) => span.months % 12,
+            Self::Unit(Unit::Quarter) => span.months % 12 / 3 + if span.months < 0 { -1 } else { 1 },
+            Self::Unit(unit) if unit >= Unit::Year => span.months / unit.length().months,
+            // A year counts as 365.25 days, where the span has 360.
+            Self::Epoch => {
+                let digits = span.span_micros() + i128::from(span.months / 12) * i128::from(MICROS_PER_DAY * 21 / 4);
+                return Some(Decimal { digits, scale: 6 });
+            }
+            _ => return self.of_clock(span.micros),
+        }))
+    }
+}
+
+/// How many digits after the point `extract` gives for a field.
+pub fn extract_scale(field: &str, source: SqlType) -> Result<u8> {
+    Ok(if source == Date { 0 } else { Field::parse(field)?.of_clock(0).map_or(0, |value| value.scale) })
+}
+
+fn extract<R: super::kernel::Output>(
+    call: &Call<'_>,
+    convert: impl Fn(Decimal) -> R,
+) -> Result<arrow::array::ArrayRef> {
+    let (source, mut field) = (call.types[1], Parsed::new(Field::parse));
+    let supported = |value: Option<Decimal>, name: &str| {
+        value
+            .map(&convert)
+            .ok_or_else(|| error!(FeatureNotSupported, "unit \"{name}\" not supported for type {source}"))
+    };
+    match source {
+        Date => call.map::<(&str, i32), _>(|(name, days)| supported(field.of(name)?.of_date(civil(days)?), name)),
+        Time => call.map::<(&str, i64), _>(|(name, micros)| supported(field.of(name)?.of_clock(micros), name)),
+        INTERVAL => call.map::<(&str, Interval), _>(|(name, span)| supported(field.of(name)?.of_interval(span), name)),
+        _ => call.map::<(&str, i64), _>(|(name, instant)| {
+            let (date, time) = split(zone_of(call).to_local(instant))?;
+            let value = match field.of(name)? {
+                Field::Epoch => Field::Epoch.of_clock(instant),
+                Field::Zone => (source == TimestampTz).then(|| Decimal::integer(call.zone.offset_at(instant))),
+                field => field.of_clock(time).or_else(|| field.of_date(date)),
+            };
+            supported(value, name)
+        }),
+    }
+}

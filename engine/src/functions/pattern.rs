@@ -1,0 +1,294 @@
+//! `LIKE`, `SIMILAR TO` and regular expressions.
+
+use std::borrow::Cow;
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use arrow::buffer::BooleanBuffer;
+use memchr::memmem::Finder;
+use quick_cache::sync::Cache;
+use regex::{Regex, RegexBuilder};
+use staddle_catalog::SqlType::{Bool, Int4, Text};
+use staddle_catalog::{Error, Result, bail, error};
+
+use super::kernel::{Call, rowwise};
+use super::strings::{after, fits};
+use super::{Builtin, builtin};
+
+const MAX_REGEX_BYTES: usize = 4 << 20;
+
+pub(super) fn all() -> Vec<Builtin> {
+    let like = |name, kernel| builtin(name, &[Text, Text, Text], Bool, kernel).with_defaults(&["\\"]);
+    vec![
+        like("~~", |call| matches_like(call, false)),
+        like("~~*", |call| matches_like(call, true)),
+        like("$similar", |call| {
+            let mut regexes = LastUsed::default();
+            call.map::<(&str, &str, &str), _>(|(text, pattern, escape)| {
+                Ok(regexes.get((pattern, escape), || compile(&similar_to_regex(pattern, escape)?, ""))?.is_match(text))
+            })
+        }),
+        builtin("regexp_like", &[Text, Text, Text], Bool, |call| {
+            let mut regexes = LastUsed::default();
+            call.map::<(&str, &str, &str), _>(|(text, pattern, flags)| {
+                Ok(regexes.regex(pattern, flags)?.is_match(text))
+            })
+        })
+        .with_defaults(&[""]),
+        builtin("regexp_replace", &[Text, Text, Text, Text], Text, |call| {
+            let mut regexes = LastUsed::default();
+            call.map::<(&str, &str, &str, &str), _>(|(text, pattern, replacement, flags)| {
+                replace(regexes.regex(pattern, flags)?, text, replacement, flags.contains('g'))
+            })
+        })
+        .with_defaults(&[""]),
+        builtin("regexp_count", &[Text, Text, Int4, Text], Int4, |call| {
+            let mut regexes = LastUsed::default();
+            call.map::<(&str, &str, i32, &str), _>(|(text, pattern, start, flags)| {
+                Ok(regexes.regex(pattern, flags)?.find_iter(after(text, index_from("start", start)? as i64)).count()
+                    as i32)
+            })
+        })
+        .with_defaults(&["1", ""]),
+        builtin("regexp_instr", &[Text, Text, Int4, Int4], Int4, |call| {
+            let mut regexes = LastUsed::default();
+            call.map::<(&str, &str, i32, i32), _>(|(text, pattern, start, nth)| {
+                let rest = after(text, index_from("start", start)? as i64);
+                let found = regexes.regex(pattern, "")?.find_iter(rest).nth(index_from("n", nth)?);
+                Ok(found.map_or(0, |found| rest[..found.start()].chars().count() as i32 + start))
+            })
+        })
+        .with_defaults(&["1", "1"]),
+        builtin("regexp_substr", &[Text, Text, Int4, Int4, Text, Int4], Text, |call| {
+            let mut regexes = LastUsed::default();
+            call.map::<(&str, &str, i32, i32, &str, i32), _>(|(text, pattern, start, nth, flags, group)| {
+                let rest = after(text, index_from("start", start)? as i64);
+                let found = regexes.regex(pattern, flags)?.captures_iter(rest).nth(index_from("n", nth)?);
+                Ok(found.and_then(|groups| groups.get(group as usize)).map(|found| found.as_str()))
+            })
+        })
+        .with_defaults(&["1", "1", "", "0"]),
+        builtin("substr", &[Text, Text], Text, |call| {
+            let mut regexes = LastUsed::default();
+            call.map::<(&str, &str), _>(|(text, pattern)| {
+                let groups = regexes.regex(pattern, "")?.captures(text);
+                Ok(groups.and_then(|groups| groups.get(usize::from(groups.len() > 1))).map(|found| found.as_str()))
+            })
+        }),
+        builtin(
+            "$pad",
+            &[Text, Int4],
+            Text,
+            rowwise!(|text: &str, length: i32| format!("{text:<0$}", length as usize)),
+        ),
+    ]
+}
+
+fn index_from(parameter: &str, position: i32) -> Result<usize> {
+    if position < 1 {
+        bail!(InvalidParameterValue, "invalid value for parameter \"{parameter}\": {position}");
+    }
+    Ok(position as usize - 1)
+}
+
+/// Saves compiling a pattern that is the same as the previous row's.
+struct LastUsed<'a, T>(Option<((&'a str, &'a str), T)>);
+
+impl<T> Default for LastUsed<'_, T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<'a, T> LastUsed<'a, T> {
+    fn get(&mut self, key: (&'a str, &'a str), compile: impl FnOnce() -> Result<T>) -> Result<&T> {
+        let entry = match self.0.take() {
+            Some(entry) if entry.0 == key => entry,
+            _ => (key, compile()?),
+        };
+        Ok(&self.0.insert(entry).1)
+    }
+}
+
+impl<'a> LastUsed<'a, Arc<Regex>> {
+    fn regex(&mut self, pattern: &'a str, flags: &'a str) -> Result<&Regex> {
+        self.get((pattern, flags), || compile(pattern, flags)).map(Arc::as_ref)
+    }
+}
+
+fn compile(pattern: &str, flags: &str) -> Result<Arc<Regex>> {
+    static COMPILED: LazyLock<Cache<(String, String), Arc<Regex>>> = LazyLock::new(|| Cache::new(64));
+    COMPILED.get_or_insert_with(&(pattern.to_owned(), flags.to_owned()), || {
+        let mut builder = RegexBuilder::new(&from_postgres(pattern)?);
+        builder.dot_matches_new_line(true).size_limit(MAX_REGEX_BYTES);
+        for flag in flags.chars() {
+            match flag {
+                'i' | 'c' => builder.case_insensitive(flag == 'i'),
+                'n' | 'm' | 's' => builder.multi_line(flag != 's').dot_matches_new_line(flag == 's'),
+                'x' => builder.ignore_whitespace(true),
+                'g' => continue,
+                _ => bail!(InvalidParameterValue, "invalid regular expression option: \"{flag}\""),
+            };
+        }
+        let invalid = |cause: regex::Error| {
+            error!(InvalidRegularExpression, "invalid regular expression").detail(cause.to_string())
+        };
+        builder.build().map(Arc::new).map_err(invalid)
+    })
+}
+
+/// Respells PostgreSQL's escapes for the regex crate. Classes are ASCII, as in the `C` collation.
+fn from_postgres(pattern: &str) -> Result<String> {
+    if ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|opening| pattern.contains(opening)) {
+        return Err(Error::unsupported("look-ahead or look-behind in a regular expression"));
+    }
+    let (mut regex, mut characters) = (String::new(), pattern.chars());
+    while let Some(next) = characters.next() {
+        let escaped = if next == '\\' { characters.next() } else { None };
+        regex.push_str(&match escaped {
+            None => Cow::Owned(next.into()),
+            Some('d') => "[0-9]".into(),
+            Some('D') => "[^0-9]".into(),
+            Some('w') => "[0-9A-Za-z_]".into(),
+            Some('W') => "[^0-9A-Za-z_]".into(),
+            Some('y') => r"(?-u:\b)".into(),
+            Some('Y') => r"(?-u:\B)".into(),
+            Some('m') => r"(?-u:\b{start})".into(),
+            Some('M') => r"(?-u:\b{end})".into(),
+            Some('b') => r"\x08".into(),
+            Some('Z') => r"\z".into(),
+            Some(literal @ ('<' | '>')) => Cow::Owned(literal.into()),
+            Some('1'..='9') => return Err(Error::unsupported("a back reference in a regular expression")),
+            Some(other) => format!("\\{other}").into(),
+        });
+    }
+    Ok(regex)
+}
+
+fn replace(regex: &Regex, text: &str, replacement: &str, all: bool) -> Result<String> {
+    let (mut result, mut copied) = (String::new(), 0);
+    for groups in regex.captures_iter(text).take(if all { usize::MAX } else { 1 }) {
+        let whole = groups.get_match();
+        result.push_str(&text[copied..whole.start()]);
+        copied = whole.end();
+        let mut characters = replacement.chars().peekable();
+        while let Some(next) = characters.next() {
+            match characters.next_if(|escaped| next == '\\' && matches!(escaped, '1'..='9' | '&' | '\\')) {
+                Some('&') => result.push_str(whole.as_str()),
+                Some(digit @ '1'..='9') => {
+                    result.extend(groups.get(digit as usize - '0' as usize).map(|group| group.as_str()))
+                }
+                _ => result.push(next),
+            }
+            fits(result.len())?;
+        }
+    }
+    Ok(result + &text[copied..])
+}
+
+/// Each character of a pattern, and whether it was escaped.
+fn unescape(pattern: &str, escape: &str) -> Result<Vec<(char, bool)>> {
+    if escape.chars().count() > 1 {
+        return Err(error!(InvalidEscapeSequence, "invalid escape string")
+            .hint("Escape string must be empty or one character."));
+    }
+    let (mut tokens, mut characters) = (Vec::new(), pattern.chars());
+    while let Some(next) = characters.next() {
+        let dangling = || error!(InvalidEscapeSequence, "LIKE pattern must not end with escape character");
+        tokens.push(if escape.starts_with(next) {
+            (characters.next().ok_or_else(dangling)?, true)
+        } else {
+            (next, false)
+        });
+    }
+    Ok(tokens)
+}
+
+fn literal(character: char) -> String {
+    regex::escape(character.encode_utf8(&mut [0; 4]))
+}
+
+fn similar_to_regex(pattern: &str, escape: &str) -> Result<String> {
+    let mut in_class = false;
+    let translate = |(next, escaped): (char, bool)| match next {
+        _ if escaped => format!("\\{next}"),
+        '[' | ']' => {
+            in_class = next == '[';
+            next.into()
+        }
+        '%' if !in_class => ".*".into(),
+        '_' if !in_class => ".".into(),
+        '.' | '^' | '$' | '\\' if !in_class => literal(next),
+        _ => next.into(),
+    };
+    Ok(format!("^(?:{})$", unescape(pattern, escape)?.into_iter().map(translate).collect::<String>()))
+}
+
+enum Like {
+    Exact(String),
+    /// A start, an end, and the pieces that must come in order between them.
+    Pieces {
+        start: String,
+        middle: Vec<Finder<'static>>,
+        end: String,
+    },
+    Regex(Arc<Regex>),
+}
+
+impl Like {
+    fn new(pattern: &str, escape: &str) -> Result<Self> {
+        let tokens = unescape(pattern, escape)?;
+        if tokens.contains(&('_', false)) {
+            let translate = |&(next, escaped): &(char, bool)| match next {
+                '%' if !escaped => ".*".into(),
+                '_' if !escaped => ".".into(),
+                _ => literal(next),
+            };
+            return compile(&format!("^{}$", tokens.iter().map(translate).collect::<String>()), "").map(Self::Regex);
+        }
+        let mut pieces = tokens
+            .split(|token| *token == ('%', false))
+            .map(|piece| piece.iter().map(|token| token.0).collect::<String>());
+        let start = pieces.next().unwrap_or_default();
+        Ok(match pieces.next_back() {
+            Some(end) => {
+                Self::Pieces { start, middle: pieces.map(|piece| Finder::new(&piece).into_owned()).collect(), end }
+            }
+            None => Self::Exact(start),
+        })
+    }
+
+    #[inline]
+    fn matches(&self, text: &str) -> bool {
+        match self {
+            Self::Exact(exact) => text == exact,
+            Self::Regex(regex) => regex.is_match(text),
+            Self::Pieces { start, middle, end } => {
+                let rest = if start.is_empty() { Some(text) } else { text.strip_prefix(start.as_str()) };
+                let rest = if end.is_empty() { rest } else { rest.and_then(|rest| rest.strip_suffix(end.as_str())) };
+                let find = |rest: &[u8]| {
+                    middle.iter().try_fold(0, |at, piece| Some(at + piece.find(&rest[at..])? + piece.needle().len()))
+                };
+                rest.and_then(|rest| find(rest.as_bytes())).is_some()
+            }
+        }
+    }
+}
+
+fn matches_like(call: &Call<'_>, ignore_case: bool) -> Result<ArrayRef> {
+    let fold = |text: &str| if ignore_case { text.to_ascii_lowercase() } else { text.to_owned() };
+    if let [texts, pattern, escape] = call.arrays
+        && !ignore_case
+        && texts.len() == call.rows
+        && [pattern, escape].iter().all(|constant| constant.len() == 1 && constant.is_valid(0))
+    {
+        let like = Like::new(pattern.as_string_view().value(0), escape.as_string_view().value(0))?;
+        let texts = texts.as_string_view();
+        let verdicts = BooleanBuffer::collect_bool(call.rows, |row| like.matches(texts.value(row)));
+        return Ok(Arc::new(BooleanArray::new(verdicts, texts.nulls().cloned())));
+    }
+    let mut likes = LastUsed::default();
+    call.map::<(&str, &str, &str), _>(|(text, pattern, escape)| {
+        Ok(likes.get((pattern, escape), || Like::new(&fold(pattern), &fold(escape)))?.matches(&fold(text)))
+    })
+}

@@ -1,0 +1,198 @@
+//! The frame that makes each of our operators a DataFusion plan node.
+
+use std::any::Any;
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result as DataFusionResult;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, Time};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use serde::{Deserialize, Serialize};
+use staddle_catalog::{Error, Result};
+
+use crate::codec::Packed;
+use crate::compute::Compute;
+use crate::error::{ForClient, ForDataFusion, from_panic};
+use crate::join::HashJoin;
+use crate::route::Route;
+use crate::runtime::QueryRuntime;
+use crate::scan::{Series, StageScan, TableScan, Values};
+use crate::write::TableWrite;
+
+pub type Plan = Arc<dyn ExecutionPlan>;
+pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+macro_rules! operators {
+    ($($name:ident),*) => {
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        pub enum Operator { $($name(Arc<$name>),)* }
+
+        impl Operator {
+            fn name(&self) -> &'static str {
+                match self { $(Self::$name(_) => stringify!($name),)* }
+            }
+
+            fn execute(&self, run: Run) -> Result<Batches> {
+                match self { $(Self::$name(operator) => Arc::clone(operator).execute(run),)* }
+            }
+        }
+
+        $(impl From<$name> for Operator {
+            fn from(operator: $name) -> Self {
+                Self::$name(Arc::new(operator))
+            }
+        })*
+    };
+}
+operators!(Compute, HashJoin, Packed, Route, Series, StageScan, TableScan, TableWrite, Values);
+
+/// One partition's run of an operator.
+#[derive(Clone)]
+pub(crate) struct Run {
+    pub inputs: Vec<Plan>,
+    pub schema: SchemaRef,
+    pub partition: usize,
+    pub partitions: usize,
+    /// Time spent in this operator itself.
+    pub busy: Time,
+    context: Arc<TaskContext>,
+    metrics: ExecutionPlanMetricsSet,
+    shared: Arc<OnceLock<Arc<dyn Any + Send + Sync>>>,
+}
+
+impl Run {
+    pub fn input(&self, input: usize, partition: usize) -> Result<Batches> {
+        let batches = self.inputs[input].execute(partition, Arc::clone(&self.context)).for_client()?;
+        Ok(batches.map(ForClient::for_client).boxed())
+    }
+
+    /// The state that this operator's partitions share. The first to ask makes it.
+    pub fn shared<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Arc<T> {
+        Arc::clone(self.shared.get_or_init(|| Arc::new(make()))).downcast().expect("an operator shares one type")
+    }
+
+    /// A copy that can be kept in the shared state without making a cycle.
+    pub fn detached(&self) -> Self {
+        Self { shared: Arc::default(), ..self.clone() }
+    }
+
+    pub fn runtime(&self) -> Result<Arc<QueryRuntime>> {
+        self.context.session_config().get_extension().ok_or_else(|| Error::internal("only workers can reach storage"))
+    }
+
+    pub fn counter(&self, name: &'static str) -> Count {
+        MetricBuilder::new(&self.metrics).counter(name, self.partition)
+    }
+
+    pub fn reserve_memory(&self, name: &str) -> MemoryReservation {
+        MemoryConsumer::new(name).register(self.context.memory_pool())
+    }
+
+    pub fn batch(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+        batch(&self.schema, columns, rows)
+    }
+}
+
+/// The row count matters when there are no columns.
+pub fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options).for_client()
+}
+
+#[derive(Debug)]
+pub struct OperatorExec {
+    pub(crate) operator: Operator,
+    inputs: Vec<Plan>,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+    shared: Arc<OnceLock<Arc<dyn Any + Send + Sync>>>,
+}
+
+impl OperatorExec {
+    pub fn plan(operator: impl Into<Operator>, inputs: Vec<Plan>, schema: SchemaRef, partitions: usize) -> Plan {
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema),
+            Partitioning::UnknownPartitioning(partitions),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        let (metrics, shared) = Default::default();
+        Arc::new(Self { operator: operator.into(), inputs, properties: Arc::new(properties), metrics, shared })
+    }
+
+    pub(crate) fn partitions(&self) -> usize {
+        self.properties.partitioning.partition_count()
+    }
+}
+
+impl DisplayAs for OperatorExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for OperatorExec {
+    fn name(&self) -> &str {
+        self.operator.name()
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.inputs.iter().collect()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DataFusionResult<TreeNodeRecursion>,
+    ) -> DataFusionResult<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, inputs: Vec<Plan>) -> DataFusionResult<Plan> {
+        Ok(Self::plan(self.operator.clone(), inputs, self.schema(), self.partitions()))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
+        let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
+        let run = Run {
+            inputs: self.inputs.clone(),
+            schema: self.schema(),
+            partition,
+            partitions: self.partitions(),
+            busy: MetricBuilder::new(&self.metrics).elapsed_compute(partition),
+            context,
+            metrics: self.metrics.clone(),
+            shared: Arc::clone(&self.shared),
+        };
+        let operator = self.operator.clone();
+        let batches = async move { operator.execute(run) }.try_flatten_stream();
+        let batches = batches.try_filter(move |batch| {
+            rows.add(batch.num_rows());
+            let has_rows = batch.num_rows() > 0;
+            // Lets other queries have the thread, and lets this one be cancelled.
+            futures::FutureExt::map(tokio::task::coop::consume_budget(), move |()| has_rows)
+        });
+        // A task that died of a panic would look like the end of its rows to whoever reads them.
+        let batches =
+            AssertUnwindSafe(batches).catch_unwind().map(|batch| batch.map_err(from_panic).flatten().for_datafusion());
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+}

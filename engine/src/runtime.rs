@@ -1,0 +1,36 @@
+//! What operators find on the worker they run on.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use staddle_storage::bucket::Bucket;
+use staddle_storage::read::PartitionReader;
+
+use crate::join::{FilterId, KeyFilter};
+
+/// Lives as long as the worker. A coordinator has none, and so cannot read a micro-partition.
+pub struct WorkerStorage {
+    pub bucket: Arc<Bucket>,
+    pub reader: PartitionReader,
+}
+
+/// Shared by all of one query's stages on one worker.
+pub struct QueryRuntime {
+    pub storage: Arc<WorkerStorage>,
+    filters: Mutex<HashMap<FilterId, Arc<KeyFilter>>>,
+}
+
+impl QueryRuntime {
+    pub fn new(storage: Arc<WorkerStorage>) -> Self {
+        Self { storage, filters: Mutex::default() }
+    }
+
+    pub(crate) fn publish_filter(&self, id: FilterId, filter: Arc<KeyFilter>) {
+        self.filters.lock().insert(id, filter);
+    }
+
+    pub(crate) fn filter(&self, id: FilterId) -> Option<Arc<KeyFilter>> {
+        self.filters.lock().get(&id).cloned()
+    }
+}

@@ -1,0 +1,202 @@
+//! Reads a table.
+//!
+//! Threads take row groups from one queue. Each is first tested against its statistics, then its rows
+//! are narrowed down on the encoded columns, and only the survivors are decoded.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
+use datafusion::physical_plan::metrics::Count;
+use futures::StreamExt;
+use serde::{Deserialize, Serialize};
+use staddle_catalog::{ColumnId, Result, SqlType};
+use staddle_storage::hot::{HotColumn, Selection};
+use staddle_storage::manifest::FileRef;
+use staddle_storage::prune::Condition;
+use staddle_storage::read::{Footer, ReadCounts};
+use staddle_storage::types::arrow_type;
+
+use super::{ScanFilter, Share, metric};
+use crate::join::{FilterId, KeyFilter};
+use crate::operator::{Batches, Run};
+use crate::runtime::QueryRuntime;
+
+/// A join's filter that keeps more than this share of rows costs more than it saves.
+const USEFUL_PASS_RATE: f64 = 0.75;
+/// A filter that is switched off is tried again on every so many row groups, in case the data changes.
+const RETRY_INTERVAL: usize = 32;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TableScan {
+    pub files: Vec<FileRef>,
+    /// The output's columns, then those that only filters need.
+    pub columns: Vec<(ColumnId, SqlType)>,
+    pub prune: Condition,
+    pub filters: Vec<ScanFilter>,
+    /// Filters that joins may publish, and the column that each applies to.
+    pub join_filters: Vec<(FilterId, usize)>,
+    pub share: Option<Share>,
+}
+
+impl TableScan {
+    pub(crate) fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
+        let queue = run.shared(|| {
+            let files = self.files.iter().enumerate();
+            let row_groups =
+                files.flat_map(|(index, file)| (0..file.row_groups as usize).map(move |group| (index, group)));
+            Queue { row_groups: row_groups.collect(), next: AtomicUsize::new(0) }
+        });
+        let join_filters =
+            self.join_filters.iter().map(|&(id, column)| JoinFilter { id, column, ..JoinFilter::default() });
+        let scanner = Scanner {
+            queue,
+            runtime: run.runtime()?,
+            columns: self.columns.iter().map(|&(id, sql_type)| (id, arrow_type(sql_type))).collect(),
+            join_filters: join_filters.collect(),
+            current: None,
+            counters: Counters::new(&run),
+            scan: self,
+            run,
+        };
+        let next = |mut scanner: Scanner| async move { Ok(scanner.next_batch().await?.map(|batch| (batch, scanner))) };
+        Ok(futures::stream::try_unfold(scanner, next).boxed())
+    }
+}
+
+struct Queue {
+    row_groups: Vec<(usize, usize)>,
+    next: AtomicUsize,
+}
+
+#[derive(Default)]
+struct JoinFilter {
+    id: FilterId,
+    column: usize,
+    /// Absent until the join has built its table. The scan never waits for it.
+    keys: Option<Arc<KeyFilter>>,
+    /// A moving average.
+    pass_rate: f64,
+    row_groups: usize,
+}
+
+struct Counters {
+    bytes_read: Count,
+    cache_hits: Count,
+    cache_misses: Count,
+    row_groups: Count,
+    row_groups_read: Count,
+    dropped_by_joins: Count,
+}
+
+impl Counters {
+    fn new(run: &Run) -> Self {
+        Self {
+            bytes_read: run.counter(metric::BYTES_READ),
+            cache_hits: run.counter(metric::CACHE_HITS),
+            cache_misses: run.counter(metric::CACHE_MISSES),
+            row_groups: run.counter(metric::ROW_GROUPS),
+            row_groups_read: run.counter(metric::ROW_GROUPS_READ),
+            dropped_by_joins: run.counter(metric::ROWS_DROPPED_BY_JOINS),
+        }
+    }
+}
+
+struct RowGroup {
+    columns: Vec<Arc<HotColumn>>,
+    selection: Selection,
+    cursor: usize,
+}
+
+struct Scanner {
+    scan: Arc<TableScan>,
+    run: Run,
+    runtime: Arc<QueryRuntime>,
+    queue: Arc<Queue>,
+    columns: Vec<(ColumnId, DataType)>,
+    join_filters: Vec<JoinFilter>,
+    current: Option<RowGroup>,
+    counters: Counters,
+}
+
+impl Scanner {
+    async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let busy = self.run.busy.clone();
+        let _busy = busy.timer();
+        loop {
+            if let Some(group) = &mut self.current
+                && let Some(rows) = group.selection.next_batch(&mut group.cursor)
+            {
+                let outputs = group.columns.iter().zip(self.run.schema.fields());
+                let arrays = outputs.map(|(column, field)| column.read(&rows, field.data_type())).collect();
+                return self.run.batch(arrays, rows.count()).map(Some);
+            }
+            let Some(&(file, row_group)) = self.queue.row_groups.get(self.queue.next.fetch_add(1, Ordering::Relaxed))
+            else {
+                return Ok(None);
+            };
+            let mut counts = ReadCounts::default();
+            self.current = self.open(file, row_group, &mut counts).await?;
+            self.counters.row_groups.add(1);
+            self.counters.row_groups_read.add(self.current.is_some().into());
+            self.counters.bytes_read.add(counts.bytes_fetched);
+            self.counters.cache_hits.add(counts.cache_hits);
+            self.counters.cache_misses.add(counts.cache_misses);
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    async fn open(&mut self, file: usize, row_group: usize, counts: &mut ReadCounts) -> Result<Option<RowGroup>> {
+        for filter in self.join_filters.iter_mut().filter(|filter| filter.keys.is_none()) {
+            filter.keys = self.runtime.filter(filter.id);
+        }
+        let (scan, storage) = (Arc::clone(&self.scan), Arc::clone(&self.runtime.storage));
+        let file = &scan.files[file];
+        let footer = storage.reader.footer(file, counts).await?;
+        if !self.may_match(&footer, row_group) {
+            return Ok(None);
+        }
+        let columns = storage.reader.columns(file, &footer, row_group, &self.columns, counts).await?;
+        let mut selection = Selection::all(footer.rows(row_group));
+        // The planner puts the cheap filters first. Joins' filters are cheaper than the rest.
+        let (cheap, costly) =
+            scan.filters.split_at(scan.filters.iter().take_while(|filter| filter.range.is_some()).count());
+        cheap.iter().try_for_each(|filter| filter.apply(&columns, &self.columns, &mut selection))?;
+        self.apply_join_filters(&columns, &mut selection);
+        for filter in costly {
+            if !selection.is_empty() {
+                filter.apply(&columns, &self.columns, &mut selection)?;
+            }
+        }
+        if let Some(share) = &scan.share {
+            share.apply(file.range, &columns, &self.columns, &mut selection)?;
+        }
+        Ok(Some(RowGroup { columns, selection, cursor: 0 }))
+    }
+
+    fn may_match(&self, footer: &Footer, row_group: usize) -> bool {
+        let meets_keys = |filter: &JoinFilter| {
+            let bounds =
+                footer.stats(row_group, self.columns[filter.column].0).and_then(|stats| stats.integer_bounds());
+            filter.keys.as_ref().zip(bounds).is_none_or(|(keys, (min, max))| keys.may_meet(min as i64, max as i64))
+        };
+        self.scan.prune.may_hold(&|column| footer.stats(row_group, column)) && self.join_filters.iter().all(meets_keys)
+    }
+
+    fn apply_join_filters(&mut self, columns: &[Arc<HotColumn>], selection: &mut Selection) {
+        self.join_filters.sort_by(|left, right| left.pass_rate.total_cmp(&right.pass_rate));
+        for filter in &mut self.join_filters {
+            let Some(keys) = &filter.keys else { continue };
+            filter.row_groups += 1;
+            let before = selection.count();
+            if before == 0 || filter.pass_rate > USEFUL_PASS_RATE && filter.row_groups % RETRY_INTERVAL != 0 {
+                continue;
+            }
+            keys.apply(&columns[filter.column], selection);
+            let after = selection.count();
+            filter.pass_rate = 0.25 * filter.pass_rate + 0.75 * after as f64 / before as f64;
+            self.counters.dropped_by_joins.add(before - after);
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! Reading values from clients, and building columns of them.
+
+use std::num::IntErrorKind;
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, BinaryViewBuilder, BooleanArray, FixedSizeBinaryArray, NullBufferBuilder, StringViewBuilder,
+};
+use arrow::buffer::{MutableBuffer, ScalarBuffer};
+use arrow::datatypes::{ArrowNativeType, DataType};
+use datafusion::common::ScalarValue;
+use staddle_catalog::{Error, Numeric, Result, SqlType, bail, error};
+use staddle_storage::types::{arrow_type, native_array};
+
+use super::datetime::{self, MICROS_PER_DAY};
+use super::decimal::{Decimal, digit_count};
+use super::interval::Interval;
+use super::{BINARY_EPOCH_DAYS, Zone};
+
+/// Builds a column of any SQL type. A value that is refused leaves the column as it was.
+pub struct ColumnBuilder {
+    sql_type: SqlType,
+    zone: Zone,
+    /// Of one value in `fixed`.
+    width: usize,
+    fixed: MutableBuffer,
+    nulls: NullBufferBuilder,
+    strings: Option<StringViewBuilder>,
+    binaries: Option<BinaryViewBuilder>,
+}
+
+impl ColumnBuilder {
+    pub fn new(sql_type: SqlType, zone: Zone) -> Self {
+        let width = arrow_type(sql_type).primitive_width().unwrap_or(sql_type.size_bytes().max(0) as usize);
+        let strings = sql_type.is_text().then(StringViewBuilder::new);
+        let binaries = (sql_type == SqlType::Bytea).then(BinaryViewBuilder::new);
+        Self {
+            sql_type,
+            zone,
+            width,
+            fixed: MutableBuffer::new(0),
+            nulls: NullBufferBuilder::new(0),
+            strings,
+            binaries,
+        }
+    }
+
+    pub fn push_null(&mut self) {
+        self.fixed.extend_zeros(self.width);
+        self.nulls.append_null();
+        self.strings.iter_mut().for_each(StringViewBuilder::append_null);
+        self.binaries.iter_mut().for_each(BinaryViewBuilder::append_null);
+    }
+
+    /// `T` must be the type's Arrow element, or a byte for a boolean.
+    #[inline]
+    pub(crate) fn push_native<T: ArrowNativeType>(&mut self, value: T) {
+        debug_assert_eq!(size_of::<T>(), self.width);
+        self.fixed.push(value);
+        self.nulls.append_non_null();
+    }
+
+    /// For an integer or numeric column: rounds, and checks the range.
+    #[inline]
+    pub(crate) fn push_decimal(&mut self, value: Decimal) -> Result<()> {
+        let sql_type = self.sql_type;
+        let too_large = |_| error!(NumericValueOutOfRange, "{sql_type} out of range");
+        let digits = match sql_type {
+            SqlType::Numeric(numeric) => value.fit(numeric)?,
+            _ => value.at_scale(0)?,
+        };
+        match self.width {
+            2 => self.push_native(i16::try_from(digits).map_err(too_large)?),
+            4 => self.push_native(i32::try_from(digits).map_err(too_large)?),
+            8 => self.push_native(i64::try_from(digits).map_err(too_large)?),
+            _ => self.push_native(digits),
+        }
+        Ok(())
+    }
+
+    /// For a text column.
+    #[inline]
+    pub(crate) fn push_string(&mut self, text: &str) -> Result<()> {
+        let text = fit_text(text, self.sql_type, false)?;
+        self.strings.iter_mut().for_each(|strings| strings.append_value(text));
+        Ok(())
+    }
+
+    /// For a bytea or uuid column.
+    pub(crate) fn push_bytes(&mut self, bytes: &[u8]) -> Result<()> {
+        match &mut self.binaries {
+            Some(binaries) => binaries.append_value(bytes),
+            None => self.push_native(i128::from_ne_bytes(exactly(bytes)?)),
+        }
+        Ok(())
+    }
+
+    pub fn push_text(&mut self, text: &str) -> Result<()> {
+        let sql_type = self.sql_type;
+        let invalid = || error!(InvalidTextRepresentation, "invalid input syntax for type {sql_type}: \"{text}\"");
+        let too_large = || error!(NumericValueOutOfRange, "value \"{text}\" is out of range for type {sql_type}");
+        match sql_type {
+            SqlType::Bool => self.push_native(u8::from(parse_bool(text).ok_or_else(invalid)?)),
+            SqlType::Int2 | SqlType::Int4 | SqlType::Int8 => match text.trim_ascii().parse::<i64>() {
+                Ok(value) => self.push_decimal(Decimal::integer(value)).map_err(|_| too_large())?,
+                Err(cause) if matches!(cause.kind(), IntErrorKind::PosOverflow | IntErrorKind::NegOverflow) => {
+                    return Err(too_large());
+                }
+                Err(_) => return Err(invalid()),
+            },
+            SqlType::Float4 => {
+                let value: f32 = text.trim_ascii().parse().map_err(|_| invalid())?;
+                self.push_native(represents(value.into(), text).then_some(value).ok_or_else(too_large)?);
+            }
+            SqlType::Float8 => {
+                let value: f64 = text.trim_ascii().parse().map_err(|_| invalid())?;
+                self.push_native(represents(value, text).then_some(value).ok_or_else(too_large)?);
+            }
+            SqlType::Numeric(numeric) => self.push_decimal(Decimal::parse(text, Some(numeric.scale))?)?,
+            SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) => self.push_string(text)?,
+            SqlType::Bytea => self.push_bytes(&parse_bytea(text).ok_or_else(invalid)?)?,
+            SqlType::Date => self.push_native(datetime::parse_date(text)?),
+            SqlType::Time => self.push_native(datetime::parse_time(text)?),
+            SqlType::Timestamp => self.push_native(datetime::parse_timestamp(text, None)?),
+            SqlType::TimestampTz => self.push_native(datetime::parse_timestamp(text, Some(self.zone))?),
+            SqlType::Interval => self.push_native(Interval::parse(text)?.to_stored()?),
+            SqlType::Uuid => self.push_bytes(uuid::Uuid::try_parse(text).map_err(|_| invalid())?.as_bytes())?,
+        }
+        Ok(())
+    }
+
+    /// Text as it comes from a client, not yet known to be UTF-8.
+    pub fn push_text_bytes(&mut self, bytes: &[u8]) -> Result<()> {
+        match std::str::from_utf8(bytes) {
+            Ok(text) if !bytes.contains(&0) => self.push_text(text),
+            _ => bail!(CharacterNotInRepertoire, "invalid byte sequence for encoding \"UTF8\""),
+        }
+    }
+
+    pub fn push_binary(&mut self, bytes: &[u8]) -> Result<()> {
+        match self.sql_type {
+            SqlType::Bool => self.push_native(u8::from(exactly(bytes)? != [0])),
+            SqlType::Int2 => self.push_native(i16::from_be_bytes(exactly(bytes)?)),
+            SqlType::Int4 | SqlType::Float4 => self.push_native(i32::from_be_bytes(exactly(bytes)?)),
+            SqlType::Int8 | SqlType::Float8 => self.push_native(i64::from_be_bytes(exactly(bytes)?)),
+            SqlType::Numeric(numeric) => self.push_decimal(Decimal::parse_binary(bytes, Some(numeric.scale))?)?,
+            SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) => self.push_text_bytes(bytes)?,
+            SqlType::Bytea | SqlType::Uuid => self.push_bytes(bytes)?,
+            SqlType::Time => match i64::from_be_bytes(exactly(bytes)?) {
+                micros @ 0..=MICROS_PER_DAY => self.push_native(micros),
+                _ => return Err(datetime::out_of_range("time")),
+            },
+            SqlType::Date => self.push_native(match i32::from_be_bytes(exactly(bytes)?) {
+                infinite @ (i32::MIN | i32::MAX) => infinite,
+                days => datetime::checked_date(i64::from(days) + i64::from(BINARY_EPOCH_DAYS))?,
+            }),
+            SqlType::Timestamp | SqlType::TimestampTz => self.push_native(match i64::from_be_bytes(exactly(bytes)?) {
+                infinite @ (i64::MIN | i64::MAX) => infinite,
+                micros => {
+                    let epoch = datetime::date_to_timestamp(BINARY_EPOCH_DAYS);
+                    datetime::checked_timestamp(i128::from(micros) + i128::from(epoch))?
+                }
+            }),
+            SqlType::Interval => {
+                let fields = i128::from_be_bytes(exactly(bytes)?);
+                let interval =
+                    Interval { micros: (fields >> 64) as i64, days: (fields >> 32) as i32, months: fields as i32 };
+                self.push_native(interval.to_stored()?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the values pushed so far.
+    pub fn finish(&mut self) -> ArrayRef {
+        let (fixed, nulls) = (arrow::buffer::Buffer::from(std::mem::take(&mut self.fixed)), self.nulls.finish());
+        if let Some(strings) = &mut self.strings {
+            return Arc::new(strings.finish());
+        }
+        if let Some(binaries) = &mut self.binaries {
+            return Arc::new(binaries.finish());
+        }
+        match (arrow_type(self.sql_type), self.width) {
+            (DataType::Boolean, _) => Arc::new(BooleanArray::new(fixed.iter().map(|&byte| byte != 0).collect(), nulls)),
+            (DataType::FixedSizeBinary(width), _) => Arc::new(FixedSizeBinaryArray::new(width, fixed, nulls)),
+            (data_type, 2) => native_array(ScalarBuffer::<i16>::from(fixed), nulls, &data_type),
+            (data_type, 4) => native_array(ScalarBuffer::<i32>::from(fixed), nulls, &data_type),
+            (data_type, 8) => native_array(ScalarBuffer::<i64>::from(fixed), nulls, &data_type),
+            (data_type, _) => native_array(ScalarBuffer::<i128>::from(fixed), nulls, &data_type),
+        }
+    }
+
+    /// Takes the one value pushed so far.
+    pub fn finish_scalar(&mut self) -> Result<ScalarValue> {
+        ScalarValue::try_from_array(&self.finish(), 0).map_err(Error::internal)
+    }
+}
+
+pub fn parse_scalar(text: &str, sql_type: SqlType, zone: Zone) -> Result<ScalarValue> {
+    let mut builder = ColumnBuilder::new(sql_type, zone);
+    builder.push_text(text)?;
+    builder.finish_scalar()
+}
+
+/// A numeric constant, typed with just the digits it has.
+pub fn exact_numeric(value: Decimal) -> Result<(SqlType, ScalarValue)> {
+    let mut builder =
+        ColumnBuilder::new(SqlType::Numeric(Numeric::computed(digit_count(value.digits), value.scale)), Zone::UTC);
+    builder.push_decimal(value)?;
+    Ok((builder.sql_type, builder.finish_scalar()?))
+}
+
+/// A statement's parameter as a client sends it, and the type that holds it exactly.
+pub fn parse_parameter(
+    bytes: Option<&[u8]>,
+    is_binary: bool,
+    sql_type: SqlType,
+    zone: Zone,
+) -> Result<(SqlType, ScalarValue)> {
+    let mut builder = ColumnBuilder::new(sql_type, zone);
+    match (bytes, is_binary, sql_type) {
+        (None, ..) => builder.push_null(),
+        (Some(bytes), true, SqlType::Numeric(_)) => return exact_numeric(Decimal::parse_binary(bytes, None)?),
+        (Some(bytes), false, SqlType::Numeric(_)) => {
+            return exact_numeric(Decimal::parse(&String::from_utf8_lossy(bytes), None)?);
+        }
+        (Some(bytes), true, _) => builder.push_binary(bytes)?,
+        (Some(bytes), false, _) => builder.push_text_bytes(bytes)?,
+    }
+    Ok((sql_type, builder.finish_scalar()?))
+}
+
+fn exactly<const N: usize>(bytes: &[u8]) -> Result<[u8; N]> {
+    bytes.try_into().map_err(|_| error!(InvalidBinaryRepresentation, "incorrect binary data format"))
+}
+
+/// Whether `value` is what `text` says, and not an overflow to infinity or an underflow to zero.
+fn represents(value: f64, text: &str) -> bool {
+    let says_a_number =
+        || text.bytes().take_while(|byte| byte | 0x20 != b'e').any(|byte| (b'1'..=b'9').contains(&byte));
+    !((value.is_infinite() || value == 0.0) && says_a_number())
+}
+
+pub fn parse_bool(text: &str) -> Option<bool> {
+    let word = text.trim_ascii().to_ascii_lowercase();
+    let abbreviates =
+        |spellings: [&str; 4]| !matches!(&*word, "" | "o") && spellings.iter().any(|full| full.starts_with(&word));
+    if abbreviates(["true", "yes", "on", "1"]) {
+        Some(true)
+    } else {
+        abbreviates(["false", "no", "off", "0"]).then_some(false)
+    }
+}
+
+/// Text as a value of `sql_type`. Unless told to `truncate`, only spaces may be cut off.
+#[inline]
+pub fn fit_text(text: &str, sql_type: SqlType, truncate: bool) -> Result<&str> {
+    let mut kept = text;
+    if let SqlType::Varchar(Some(length)) | SqlType::Char(Some(length)) = sql_type
+        && text.len() > length as usize
+        && let Some((end, _)) = text.char_indices().nth(length as usize)
+    {
+        if !truncate && text[end..].bytes().any(|byte| byte != b' ') {
+            bail!(StringDataRightTruncation, "value too long for type {sql_type}");
+        }
+        kept = &text[..end];
+    }
+    Ok(if matches!(sql_type, SqlType::Char(_)) { kept.trim_end_matches(' ') } else { kept })
+}
+
+fn parse_bytea(text: &str) -> Option<Vec<u8>> {
+    if let Some(digits) = text.strip_prefix("\\x") {
+        return hex::decode(digits.replace(' ', "")).ok();
+    }
+    let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
+    loop {
+        let (byte, length) = match rest {
+            [] => return Some(bytes),
+            [b'\\', b'\\', ..] => (b'\\', 2),
+            [b'\\', octal @ ..] => (u8::from_str_radix(std::str::from_utf8(octal.get(..3)?).ok()?, 8).ok()?, 4),
+            [byte, ..] => (*byte, 1),
+        };
+        bytes.push(byte);
+        rest = &rest[length..];
+    }
+}

@@ -1,0 +1,15 @@
+//! Values as PostgreSQL reads and writes them, in its text and binary forms.
+
+pub mod datetime;
+pub mod decimal;
+mod input;
+pub mod interval;
+mod output;
+mod zone;
+
+pub use input::{ColumnBuilder, exact_numeric, fit_text, parse_bool, parse_parameter, parse_scalar};
+pub use output::{ValueWriter, binary_writer, text_of, text_writer};
+pub use zone::Zone;
+
+/// Days from 1970-01-01, Arrow's epoch, to 2000-01-01, that of PostgreSQL's binary forms.
+const BINARY_EPOCH_DAYS: i32 = 10_957;

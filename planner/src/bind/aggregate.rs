@@ -1,0 +1,298 @@
+//! Aggregate functions, each written in terms of a few that the engine runs.
+
+use std::sync::Arc;
+
+use datafusion::functions_aggregate::{
+    bit_and_or_xor, bool_and_or, correlation, count, covariance, first_last, min_max, regr, stddev, sum, variance,
+};
+use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
+use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr, lit};
+use sqlparser::ast::{
+    self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
+};
+use staddle_catalog::{Error, Numeric, NumericStyle, Result, SqlType, bail};
+use staddle_engine::aggregate::exact_sum;
+use staddle_engine::functions::cast::Context;
+
+use super::call::no_function;
+use super::scope::Typed;
+use super::window::Window;
+use super::{Binder, refuse};
+use crate::plans::{self, case, column};
+
+const NAMES: &str = "any_value approx_count_distinct avg bit_and bit_or bit_xor bool_and bool_or corr count covar_pop \
+    covar_samp every max min regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope regr_sxx regr_sxy regr_syy \
+    stddev stddev_pop stddev_samp sum var_pop var_samp variance";
+const UNSUPPORTED_NAMES: &str = "array_agg json_agg json_object_agg jsonb_agg jsonb_object_agg listagg median mode \
+    percentile_cont percentile_disc string_agg";
+
+/// A call of one of the engine's aggregates. All of them pass over NULL, so `FILTER` is a `CASE` in the argument.
+#[derive(Clone, PartialEq)]
+pub struct AggregateCall {
+    pub name: String,
+    pub function: Arc<AggregateUDF>,
+    pub arguments: Vec<Expr>,
+    pub distinct: bool,
+    pub order: Vec<SortExpr>,
+}
+
+impl AggregateCall {
+    pub fn new(name: String, function: Arc<AggregateUDF>, arguments: Vec<Expr>) -> Self {
+        Self { name, function, arguments, distinct: false, order: Vec::new() }
+    }
+
+    pub fn count_rows(name: String) -> Self {
+        Self::new(name, count::count_udaf(), vec![lit(true)])
+    }
+
+    pub fn counts(&self) -> bool {
+        is_count(&self.function)
+    }
+
+    /// What must become a column before the call can run. A constant to count need not.
+    pub fn inputs(&mut self) -> impl Iterator<Item = &mut Expr> {
+        let counts_rows = self.counts() && !self.distinct;
+        let arguments =
+            self.arguments.iter_mut().filter(move |argument| !(counts_rows && argument.as_literal().is_some()));
+        arguments.chain(self.order.iter_mut().map(|key| &mut key.expr))
+    }
+
+    pub fn into_expr(self) -> Expr {
+        let nulls = (self.function.name() == "first_value").then_some(NullTreatment::IgnoreNulls);
+        Expr::AggregateFunction(AggregateFunction::new_udf(
+            self.function,
+            self.arguments,
+            self.distinct,
+            None,
+            self.order,
+            nulls,
+        ))
+        .alias(self.name)
+    }
+}
+
+/// Whether it gives 0, and not NULL, for no rows.
+pub fn is_count(function: &AggregateUDF) -> bool {
+    matches!(function.name(), "count" | "regr_count")
+}
+
+pub fn any_value() -> Arc<AggregateUDF> {
+    first_last::first_value_udaf()
+}
+
+/// How the written call applies: the engine's calls that it is made of all share this.
+#[derive(Clone, Copy)]
+struct Manner<'w> {
+    filter: Option<&'w Expr>,
+    distinct: bool,
+    window: Option<&'w Window>,
+}
+
+pub fn is_aggregate(name: &str) -> Result<bool> {
+    refuse([(UNSUPPORTED_NAMES.split(' ').any(|known| known == name), &format!("the aggregate {name}"))])?;
+    Ok(NAMES.split(' ').any(|known| known == name))
+}
+
+impl Binder<'_> {
+    /// `None` if `name` is not an aggregate.
+    pub(super) fn aggregate_function(&mut self, name: &str, call: &ast::Function) -> Result<Option<Typed>> {
+        if name != "grouping" && !is_aggregate(name)? {
+            return Ok(None);
+        }
+        match self.frame.bans_aggregates {
+            Some("aggregate function calls") => bail!(GroupingError, "aggregate function calls cannot be nested"),
+            Some(clause) => bail!(GroupingError, "aggregate functions are not allowed in {clause}"),
+            None => {}
+        }
+        self.in_clause("aggregate function calls", |binder| match name {
+            "grouping" => {
+                let (name, arguments) = (binder.fresh_name(name), binder.arguments(call)?);
+                binder
+                    .frame
+                    .groupings
+                    .push((name.clone(), arguments.into_iter().map(|argument| argument.expr).collect()));
+                Ok(Typed::new(column(name), SqlType::Int4))
+            }
+            _ => binder.aggregate_over(name, call, None),
+        })
+        .map(Some)
+    }
+
+    pub(super) fn aggregate_over(
+        &mut self,
+        name: &str,
+        call: &ast::Function,
+        window: Option<&Window>,
+    ) -> Result<Typed> {
+        let FunctionArguments::List(list) = &call.args else { return Err(no_function(name, &[])) };
+        // Order changes none of these aggregates.
+        let has_other_clause = list.clauses.iter().any(|clause| !matches!(clause, FunctionArgumentClause::OrderBy(_)));
+        let distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
+        refuse([
+            (
+                has_other_clause || call.null_treatment.is_some() || !call.within_group.is_empty(),
+                "this clause in an aggregate",
+            ),
+            (distinct && window.is_some(), "DISTINCT in a window function"),
+        ])?;
+        let arguments = match list.args.as_slice() {
+            [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] if name == "count" => vec![Typed::boolean(lit(true))],
+            arguments => self.argument_list(arguments)?,
+        };
+        let arguments: Vec<Typed> =
+            arguments.into_iter().map(|argument| self.settle(argument)).collect::<Result<_>>()?;
+        let exprs = || arguments.iter().map(|argument| &argument.expr);
+        let is_outers = window.is_none() && exprs().any(Expr::contains_outer) && plans::columns_in(exprs()).is_empty();
+        refuse([(is_outers, "an aggregate of only an outer query's columns")])?;
+        let filter = call
+            .filter
+            .as_deref()
+            .map(|condition| self.in_clause("FILTER", |binder| binder.boolean(condition, "FILTER")))
+            .transpose()?;
+        self.compose(name, &arguments, Manner { filter: filter.as_ref(), distinct, window })
+    }
+
+    fn compose(&mut self, name: &str, arguments: &[Typed], manner: Manner<'_>) -> Result<Typed> {
+        use SqlType::*;
+        let types: Vec<SqlType> = arguments.iter().map(|argument| argument.sql_type).collect();
+        let as_is = |binder: &mut Self, function| binder.emit(function, arguments, types[0], manner);
+        match (name, types.as_slice()) {
+            ("count" | "approx_count_distinct", [_]) => {
+                let distinct = manner.distinct || name != "count";
+                let counted = if arguments[0].nullable || distinct {
+                    self.comparable(arguments[0].clone())?
+                } else {
+                    Typed::boolean(lit(true))
+                };
+                Ok(Typed {
+                    nullable: false,
+                    ..self.emit(count::count_udaf(), &[counted], Int8, Manner { distinct, ..manner })?
+                })
+            }
+            ("sum", [Int2 | Int4]) => {
+                let total = self.exact_sum(&arguments[0], manner)?;
+                self.coerce(total, Int8, Context::Explicit)
+            }
+            ("sum", [Int8 | Numeric(_)]) => self.exact_sum(&arguments[0], manner),
+            ("sum", [Float4 | Float8]) => {
+                let total = self.of_floats(sum::sum_udaf(), arguments, manner)?;
+                self.coerce(total, types[0], Context::Explicit)
+            }
+            ("avg", [number]) if number.is_number() => {
+                let total = if number.is_float() {
+                    self.of_floats(sum::sum_udaf(), arguments, manner)?
+                } else {
+                    self.exact_sum(&arguments[0], manner)?
+                };
+                let count = self.compose("count", arguments, manner)?;
+                self.call("/", vec![total, count])
+            }
+            ("sum" | "avg" | "min" | "max", [Interval]) => Err(Error::unsupported(format_args!("{name} of intervals"))),
+            ("min", [ordered]) if *ordered != Bool => as_is(self, min_max::min_udaf()),
+            ("max", [ordered]) if *ordered != Bool => as_is(self, min_max::max_udaf()),
+            ("any_value", [_]) if manner.window.is_none() => as_is(self, any_value()),
+            ("bool_and" | "every", [Bool]) => as_is(self, bool_and_or::bool_and_udaf()),
+            ("bool_or", [Bool]) => as_is(self, bool_and_or::bool_or_udaf()),
+            ("bit_and", [Int2 | Int4 | Int8]) => as_is(self, bit_and_or_xor::bit_and_udaf()),
+            ("bit_or", [Int2 | Int4 | Int8]) => as_is(self, bit_and_or_xor::bit_or_udaf()),
+            ("bit_xor", [Int2 | Int4 | Int8]) => as_is(self, bit_and_or_xor::bit_xor_udaf()),
+            (_, [number])
+                if number.is_number()
+                    && let Some(function) = spread_function(name) =>
+            {
+                let spread = self.of_floats(function, arguments, manner)?;
+                if number.is_float() {
+                    Ok(spread)
+                } else {
+                    self.coerce_loosely(spread, SqlType::NUMERIC, Context::Explicit)
+                }
+            }
+            ("regr_count", [y, x]) if y.is_number() && x.is_number() => {
+                let both = arguments[0].expr.clone().is_not_null().and(arguments[1].expr.clone().is_not_null());
+                self.compose("count", &[Typed::boolean(case(vec![(both, lit(true))], None))], manner)
+            }
+            (_, [y, x])
+                if y.is_number()
+                    && x.is_number()
+                    && let Some(function) = regression_function(name) =>
+            {
+                self.of_floats(function, arguments, manner)
+            }
+            _ => Err(no_function(name, arguments)),
+        }
+    }
+
+    fn exact_sum(&mut self, value: &Typed, manner: Manner<'_>) -> Result<Typed> {
+        let numeric = value.sql_type.as_numeric().unwrap_or(Numeric::BARE);
+        let style = if numeric.style == NumericStyle::Trimmed { numeric.style } else { NumericStyle::Computed };
+        let total = SqlType::Numeric(Numeric { precision: Numeric::MAX_PRECISION, style, ..numeric });
+        self.emit(exact_sum(), std::slice::from_ref(value), total, manner)
+    }
+
+    fn of_floats(&mut self, function: Arc<AggregateUDF>, arguments: &[Typed], manner: Manner<'_>) -> Result<Typed> {
+        let floats = arguments.iter().map(|argument| self.coerce(argument.clone(), SqlType::Float8, Context::Implicit));
+        let floats: Vec<Typed> = floats.collect::<Result<_>>()?;
+        self.emit(function, &floats, SqlType::Float8, manner)
+    }
+
+    /// Notes one call for the plan, unless the same is already there, and gives its column.
+    fn emit(
+        &mut self,
+        function: Arc<AggregateUDF>,
+        arguments: &[Typed],
+        returns: SqlType,
+        manner: Manner<'_>,
+    ) -> Result<Typed> {
+        let filtered = |argument: &Typed| match manner.filter {
+            Some(condition) => case(vec![(condition.clone(), argument.expr.clone())], None),
+            None => argument.expr.clone(),
+        };
+        let arguments: Vec<Expr> = arguments.iter().map(filtered).collect();
+        if let Some(window) = manner.window {
+            return Ok(self.window_call(function.into(), arguments, window, false, returns));
+        }
+        let distinct = manner.distinct && !matches!(function.name(), "min" | "max");
+        let is_same = |call: &&AggregateCall| {
+            call.function == function && call.arguments == arguments && call.distinct == distinct
+        };
+        let name = match self.frame.aggregates.iter().find(is_same).filter(|_| !arguments.iter().any(Expr::is_volatile))
+        {
+            Some(call) => call.name.clone(),
+            None => {
+                let name = self.fresh_name(&format!("{}#", crate::explain::call_label(function.name(), &arguments)));
+                self.frame
+                    .aggregates
+                    .push(AggregateCall { distinct, ..AggregateCall::new(name.clone(), function, arguments) });
+                name
+            }
+        };
+        Ok(Typed::new(column(name), returns))
+    }
+}
+
+fn spread_function(name: &str) -> Option<Arc<AggregateUDF>> {
+    Some(match name {
+        "stddev" | "stddev_samp" => stddev::stddev_udaf(),
+        "stddev_pop" => stddev::stddev_pop_udaf(),
+        "variance" | "var_samp" => variance::var_samp_udaf(),
+        "var_pop" => variance::var_pop_udaf(),
+        _ => return None,
+    })
+}
+
+fn regression_function(name: &str) -> Option<Arc<AggregateUDF>> {
+    Some(match name {
+        "corr" => correlation::corr_udaf(),
+        "covar_pop" => covariance::covar_pop_udaf(),
+        "covar_samp" => covariance::covar_samp_udaf(),
+        "regr_avgx" => regr::regr_avgx_udaf(),
+        "regr_avgy" => regr::regr_avgy_udaf(),
+        "regr_intercept" => regr::regr_intercept_udaf(),
+        "regr_r2" => regr::regr_r2_udaf(),
+        "regr_slope" => regr::regr_slope_udaf(),
+        "regr_sxx" => regr::regr_sxx_udaf(),
+        "regr_sxy" => regr::regr_sxy_udaf(),
+        "regr_syy" => regr::regr_syy_udaf(),
+        _ => return None,
+    })
+}

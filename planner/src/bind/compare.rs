@@ -1,0 +1,143 @@
+//! Comparisons, of values, rows and lists.
+
+use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
+use sqlparser::ast::BinaryOperator;
+use staddle_catalog::{Error, Result, SqlType, bail, error};
+use staddle_engine::Expression;
+use staddle_engine::functions::cast::Context;
+
+use super::Binder;
+use super::coerce::common_type;
+use super::scope::Typed;
+use crate::plans::{as_binary, combine, operands};
+
+/// A shorter list is quicker as separate comparisons.
+const MIN_HASHED_LIST: usize = 3;
+
+pub fn comparison(operator: &BinaryOperator) -> Option<Operator> {
+    Some(match operator {
+        BinaryOperator::Eq => Operator::Eq,
+        BinaryOperator::NotEq => Operator::NotEq,
+        BinaryOperator::Lt => Operator::Lt,
+        BinaryOperator::LtEq => Operator::LtEq,
+        BinaryOperator::Gt => Operator::Gt,
+        BinaryOperator::GtEq => Operator::GtEq,
+        _ => return None,
+    })
+}
+
+/// `NOT expr`, with the `NOT` moved as far in as it goes.
+pub fn negate(expr: Expr) -> Expr {
+    if let Some((_, operator @ (Operator::And | Operator::Or), _)) = as_binary(&expr) {
+        let opposite = if operator == Operator::And { Operator::Or } else { Operator::And };
+        return combine(operands(expr, operator).into_iter().map(negate).collect(), opposite);
+    }
+    match expr {
+        Expr::BinaryExpr(mut binary) if binary.op.negate().is_some() => {
+            binary.op = binary.op.negate().unwrap_or(binary.op);
+            Expr::BinaryExpr(binary)
+        }
+        Expr::InList(mut list) => {
+            list.negated = !list.negated;
+            Expr::InList(list)
+        }
+        Expr::Literal(datafusion::common::ScalarValue::Boolean(value), _) => {
+            lit(datafusion::common::ScalarValue::Boolean(value.map(|value| !value)))
+        }
+        Expr::Not(inner) => *inner,
+        Expr::IsNull(inner) => Expr::IsNotNull(inner),
+        Expr::IsNotNull(inner) => Expr::IsNull(inner),
+        other => !other,
+    }
+}
+
+pub fn no_operator(signature: String) -> Error {
+    error!(UndefinedFunction, "operator does not exist: {signature}")
+        .hint("No operator matches the given name and argument types. You might need to add explicit type casts.")
+}
+
+impl Binder<'_> {
+    /// A value that Arrow orders and equates as SQL does `value`.
+    pub(super) fn comparable(&mut self, value: Typed) -> Result<Typed> {
+        if value.sql_type == SqlType::Interval { self.call("$interval_span", vec![value]) } else { self.settle(value) }
+    }
+
+    /// Converts values to one type in which they can be compared.
+    fn comparables(&mut self, mut values: Vec<Typed>, operator: Operator) -> Result<Vec<Expr>> {
+        // A constant takes the first value's type where that changes nothing, so that a column stays bare.
+        let leader = values.iter().find(|value| value.expr.as_literal().is_none()).map(|value| value.sql_type);
+        for value in values.iter_mut().filter(|value| value.expr.as_literal().is_some() && value.untyped.is_none()) {
+            let narrows = |to: &SqlType| {
+                to.is_integer() && value.sql_type.is_integer()
+                    || *to == SqlType::Date && value.sql_type == SqlType::Timestamp
+            };
+            if let Some(to) = leader.filter(narrows) {
+                let narrowed = self.coerce(value.clone(), to, Context::Assignment)?;
+                if self.coerce(narrowed.clone(), value.sql_type, Context::Assignment)?.expr == value.expr {
+                    *value = narrowed;
+                }
+            }
+        }
+        let mismatch = |_| {
+            let other = values.iter().find(|other| common_type([&values[0], other], "").is_err()).unwrap_or(&values[0]);
+            no_operator(format!("{} {operator} {}", values[0].sql_type.name(), other.sql_type.name()))
+        };
+        let common = match common_type(&values, "").map_err(mismatch)? {
+            // Only two reals compare as reals.
+            SqlType::Float4
+                if values.iter().any(|value| value.untyped.is_none() && value.sql_type != SqlType::Float4) =>
+            {
+                SqlType::Float8
+            }
+            SqlType::Varchar(_) if values.iter().any(|value| matches!(value.sql_type, SqlType::Char(_))) => {
+                SqlType::Char(None)
+            }
+            common => common,
+        };
+        let convert = |value| self.coerce(value, common, Context::Implicit).and_then(|value| self.comparable(value));
+        values.into_iter().map(convert).map(|value| Ok(value?.expr)).collect()
+    }
+
+    pub(super) fn compare(&mut self, left: Typed, operator: Operator, right: Typed) -> Result<Expr> {
+        let mut sides = self.comparables(vec![left, right], operator)?;
+        let is_constant = sides.iter().all(|side| side.as_literal().is_some());
+        let comparison = binary_expr(sides.remove(0), operator, sides.remove(0));
+        Ok(if is_constant { lit(Expression::evaluate_constant(&comparison)?) } else { comparison })
+    }
+
+    /// Compares rows field by field. A row of one is just its value.
+    pub(super) fn compare_rows(&mut self, left: &[Typed], operator: Operator, right: &[Typed]) -> Result<Expr> {
+        if left.len() != right.len() {
+            bail!(SyntaxError, "unequal number of entries in row expressions");
+        }
+        let mut compare = |field: usize, operator| self.compare(left[field].clone(), operator, right[field].clone());
+        let (strict, joiner) = match operator {
+            Operator::Eq | Operator::IsNotDistinctFrom => (None, Operator::And),
+            Operator::NotEq | Operator::IsDistinctFrom => (None, Operator::Or),
+            Operator::Lt | Operator::LtEq => (Some(Operator::Lt), Operator::Or),
+            _ => (Some(Operator::Gt), Operator::Or),
+        };
+        let Some((strict, last)) = strict.zip(left.len().checked_sub(1)) else {
+            return Ok(combine((0..left.len()).map(|field| compare(field, operator)).collect::<Result<_>>()?, joiner));
+        };
+        (0..last).rev().try_fold(compare(last, operator)?, |later, field| {
+            Ok(compare(field, strict)?.or(compare(field, Operator::Eq)?.and(later)))
+        })
+    }
+
+    pub(super) fn in_list(&mut self, value: Vec<Typed>, list: Vec<Vec<Typed>>) -> Result<Expr> {
+        let is_hashable = |item: &Vec<Typed>| matches!(item.as_slice(), [only] if only.expr.as_literal().is_some());
+        if let [only] = value.as_slice()
+            && !only.sql_type.is_float()
+            && list.len() >= MIN_HASHED_LIST
+            && list.iter().all(is_hashable)
+        {
+            let mut exprs =
+                self.comparables(value.iter().chain(list.iter().flatten()).cloned().collect(), Operator::Eq)?;
+            let needle = exprs.remove(0);
+            return Ok(needle.in_list(exprs, false));
+        }
+        let matches = list.iter().map(|item| self.compare_rows(&value, Operator::Eq, item));
+        Ok(combine(matches.collect::<Result<_>>()?, Operator::Or))
+    }
+}

@@ -1,0 +1,431 @@
+//! Scalar expressions.
+
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, Operator, lit};
+use sqlparser::ast::{self, BinaryOperator, CastKind, CeilFloorKind, DateTimeField, UnaryOperator, Value};
+use staddle_catalog::{Error, Result, SqlType, bail};
+use staddle_engine::functions::cast::{self, Context};
+use staddle_engine::values::decimal::Decimal;
+
+use super::coerce::numeric_literal;
+use super::compare::{comparison, negate};
+use super::scope::{Typed, Untyped};
+use super::types::{bind_type, second_digits};
+use super::{Binder, Parameter, at};
+use crate::parse::{name_parts, normalize};
+use crate::plans::{self, as_bool, case, combine};
+
+const MAX_PARAMETERS: usize = u16::MAX as usize;
+
+/// The name of an output column that has no alias.
+pub fn default_name(expr: &ast::Expr) -> Option<String> {
+    use ast::Expr::*;
+    Some(match expr {
+        Identifier(name) => normalize(name),
+        CompoundIdentifier(names) => normalize(names.last()?),
+        Function(call) => name_parts(&call.name).pop()?,
+        Nested(inner) | Collate { expr: inner, .. } => return default_name(inner),
+        Cast { expr: inner, data_type, .. } => match inner.as_ref() {
+            Cast { .. } | Case { .. } | TypedString(_) => None,
+            other => default_name(other),
+        }
+        .or_else(|| Some(bind_type(data_type).ok()?.internal_name().into()))?,
+        TypedString(typed) => bind_type(&typed.data_type).ok()?.internal_name().into(),
+        Subquery(query) => match query.body.as_select()?.projection.first()? {
+            ast::SelectItem::UnnamedExpr(inner) => return default_name(inner),
+            ast::SelectItem::ExprWithAlias { alias, .. } => normalize(alias),
+            _ => return None,
+        },
+        Case { else_result, .. } => else_result.as_deref().and_then(default_name).unwrap_or("case".into()),
+        Trim { trim_where, .. } => trim_function(trim_where).into(),
+        Substring { shorthand: true, .. } => "substr".into(),
+        Substring { .. } => "substring".into(),
+        Exists { negated: false, .. } => "exists".into(),
+        Extract { .. } => "extract".into(),
+        Position { .. } => "position".into(),
+        Overlay { .. } => "overlay".into(),
+        Ceil { .. } => "ceil".into(),
+        Floor { .. } => "floor".into(),
+        Interval(_) => "interval".into(),
+        AtTimeZone { .. } => "timezone".into(),
+        _ => return None,
+    })
+}
+
+fn trim_function(side: &Option<ast::TrimWhereField>) -> &'static str {
+    match side {
+        Some(ast::TrimWhereField::Leading) => "ltrim",
+        Some(ast::TrimWhereField::Trailing) => "rtrim",
+        _ => "btrim",
+    }
+}
+
+pub fn unparenthesized(mut expr: &ast::Expr) -> &ast::Expr {
+    while let ast::Expr::Nested(inner) = expr {
+        expr = inner;
+    }
+    expr
+}
+
+fn negate_if(negated: bool, expr: Expr) -> Typed {
+    Typed::boolean(if negated { negate(expr) } else { expr })
+}
+
+impl Binder<'_> {
+    pub(super) fn expr(&mut self, expr: &ast::Expr) -> Result<Typed> {
+        self.nested(|binder| binder.unlocated_expr(expr)).map_err(|error| match error.location {
+            None if error.state != staddle_catalog::SqlState::StatementTooComplex => at(error, expr),
+            _ => error,
+        })
+    }
+
+    pub(super) fn exprs<'e>(&mut self, exprs: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Vec<Typed>> {
+        exprs.into_iter().map(|expr| self.expr(expr)).collect()
+    }
+
+    pub(super) fn boolean(&mut self, expr: &ast::Expr, construct: &str) -> Result<Expr> {
+        let value = self.expr(expr)?;
+        self.condition(value, construct).map_err(|error| at(error, expr))
+    }
+
+    /// The fields of a row, or a lone value as a row of one.
+    pub(super) fn row(&mut self, expr: &ast::Expr) -> Result<Vec<Typed>> {
+        match unparenthesized(expr) {
+            ast::Expr::Tuple(fields) => self.exprs(fields),
+            ast::Expr::Subquery(query) => self.row_subquery(query),
+            ast::Expr::Function(call) if name_parts(&call.name) == ["row"] => self.arguments(call),
+            other => Ok(vec![self.expr(other)?]),
+        }
+    }
+
+    fn unlocated_expr(&mut self, expr: &ast::Expr) -> Result<Typed> {
+        use ast::Expr::*;
+        match expr {
+            Identifier(name)
+                if name.quote_style.is_none()
+                    && let Some(value) = self.niladic(&normalize(name))? =>
+            {
+                Ok(value)
+            }
+            Identifier(name) => Ok(self.resolve_column(std::slice::from_ref(name))?.value),
+            CompoundIdentifier(names) => Ok(self.resolve_column(names)?.value),
+            Nested(inner) => self.expr(inner),
+            Value(value) => self.literal(&value.value),
+            TypedString(typed) => {
+                let text = self.literal(&typed.value.value)?;
+                self.cast(text, &typed.data_type, &CastKind::Cast)
+            }
+            Cast { kind, expr, data_type, array: false, format: None } => {
+                let value = self.expr(expr)?;
+                self.cast(value, data_type, kind)
+            }
+            Interval(interval) => self.interval(interval),
+            UnaryOp { op, expr } => self.unary(op, expr),
+            BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => self.logical(expr, op),
+            BinaryOp { left, op, right } => self.binary(left, op, right),
+            Case { operand, conditions, else_result, .. } => {
+                self.case(operand.as_deref(), conditions, else_result.as_deref())
+            }
+            Function(call) => self.function(call),
+            Subquery(query) => match <[Typed; 1]>::try_from(self.row_subquery(query)?) {
+                Ok([value]) => Ok(value),
+                Err(_) => bail!(SyntaxError, "subquery must return only one column"),
+            },
+            Collate { expr, collation } => match name_parts(collation).pop().unwrap_or_default().as_str() {
+                "C" | "POSIX" | "default" | "ucs_basic" => self.expr(expr),
+                other => Err(Error::unsupported(format_args!("collation \"{other}\""))),
+            },
+            _ => self.predicate(expr)?.map_or_else(|| self.special_function(expr), Ok),
+        }
+    }
+
+    fn predicate(&mut self, expr: &ast::Expr) -> Result<Option<Typed>> {
+        use ast::Expr::*;
+        let mut is = |operand, value: Option<bool>, negated| {
+            Ok(negate_if(negated, plans::not_distinct(self.boolean(operand, "IS")?, lit(ScalarValue::Boolean(value)))))
+        };
+        match expr {
+            IsTrue(operand) | IsNotTrue(operand) => is(operand, Some(true), matches!(expr, IsNotTrue(_))),
+            IsFalse(operand) | IsNotFalse(operand) => is(operand, Some(false), matches!(expr, IsNotFalse(_))),
+            IsUnknown(operand) | IsNotUnknown(operand) => is(operand, None, matches!(expr, IsNotUnknown(_))),
+            IsNull(operand) | IsNotNull(operand) => {
+                let wants_null = matches!(expr, IsNull(_));
+                let test = |field: Typed| match field.expr.as_literal() {
+                    Some(constant) => lit(constant.is_null() == wants_null),
+                    None => negate_if(!wants_null, field.expr.is_null()).expr,
+                };
+                Ok(Typed::boolean(combine(self.row(operand)?.into_iter().map(test).collect(), Operator::And)))
+            }
+            IsDistinctFrom(left, right) => self.compare_exprs(left, Operator::IsDistinctFrom, right),
+            IsNotDistinctFrom(left, right) => self.compare_exprs(left, Operator::IsNotDistinctFrom, right),
+            Between { expr, negated, low, high } => {
+                let (value, low, high) = (self.row(expr)?, self.row(low)?, self.row(high)?);
+                let ends = vec![
+                    self.compare_rows(&value, Operator::GtEq, &low)?,
+                    self.compare_rows(&value, Operator::LtEq, &high)?,
+                ];
+                Ok(negate_if(*negated, combine(ends, Operator::And)))
+            }
+            InList { expr, list, negated } => {
+                let (value, list) = (self.row(expr)?, list.iter().map(|item| self.row(item)).collect::<Result<_>>()?);
+                Ok(negate_if(*negated, self.in_list(value, list)?))
+            }
+            Exists { subquery, negated } => Ok(negate_if(*negated, self.exists(subquery)?)),
+            InSubquery { expr, subquery, negated } => Ok(negate_if(*negated, self.any(expr, Operator::Eq, subquery)?)),
+            AnyOp { left, compare_op, right, .. } | AllOp { left, compare_op, right } => {
+                let (Subquery(query), Some(operator)) = (unparenthesized(right), comparison(compare_op)) else {
+                    return Err(Error::unsupported("ANY or ALL with an array"));
+                };
+                // `x < ALL (q)` is `NOT (x >= ANY (q))`.
+                let is_all = matches!(expr, AllOp { .. });
+                Ok(negate_if(is_all, self.any(left, operator.negate().filter(|_| is_all).unwrap_or(operator), query)?))
+            }
+            Like { negated, any: false, expr, pattern, escape_char } => {
+                self.matches("~~", expr, pattern, escape_char, *negated)
+            }
+            ILike { negated, any: false, expr, pattern, escape_char } => {
+                self.matches("~~*", expr, pattern, escape_char, *negated)
+            }
+            SimilarTo { negated, expr, pattern, escape_char } => {
+                self.matches("$similar", expr, pattern, escape_char, *negated)
+            }
+            _ => return Ok(None),
+        }
+        .map(Some)
+    }
+
+    /// Functions that SQL gives a syntax of their own.
+    fn special_function(&mut self, expr: &ast::Expr) -> Result<Typed> {
+        use ast::Expr::*;
+        const PLAIN: CeilFloorKind = CeilFloorKind::DateTimeField(DateTimeField::NoDateTime);
+        let (name, arguments): (&str, Vec<&ast::Expr>) = match expr {
+            Ceil { expr, field } if *field == PLAIN => ("ceil", vec![expr]),
+            Floor { expr, field } if *field == PLAIN => ("floor", vec![expr]),
+            Position { expr, r#in } => ("strpos", vec![r#in, expr]),
+            AtTimeZone { timestamp, time_zone } => ("timezone", vec![time_zone, timestamp]),
+            Substring { expr, substring_from: None, substring_for: Some(count), .. } => ("left", vec![expr, count]),
+            Substring { expr, substring_from, substring_for, .. } => (
+                "substr",
+                [Some(expr), substring_from.as_ref(), substring_for.as_ref()]
+                    .into_iter()
+                    .flatten()
+                    .map(Box::as_ref)
+                    .collect(),
+            ),
+            Trim { trim_where, trim_what, expr, trim_characters } => {
+                let characters = trim_what.as_deref().into_iter().chain(trim_characters.iter().flatten());
+                (trim_function(trim_where), [expr.as_ref()].into_iter().chain(characters).collect())
+            }
+            Extract { field, expr, .. } => {
+                let source = self.expr(expr)?;
+                return self.extract(field.to_string().trim_matches(['\'', '"']), source);
+            }
+            Tuple(_) => return Err(Error::unsupported("a row as a value")),
+            Array(_) | CompoundFieldAccess { .. } => return Err(Error::unsupported("an array")),
+            other => return Err(Error::unsupported(format_args!("the expression \"{other}\""))),
+        };
+        let arguments = self.exprs(arguments)?;
+        self.call(name, arguments)
+    }
+
+    fn extract(&mut self, field: &str, source: Typed) -> Result<Typed> {
+        let scale = staddle_engine::functions::extract_scale(field, source.sql_type)?;
+        self.call("$extract", vec![Typed::text(field.to_ascii_lowercase()), source, Typed::int8(scale.into())])
+    }
+
+    fn literal(&mut self, value: &Value) -> Result<Typed> {
+        match value {
+            Value::Number(digits, _) => number(digits),
+            Value::Boolean(value) => Ok(Typed::boolean(lit(*value))),
+            Value::Null => Ok(Typed::untyped(None)),
+            Value::Placeholder(name) => self.parameter(name),
+            Value::HexStringLiteral(_) | Value::SingleQuotedByteStringLiteral(_) => {
+                Err(Error::unsupported("a bit string"))
+            }
+            other => match other.clone().into_string() {
+                Some(text) if text.contains('\0') => {
+                    bail!(CharacterNotInRepertoire, "invalid byte sequence for encoding \"UTF8\": 0x00")
+                }
+                Some(text) => Ok(Typed::untyped(Some(text))),
+                None => Err(Error::unsupported(format_args!("the literal {other}"))),
+            },
+        }
+    }
+
+    fn parameter(&mut self, name: &str) -> Result<Typed> {
+        let number = name.strip_prefix('$').and_then(|digits| digits.parse::<usize>().ok());
+        let Some(index) = number.filter(|number| (1..=MAX_PARAMETERS).contains(number)).map(|number| number - 1) else {
+            bail!(UndefinedParameter, "there is no parameter {name}");
+        };
+        if let Some(Parameter::Value(sql_type, value)) = self.environment.parameters.get(index) {
+            return Ok(Typed::literal(value.clone(), *sql_type));
+        }
+        self.parameter_types.resize(self.parameter_types.len().max(index + 1), None);
+        self.parameter_types[index]
+            .map_or(Ok(Typed { untyped: Some(Untyped::Parameter(index)), ..Typed::untyped(None) }), Typed::null)
+    }
+
+    fn cast(&mut self, value: Typed, name: &ast::DataType, kind: &CastKind) -> Result<Typed> {
+        let to = bind_type(name)?;
+        let converted = match kind {
+            CastKind::TryCast | CastKind::SafeCast => self.convert(value, to, Context::Explicit, cast::TRY)?,
+            _ => self.coerce_loosely(value, to, Context::Explicit)?,
+        };
+        self.round_seconds(converted, second_digits(name))
+    }
+
+    fn interval(&mut self, interval: &ast::Interval) -> Result<Typed> {
+        let value = self.expr(&interval.value)?;
+        let text = match (&interval.leading_field, &interval.last_field) {
+            (None, None) => value,
+            (Some(unit), None) => {
+                let count = self.coerce(value, SqlType::Text, Context::Assignment)?;
+                match count.as_text().filter(|count| count.trim().parse::<i64>().is_ok()) {
+                    Some(count) => Typed::untyped(Some(format!("{count} {unit}"))),
+                    None => return Err(Error::unsupported("an interval field after anything but a whole number")),
+                }
+            }
+            _ => return Err(Error::unsupported("a range of interval fields")),
+        };
+        self.coerce(text, SqlType::Interval, Context::Explicit)
+    }
+
+    fn unary(&mut self, operator: &UnaryOperator, operand: &ast::Expr) -> Result<Typed> {
+        let name = match (operator, operand) {
+            (UnaryOperator::Not, _) => return Ok(negate_if(true, self.boolean(operand, "NOT")?)),
+            (UnaryOperator::Plus, _) => return self.expr(operand),
+            // The sign is part of the number: -2147483648 is an integer.
+            (UnaryOperator::Minus, ast::Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), .. })) => {
+                return number(&format!("-{digits}"));
+            }
+            (UnaryOperator::PGAbs, _) => "abs".into(),
+            (UnaryOperator::PGSquareRoot, _) => "sqrt".into(),
+            (UnaryOperator::PGCubeRoot, _) => "cbrt".into(),
+            (other, _) => other.to_string(),
+        };
+        let operand = self.expr(operand)?;
+        self.call(&name, vec![operand])
+    }
+
+    /// Walks a chain of `AND`s or `OR`s without recursing, since programs write very long ones.
+    fn logical(&mut self, chain: &ast::Expr, operator: &BinaryOperator) -> Result<Typed> {
+        let (mut operands, mut unvisited) = (Vec::new(), vec![chain]);
+        while let Some(expr) = unvisited.pop() {
+            match expr {
+                ast::Expr::BinaryOp { left, op, right } if op == operator => unvisited.extend([right.as_ref(), left]),
+                operand => operands.push(self.boolean(operand, &operator.to_string())?),
+            }
+        }
+        Ok(Typed::boolean(combine(
+            operands,
+            if *operator == BinaryOperator::And { Operator::And } else { Operator::Or },
+        )))
+    }
+
+    fn compare_exprs(&mut self, left: &ast::Expr, operator: Operator, right: &ast::Expr) -> Result<Typed> {
+        let (left, right) = (self.row(left)?, self.row(right)?);
+        self.compare_rows(&left, operator, &right).map(Typed::boolean)
+    }
+
+    fn binary(&mut self, left: &ast::Expr, operator: &BinaryOperator, right: &ast::Expr) -> Result<Typed> {
+        if let Some(operator) = comparison(operator) {
+            return self.compare_exprs(left, operator, right);
+        }
+        let symbol = match operator {
+            BinaryOperator::PGCustomBinaryOperator(parts) => parts.last().cloned().unwrap_or_default(),
+            other => other.to_string(),
+        };
+        if let pattern @ ("~~" | "~~*" | "~" | "~*") = symbol.trim_start_matches('!') {
+            return self.matches(pattern, left, right, &None, symbol.starts_with('!'));
+        }
+        let mut operands = self.exprs([left, right])?;
+        // `||` takes anything beside text.
+        if symbol == "||"
+            && operands.iter().any(|operand| operand.sql_type.is_text())
+            && operands.iter().all(|operand| operand.sql_type != SqlType::Bytea)
+        {
+            operands = operands
+                .into_iter()
+                .map(|operand| self.coerce(operand, SqlType::Text, Context::Assignment))
+                .collect::<Result<_>>()?;
+        }
+        self.call(if symbol == "^@" { "starts_with" } else { &symbol }, operands)
+    }
+
+    fn matches(
+        &mut self,
+        operator: &str,
+        text: &ast::Expr,
+        pattern: &ast::Expr,
+        escape: &Option<ast::ValueWithSpan>,
+        negated: bool,
+    ) -> Result<Typed> {
+        let mut arguments = self.exprs([text, pattern])?;
+        // A pattern sees the padding of a `char(n)`.
+        if let SqlType::Char(Some(length)) = arguments[0].sql_type {
+            arguments[0] = self.call("$pad", vec![arguments[0].clone(), Typed::int4(length as i32)])?;
+        }
+        arguments.extend(escape.as_ref().map(|escape| self.literal(&escape.value)).transpose()?);
+        arguments.extend((operator == "~*").then(|| Typed::text("i")));
+        let function = if matches!(operator, "~" | "~*") { "regexp_like" } else { operator };
+        Ok(negate_if(negated, self.call(function, arguments)?.expr))
+    }
+
+    fn case(
+        &mut self,
+        operand: Option<&ast::Expr>,
+        branches: &[ast::CaseWhen],
+        otherwise: Option<&ast::Expr>,
+    ) -> Result<Typed> {
+        let operand = operand.map(|operand| self.expr(operand)).transpose()?;
+        let (mut conditions, mut results) = (Vec::new(), Vec::new());
+        for branch in branches {
+            let condition = self.expr(&branch.condition)?;
+            conditions.push(match &operand {
+                Some(operand) => self.compare(operand.clone(), Operator::Eq, condition)?,
+                None => self.condition(condition, "CASE/WHEN")?,
+            });
+            results.push(self.expr(&branch.result)?);
+        }
+        results.push(otherwise.map_or(Ok(Typed::untyped(None)), |otherwise| self.expr(otherwise))?);
+        self.choose(conditions, results, "CASE")
+    }
+
+    /// The result after the first true condition. There is one more result, for when none is.
+    pub(super) fn choose(&mut self, conditions: Vec<Expr>, results: Vec<Typed>, construct: &str) -> Result<Typed> {
+        let mut results = self.unify(results, construct)?;
+        let mut otherwise = results.pop().ok_or_else(|| Error::internal("a choice without results"))?;
+        let mut branches = Vec::new();
+        for (condition, result) in conditions.into_iter().zip(results) {
+            if as_bool(&condition) == Some(true) {
+                otherwise = result;
+                break;
+            }
+            if condition.as_literal().is_none() {
+                branches.push((condition, result.expr));
+            }
+        }
+        Ok(if branches.is_empty() {
+            otherwise
+        } else {
+            Typed::new(case(branches, Some(otherwise.expr)), otherwise.sql_type)
+        })
+    }
+}
+
+fn number(digits: &str) -> Result<Typed> {
+    let digits = digits.replace('_', "");
+    match digits.parse::<i64>() {
+        Ok(value) => Ok(i32::try_from(value).map_or(Typed::int8(value), Typed::int4)),
+        Err(_) => match Decimal::parse(&digits, None) {
+            // Beyond a numeric's range, a number is only of use as a float, which is what it is usually cast to.
+            Ok(Decimal { digits: 0, .. }) | Err(_)
+                if digits.parse::<f64>().is_ok_and(|value| value != 0.0 && value.is_finite())
+                    && digits.contains(['e', 'E']) =>
+            {
+                Ok(Typed::new(lit(digits.parse::<f64>().unwrap_or_default()), SqlType::Float8))
+            }
+            value => numeric_literal(value?),
+        },
+    }
+}

@@ -1,0 +1,297 @@
+//! `GROUP BY`, with grouping sets.
+
+use datafusion::common::JoinType;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
+use sqlparser::ast::{self, GroupByExpr};
+use staddle_catalog::{Error, Result, SqlType, bail, error};
+use staddle_engine::error::ForClient;
+
+use super::aggregate::{AggregateCall, any_value};
+use super::decorrelate::{outer_columns, rewrite_plan};
+use super::expr::unparenthesized;
+use super::scope::{Named, Typed};
+use super::{Binder, refuse};
+use crate::parse::normalize;
+use crate::plans::{self, Names, case, column, column_name, display_name};
+
+const MAX_GROUPING_SETS: usize = 4096;
+
+pub struct Grouping {
+    keys: Vec<Typed>,
+    /// Each lists positions in `keys`.
+    sets: Vec<Vec<usize>>,
+}
+
+impl Default for Grouping {
+    fn default() -> Self {
+        Self { keys: Vec::new(), sets: vec![Vec::new()] }
+    }
+}
+
+impl Grouping {
+    pub fn has_sets(&self) -> bool {
+        self.sets.len() > 1
+    }
+}
+
+/// What an expression of the input becomes above the grouping.
+type Replacements = Vec<(Expr, Expr)>;
+
+impl Binder<'_> {
+    pub(super) fn grouping(&mut self, clause: &GroupByExpr, outputs: &mut [Named]) -> Result<Option<Grouping>> {
+        let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = clause;
+        refuse([(!modifiers.is_empty(), "WITH after GROUP BY")])?;
+        let mut grouping = Grouping::default();
+        let GroupByExpr::Expressions(elements, _) = clause else {
+            let is_key =
+                |output: &&Named| output.value.expr.as_literal().is_none() && !self.uses_aggregate(&output.value.expr);
+            grouping.keys = outputs.iter().filter(is_key).map(|output| output.value.clone()).collect();
+            grouping.sets = vec![(0..grouping.keys.len()).collect()];
+            return Ok(Some(grouping));
+        };
+        for element in elements {
+            let sets =
+                self.in_clause("GROUP BY", |binder| binder.grouping_element(element, outputs, &mut grouping.keys))?;
+            check_set_count(grouping.sets.len() * sets.len())?;
+            grouping.sets = grouping
+                .sets
+                .iter()
+                .flat_map(|left| sets.iter().map(move |right| [&left[..], right].concat()))
+                .collect();
+        }
+        Ok((!elements.is_empty()).then_some(grouping))
+    }
+
+    fn uses_aggregate(&self, expr: &Expr) -> bool {
+        let names = plans::columns_in([expr]);
+        self.frame
+            .aggregates
+            .iter()
+            .map(|call| &call.name)
+            .chain(self.frame.windows.iter().map(|call| &call.name))
+            .any(|name| names.contains(name))
+    }
+
+    /// The sets that one element stands for.
+    fn grouping_element(
+        &mut self,
+        element: &ast::Expr,
+        outputs: &mut [Named],
+        keys: &mut Vec<Typed>,
+    ) -> Result<Vec<Vec<usize>>> {
+        let mut bind_lists = |lists: &[Vec<ast::Expr>]| -> Result<Vec<Vec<usize>>> {
+            lists.iter().map(|list| list.iter().map(|key| self.group_key(key, outputs, keys)).collect()).collect()
+        };
+        match unparenthesized(element) {
+            ast::Expr::GroupingSets(lists) => bind_lists(lists),
+            ast::Expr::Rollup(lists) => {
+                bind_lists(lists).map(|lists| (0..=lists.len()).rev().map(|count| lists[..count].concat()).collect())
+            }
+            ast::Expr::Cube(lists) => {
+                check_set_count(1 << lists.len().min(32))?;
+                let lists = bind_lists(lists)?;
+                let subset = |mask: usize| {
+                    lists
+                        .iter()
+                        .enumerate()
+                        .filter(|(bit, _)| mask >> bit & 1 == 0)
+                        .flat_map(|(_, list)| list.clone())
+                        .collect()
+                };
+                Ok((0..1 << lists.len()).map(subset).collect())
+            }
+            ast::Expr::Tuple(list) => bind_lists(std::slice::from_ref(list)),
+            key => bind_lists(&[vec![key.clone()]]),
+        }
+    }
+
+    /// Unlike in `ORDER BY`, a name means an input column before it means an output.
+    fn group_key(&mut self, key: &ast::Expr, outputs: &mut [Named], keys: &mut Vec<Typed>) -> Result<usize> {
+        let is_input = matches!(key, ast::Expr::Identifier(name) if !matches!(self.frame.scope.find(&[], &normalize(name)), Ok(None)));
+        let value = match Self::output_position(key, outputs, "GROUP BY").ok().flatten().filter(|_| !is_input) {
+            Some(position) => {
+                outputs[position].value = self.settle(outputs[position].value.clone())?;
+                outputs[position].value.clone()
+            }
+            None if matches!(key, ast::Expr::Value(_))
+                && let Err(error) = Self::output_position(key, outputs, "GROUP BY") =>
+            {
+                return Err(error);
+            }
+            None => self.expr(key).and_then(|value| self.settle(value))?,
+        };
+        if self.uses_aggregate(&value.expr) {
+            bail!(GroupingError, "aggregate functions are not allowed in GROUP BY");
+        }
+        Ok(keys.iter().position(|known| known.expr == value.expr).unwrap_or_else(|| {
+            keys.push(value);
+            keys.len() - 1
+        }))
+    }
+
+    /// Adds the aggregation, and rewrites `late` and the frame's window calls to work on its output.
+    pub(super) fn group(&mut self, plan: LogicalPlan, grouping: Grouping, late: Vec<&mut Expr>) -> Result<LogicalPlan> {
+        let mut calls = std::mem::take(&mut self.frame.aggregates);
+        let mut keys: Vec<Expr> =
+            grouping.keys.iter().map(|key| Ok(self.comparable(key.clone())?.expr)).collect::<Result<_>>()?;
+        let mut replacements = Replacements::new();
+        // An interval is grouped by its length, and any member says how the group's is written.
+        for key in grouping.keys.iter().filter(|key| key.sql_type == SqlType::Interval) {
+            refuse([(grouping.has_sets(), "an interval in a grouping set")])?;
+            let name = self.fresh_name("interval");
+            replacements.push((key.expr.clone(), column(&name)));
+            calls.push(AggregateCall::new(name, any_value(), vec![key.expr.clone()]));
+        }
+        let written = keys.clone();
+        let mut plan =
+            self.materialize(plan, keys.iter_mut().chain(calls.iter_mut().flat_map(AggregateCall::inputs)))?;
+        let mut set_number = lit(0);
+        if grouping.has_sets() {
+            (plan, set_number) = self.expand_sets(plan, &grouping.sets, &mut keys, &mut calls)?;
+        }
+        // A constant key is the same above the grouping, and other constants must not be taken for it.
+        replacements.extend(written.into_iter().zip(keys.clone()).filter(|(key, _)| key.as_literal().is_none()));
+        for (name, arguments) in std::mem::take(&mut self.frame.groupings) {
+            replacements.push((column(name), grouping_bits(&arguments, &grouping, &set_number)?));
+        }
+        keys.extend(grouping.has_sets().then_some(set_number));
+        keys.sort_by(|left, right| column_name(left).cmp(&column_name(right)));
+        keys.dedup();
+        let plan = self.aggregate(plan, keys, calls)?;
+        let mut available: Names = plans::column_names(&plan).cloned().collect();
+        available.extend(self.frame.windows.iter().map(|call| call.name.clone()));
+        let mut windows = std::mem::take(&mut self.frame.windows);
+        let mut regroup = |expr: &mut Expr| self.regroup(expr, &replacements, &mut available);
+        late.into_iter().try_for_each(&mut regroup)?;
+        windows.iter_mut().flat_map(|call| call.exprs()).try_for_each(regroup)?;
+        self.frame.windows = windows;
+        Ok(plan)
+    }
+
+    /// Repeats each row for each set, with NULL for the keys that the set leaves out.
+    fn expand_sets(
+        &mut self,
+        plan: LogicalPlan,
+        sets: &[Vec<usize>],
+        keys: &mut [Expr],
+        calls: &mut [AggregateCall],
+    ) -> Result<(LogicalPlan, Expr)> {
+        let numbers = self.rows(
+            (0..sets.len() as i32).map(|set| vec![Typed::int4(set)]).collect(),
+            vec![("set".into(), SqlType::Int4)],
+        )?;
+        let number = numbers.scope.0[0].value.expr.clone();
+        for (position, key) in keys.iter_mut().enumerate() {
+            let including =
+                (0..).zip(sets).filter(|(_, set)| set.contains(&position)).map(|(set, _): (i32, _)| lit(set));
+            *key = case(vec![(number.clone().in_list(including.collect(), false), key.clone())], None);
+        }
+        let mut inputs: Vec<&mut Expr> =
+            keys.iter_mut().chain(calls.iter_mut().flat_map(|call| &mut call.arguments)).collect();
+        let plan = self.materialize(
+            plans::join(plan, numbers.plan, JoinType::Inner, Vec::new())?,
+            inputs.iter_mut().map(|input| &mut **input),
+        )?;
+        // The empty set has a row even if the input has none. A row of NULLs makes it and changes no aggregate.
+        let used = plans::columns_in(inputs.iter().map(|input| &**input).chain([&number]));
+        let mut branches = vec![plans::project(plan, used.iter().map(column).collect())?];
+        for set in (0..).zip(sets).filter(|(_, set)| set.is_empty()).map(|(set, _): (i32, _)| set) {
+            let value = |name: &String| match column(name) {
+                column if column == number => Ok(lit(set).alias(name)),
+                column => {
+                    Ok(lit(datafusion::common::ScalarValue::try_new_null(&column.get_type(branches[0].schema())?)?)
+                        .alias(name))
+                }
+            };
+            let row = used.iter().map(value).collect::<datafusion::common::Result<_>>().for_client()?;
+            branches.push(plans::project(plans::single_row(), row)?);
+        }
+        Ok((plans::union(branches)?, number))
+    }
+
+    fn aggregate(
+        &mut self,
+        mut plan: LogicalPlan,
+        keys: Vec<Expr>,
+        mut calls: Vec<AggregateCall>,
+    ) -> Result<LogicalPlan> {
+        let keys_and = |arguments: &[Expr]| {
+            keys.iter().chain(arguments.iter().filter(|argument| !keys.contains(argument))).cloned().collect()
+        };
+        if calls
+            .first()
+            .is_some_and(|first| calls.iter().all(|call| call.distinct && call.arguments == first.arguments))
+        {
+            plan = plans::aggregate(plan, keys_and(&calls[0].arguments), Vec::new())?;
+            calls.iter_mut().for_each(|call| call.distinct = false);
+        }
+        // Only `count` can find distinct values itself. The others are shown just the first of each.
+        for call in calls.iter_mut().filter(|call| call.distinct && !call.counts()) {
+            let (numbered, copy) = self.number_rows(plan, keys_and(&call.arguments), Vec::new(), false)?;
+            call.arguments[0] = case(vec![(copy.eq(lit(1i64)), call.arguments[0].clone())], None);
+            call.distinct = false;
+            plan = self.materialize(numbered, call.inputs())?;
+        }
+        plans::aggregate(plan, keys, calls.into_iter().map(AggregateCall::into_expr).collect())
+    }
+
+    /// Rewrites `expr` over the groups, and the subqueries it uses. It may use only `available` columns.
+    fn regroup(&mut self, expr: &mut Expr, replacements: &Replacements, available: &mut Names) -> Result<()> {
+        let replacement = |part: &Expr| replacements.iter().find(|(from, _)| from == part).map(|(_, to)| to.clone());
+        *expr = plans::replace(std::mem::take(expr), replacement)?;
+        for name in plans::columns_in([&*expr]) {
+            if available.contains(&name) {
+                continue;
+            }
+            let index =
+                self.frame.subqueries.iter().position(|subquery| subquery.outputs().any(|output| *output == name));
+            let index = index.ok_or_else(|| ungrouped(&name))?;
+            let mut subquery = self.frame.subqueries[index].clone();
+            subquery.inputs.iter_mut().try_for_each(|(_, input)| self.regroup(input, replacements, available))?;
+            for name in outer_columns(&subquery.plan).into_iter().filter(|name| self.frame.scope.has_plan_column(name))
+            {
+                let key = replacement(&column(&name)).ok_or_else(|| ungrouped(&name))?;
+                subquery.plan = rewrite_plan(subquery.plan, &|part| match part {
+                    Expr::OuterReferenceColumn(field, outer) if outer.name == name => {
+                        Some(Expr::OuterReferenceColumn(field.clone(), key.try_as_col()?.clone()))
+                    }
+                    _ => None,
+                })?;
+            }
+            available.extend(subquery.outputs().cloned());
+            self.frame.subqueries[index] = subquery;
+        }
+        Ok(())
+    }
+}
+
+fn ungrouped(name: &str) -> Error {
+    error!(
+        GroupingError,
+        "column \"{}\" must appear in the GROUP BY clause or be used in an aggregate function",
+        display_name(name)
+    )
+}
+
+fn check_set_count(count: usize) -> Result<()> {
+    if count > MAX_GROUPING_SETS {
+        bail!(StatementTooComplex, "too many grouping sets present (maximum {MAX_GROUPING_SETS})");
+    }
+    Ok(())
+}
+
+/// `GROUPING(arguments)`: a bit for each argument that the row's set leaves out.
+fn grouping_bits(arguments: &[Expr], grouping: &Grouping, set_number: &Expr) -> Result<Expr> {
+    let positions = arguments.iter().map(|argument| grouping.keys.iter().position(|key| key.expr == *argument));
+    let Some(positions) = positions.collect::<Option<Vec<usize>>>().filter(|positions| positions.len() < 32) else {
+        bail!(GroupingError, "arguments to GROUPING must be grouping expressions of the associated query level");
+    };
+    let bits = |set: &Vec<usize>| lit(positions.iter().fold(0, |bits, key| bits << 1 | i32::from(!set.contains(key))));
+    Ok(case(
+        (0..)
+            .zip(&grouping.sets)
+            .map(|(number, set): (i32, _)| (set_number.clone().eq(lit(number)), bits(set)))
+            .collect(),
+        None,
+    ))
+}

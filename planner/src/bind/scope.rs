@@ -1,0 +1,260 @@
+//! Typed expressions, and the columns that a name can refer to.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Field;
+use datafusion::common::{Column, ScalarValue};
+use datafusion::logical_expr::{Expr, LogicalPlan, lit};
+use sqlparser::ast;
+use staddle_catalog::{Error, ObjectId, Result, SqlType, bail, error};
+use staddle_storage::types::arrow_type;
+
+use super::aggregate::AggregateCall;
+use super::subquery::Subquery;
+use super::window::WindowCall;
+use super::{Binder, OutputColumn, Query, at_ident};
+use crate::parse::normalize;
+use crate::plans::{self, column, column_name};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Typed {
+    pub expr: Expr,
+    pub sql_type: SqlType,
+    /// Set while the context has yet to give it a type. It is text until then.
+    pub untyped: Option<Untyped>,
+    /// False only if it is known never to be NULL.
+    pub nullable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Untyped {
+    /// A quoted string or NULL.
+    Literal,
+    Parameter(usize),
+}
+
+impl Typed {
+    pub fn new(expr: Expr, sql_type: SqlType) -> Self {
+        let nullable = expr.as_literal().is_none_or(ScalarValue::is_null);
+        Self { expr, sql_type, untyped: None, nullable }
+    }
+
+    pub fn boolean(expr: Expr) -> Self {
+        Self::new(expr, SqlType::Bool)
+    }
+
+    pub fn literal(value: ScalarValue, sql_type: SqlType) -> Self {
+        Self::new(Expr::Literal(value, None), sql_type)
+    }
+
+    pub fn null(sql_type: SqlType) -> Result<Self> {
+        Ok(Self::literal(ScalarValue::try_new_null(&arrow_type(sql_type)).map_err(Error::internal)?, sql_type))
+    }
+
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::literal(ScalarValue::Utf8View(Some(text.into())), SqlType::Text)
+    }
+
+    pub fn untyped(text: Option<String>) -> Self {
+        Self { untyped: Some(Untyped::Literal), ..Self::literal(ScalarValue::Utf8View(text), SqlType::Text) }
+    }
+
+    pub fn int4(value: i32) -> Self {
+        Self::new(lit(value), SqlType::Int4)
+    }
+
+    pub fn int8(value: i64) -> Self {
+        Self::new(lit(value), SqlType::Int8)
+    }
+
+    pub fn as_text(&self) -> Option<&str> {
+        self.expr.as_literal()?.try_as_str()?
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.expr.as_literal().is_some_and(ScalarValue::is_null)
+    }
+
+    /// The same value, held in the column `name`.
+    pub fn in_column(&self, name: &str) -> Self {
+        Self { expr: column(name), untyped: None, ..*self }
+    }
+
+    /// A column of an enclosing query, as a subquery sees it.
+    pub fn seen_from_subquery(&self) -> Self {
+        let Some(name) = column_name(&self.expr) else { return self.clone() };
+        let field = Arc::new(Field::new(name, arrow_type(self.sql_type), true));
+        Self { expr: Expr::OuterReferenceColumn(field, Column::new_unqualified(name)), ..*self }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Named {
+    pub name: String,
+    /// The alias or name of its table, last, after the schema and database if those can be written too.
+    pub table: Arc<[String]>,
+    /// A column. In a select list it may be any expression.
+    pub value: Typed,
+    pub declared: SqlType,
+    pub origin: Option<(ObjectId, i16)>,
+    /// `USING` has merged it with another, so it is reached only through its table.
+    pub merged: bool,
+}
+
+impl Named {
+    pub fn new(name: impl Into<String>, value: Typed) -> Self {
+        Self { name: name.into(), table: Arc::new([]), declared: value.sql_type, value, origin: None, merged: false }
+    }
+
+    pub fn is_in(&self, table: &[String]) -> bool {
+        if table.is_empty() { !self.merged } else { self.table.ends_with(table) }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Scope(pub Vec<Named>);
+
+impl Scope {
+    pub fn find(&self, table: &[String], name: &str) -> Result<Option<&Named>> {
+        let mut found = self.0.iter().filter(|column| column.name == name && column.is_in(table));
+        match (found.next(), found.next()) {
+            (_, Some(_)) => bail!(AmbiguousColumn, "column reference \"{name}\" is ambiguous"),
+            (found, None) => Ok(found),
+        }
+    }
+
+    pub fn has_table(&self, table: &[String]) -> bool {
+        self.0.iter().any(|column| column.table.ends_with(table))
+    }
+
+    pub fn has_plan_column(&self, name: &str) -> bool {
+        self.0.iter().any(|column| column_name(&column.value.expr) == Some(name))
+    }
+
+    pub fn make_nullable(&mut self) {
+        self.0.iter_mut().for_each(|column| column.value.nullable = true);
+    }
+}
+
+/// A plan, and those of its columns that SQL can name.
+#[derive(Clone)]
+pub struct Relation {
+    pub plan: LogicalPlan,
+    pub scope: Scope,
+}
+
+impl Relation {
+    pub fn values(&self) -> Vec<Typed> {
+        self.scope.0.iter().map(|column| column.value.clone()).collect()
+    }
+
+    pub fn into_query(self) -> Query {
+        let describe = |Named { name, value, declared, origin, .. }| {
+            (value.expr, OutputColumn { name, sql_type: value.sql_type, declared, origin })
+        };
+        let (outputs, columns) = self.scope.0.into_iter().map(describe).unzip();
+        Query { plan: self.plan, outputs, columns }
+    }
+}
+
+/// One level of a query: its columns, and the calls and subqueries met in its expressions. Each of
+/// those has been given a column, which a later step adds to the plan.
+#[derive(Default)]
+pub struct Frame {
+    pub scope: Scope,
+    /// While `FROM` is bound: the columns to the left, which only a lateral item sees.
+    pub lateral: Scope,
+    pub aggregates: Vec<AggregateCall>,
+    /// Each `GROUPING()`: its column and its arguments.
+    pub groupings: Vec<(String, Vec<Expr>)>,
+    pub windows: Vec<WindowCall>,
+    pub named_windows: Vec<(String, ast::WindowSpec)>,
+    pub subqueries: Vec<Subquery>,
+    /// Earlier items of the select list, which a name may mean if no column has it.
+    pub aliases: Vec<Named>,
+    /// The clause being bound, if it allows no aggregates, and if it allows no window functions.
+    pub bans_aggregates: Option<&'static str>,
+    pub bans_windows: Option<&'static str>,
+}
+
+impl Binder<'_> {
+    /// Binds something in a level of its own, which can see the current one.
+    pub(super) fn in_frame<T>(&mut self, scope: Scope, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.outer.push(std::mem::replace(&mut self.frame, Frame { scope, ..Frame::default() }));
+        let bound = self.nested(bind);
+        self.frame = self.outer.pop().unwrap_or_default();
+        bound
+    }
+
+    /// Binds a clause that allows neither aggregates nor window functions.
+    pub(super) fn in_clause<T>(
+        &mut self,
+        clause: &'static str,
+        bind: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let before = (self.frame.bans_aggregates.replace(clause), self.frame.bans_windows.replace(clause));
+        let bound = bind(self);
+        (self.frame.bans_aggregates, self.frame.bans_windows) = before;
+        bound
+    }
+
+    /// Binds an expression that is part of no query, such as a default.
+    pub(super) fn standalone(&mut self, expr: &ast::Expr, scope: Scope, clause: &'static str) -> Result<Typed> {
+        self.in_frame(scope, |binder| {
+            let value = binder.in_clause(clause, |binder| binder.expr(expr))?;
+            if !binder.frame.subqueries.is_empty() {
+                bail!(FeatureNotSupported, "cannot use subquery in {clause}");
+            }
+            Ok(value)
+        })
+    }
+
+    pub(super) fn resolve_column(&self, idents: &[ast::Ident]) -> Result<Named> {
+        let mut table: Vec<String> = idents.iter().map(normalize).collect();
+        let name = table.pop().unwrap_or_default();
+        let located = |error| at_ident(error, &idents[0]);
+        for (level, frame) in [&self.frame].into_iter().chain(self.outer.iter().rev()).enumerate() {
+            match frame.scope.find(&table, &name).map_err(located)? {
+                Some(found) if level == 0 => return Ok(found.clone()),
+                Some(found) => return Ok(Named { value: found.value.seen_from_subquery(), ..found.clone() }),
+                None if !table.is_empty() && frame.scope.has_table(&table) => {
+                    return Err(located(error!(UndefinedColumn, "column {}.{name} does not exist", table.join("."))));
+                }
+                None => {}
+            }
+        }
+        if !table.is_empty() {
+            return Err(located(missing_table(&table)));
+        }
+        if self.frame.scope.has_table(std::slice::from_ref(&name)) {
+            return Err(located(Error::unsupported("a reference to a whole row")));
+        }
+        let alias = self.frame.aliases.iter().rev().find(|alias| alias.name == name).cloned();
+        alias.ok_or_else(|| located(error!(UndefinedColumn, "column \"{name}\" does not exist")))
+    }
+
+    /// Makes each value a column of the plan, if it is not one.
+    pub(super) fn materialize<'v>(
+        &mut self,
+        plan: LogicalPlan,
+        values: impl IntoIterator<Item = &'v mut Expr>,
+    ) -> Result<LogicalPlan> {
+        let values: Vec<&mut Expr> = values.into_iter().collect();
+        let plan = self.attach_subqueries(plan, &plans::columns_in(values.iter().map(|value| &**value)))?;
+        let mut computed: Vec<(Expr, String)> = Vec::new();
+        for value in values.into_iter().filter(|value| column_name(value).is_none()) {
+            let known = computed.iter().position(|(expr, _)| expr == value && !expr.is_volatile());
+            let index = known.unwrap_or_else(|| {
+                let label = crate::explain::label(value);
+                computed.push((value.clone(), self.fresh_name(&format!("{label}#"))));
+                computed.len() - 1
+            });
+            *value = column(&computed[index].1);
+        }
+        plans::extend(plan, computed.into_iter().map(|(expr, name)| expr.alias(name)).collect())
+    }
+}
+
+pub fn missing_table(table: &[String]) -> Error {
+    error!(UndefinedTable, "missing FROM-clause entry for table \"{}\"", table.join("."))
+}

@@ -1,0 +1,212 @@
+//! How many rows each step of a plan gives.
+//!
+//! A scan's filters are tried on the table's sample, which sees correlations that no formula would.
+//! Joins and groupings go by the columns' distinct counts.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::logical_expr::{Expr, FetchType, LogicalPlan, Operator, TableScan};
+use staddle_catalog::Result;
+use staddle_engine::Expression;
+use staddle_storage::manifest::Manifest;
+
+use crate::plans::{self, Series, as_binary, as_integer, column_name, columns_in};
+use crate::source::{Movement, Origin, Source, schema_of};
+
+/// The share of rows that pass a condition about which nothing is known.
+const UNKNOWN_SELECTIVITY: f64 = 0.25;
+const UNKNOWN_SERIES_ROWS: f64 = 100.0;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Estimate {
+    pub rows: f64,
+    /// The rows of the largest table below, before any filter.
+    pub table_rows: f64,
+    /// What every table below asks for, if they agree.
+    pub movement: Option<Movement>,
+}
+
+pub struct Estimator {
+    pub workers: usize,
+    /// Distinct values of each column, before any filter.
+    distinct: HashMap<String, f64>,
+    /// The columns that a table is distributed by alone.
+    distribution_keys: plans::Names,
+    /// By the node's address. The node is held so that the address stays its own.
+    nodes: HashMap<*const LogicalPlan, (Estimate, Arc<LogicalPlan>)>,
+    /// Of each scan filter, by itself.
+    selectivities: HashMap<Expr, f64>,
+}
+
+impl Estimator {
+    pub(super) fn new(workers: usize) -> Self {
+        Self {
+            workers,
+            distinct: HashMap::new(),
+            distribution_keys: plans::Names::new(),
+            nodes: HashMap::new(),
+            selectivities: HashMap::new(),
+        }
+    }
+
+    pub fn of(&self, plan: &LogicalPlan) -> Estimate {
+        self.nodes
+            .get(&std::ptr::from_ref(plan))
+            .map_or(Estimate { rows: 1.0, table_rows: 1.0, movement: None }, |(estimate, _)| *estimate)
+    }
+
+    /// Notes a node whose rows the caller has worked out. Its inputs must have been noted.
+    pub(super) fn note(&mut self, plan: LogicalPlan, rows: f64) -> Arc<LogicalPlan> {
+        let inputs: Vec<Estimate> = plan.inputs().into_iter().map(|input| self.of(input)).collect();
+        let source = if let LogicalPlan::TableScan(scan) = &plan { Source::of(scan).ok() } else { None };
+        let agreed =
+            inputs.iter().map(|input| input.movement).reduce(|ours, theirs| ours.filter(|_| ours == theirs)).flatten();
+        let table_rows =
+            inputs.iter().map(|input| input.table_rows).chain(source.map(Source::rows)).fold(rows, f64::max);
+        let estimate = Estimate {
+            rows: rows.clamp(1.0, 1e18),
+            table_rows,
+            movement: source.map_or(agreed, |source| source.movement),
+        };
+        let plan = Arc::new(plan);
+        self.nodes.insert(Arc::as_ptr(&plan), (estimate, Arc::clone(&plan)));
+        plan
+    }
+
+    /// Notes any node but a join.
+    pub(super) fn estimate(&mut self, plan: LogicalPlan) -> Result<Arc<LogicalPlan>> {
+        let input: f64 = plan.inputs().into_iter().map(|input| self.of(input).rows).sum();
+        let rows = match &plan {
+            LogicalPlan::TableScan(scan) => self.scan_rows(scan)?,
+            LogicalPlan::Filter(filter) => input * self.selectivity(&filter.predicate),
+            LogicalPlan::Projection(projection) => {
+                for expr in &projection.expr {
+                    if let Some((Expr::Alias(alias), distinct)) = Some(expr).zip(self.distinct(expr)) {
+                        let known = self.distinct.entry(alias.name.clone()).or_default();
+                        *known = known.max(distinct);
+                    }
+                }
+                input
+            }
+            LogicalPlan::Aggregate(aggregate) => {
+                aggregate.group_expr.iter().map(|key| self.distinct(key).unwrap_or(input)).product::<f64>().min(input)
+            }
+            LogicalPlan::Limit(limit) if let Ok(FetchType::Literal(Some(count))) = limit.get_fetch_type() => {
+                input.min(count as f64)
+            }
+            _ if let Some(series) = Series::of(&plan) => {
+                match series.arguments.iter().map(as_integer).collect::<Option<Vec<_>>>().as_deref() {
+                    Some(&[start, stop, step]) if step != 0 => {
+                        input * ((stop as f64 - start as f64) / step as f64 + 1.0)
+                    }
+                    _ => input * UNKNOWN_SERIES_ROWS,
+                }
+            }
+            _ => input,
+        };
+        Ok(self.note(plan, rows))
+    }
+
+    pub fn distinct(&self, expr: &Expr) -> Option<f64> {
+        columns_in([expr]).iter().map(|name| self.distinct.get(name)).product::<Option<f64>>()
+    }
+
+    pub(super) fn is_distribution_key(&self, name: &str) -> bool {
+        self.distribution_keys.contains(name)
+    }
+
+    /// The share of rows for which a condition is true.
+    pub fn selectivity(&self, condition: &Expr) -> f64 {
+        if let Some(&sampled) = self.selectivities.get(condition) {
+            return sampled;
+        }
+        let one_value = |sides: &[&Expr]| {
+            sides
+                .iter()
+                .filter_map(|side| self.distinct(side))
+                .reduce(f64::max)
+                .filter(|&count| count > 1.0)
+                .map_or(0.1, f64::recip)
+        };
+        match (condition, as_binary(condition)) {
+            (_, Some((left, Operator::And, right))) => self.selectivity(left) * self.selectivity(right),
+            (_, Some((left, Operator::Or, right))) => {
+                1.0 - (1.0 - self.selectivity(left)) * (1.0 - self.selectivity(right))
+            }
+            (_, Some((left, Operator::Eq | Operator::IsNotDistinctFrom, right))) => one_value(&[left, right]),
+            (_, Some((left, Operator::NotEq | Operator::IsDistinctFrom, right))) => 1.0 - one_value(&[left, right]),
+            (Expr::InList(list), _) if !list.negated => (one_value(&[&list.expr]) * list.list.len() as f64).min(1.0),
+            (Expr::Not(_) | Expr::IsNotNull(_) | Expr::InList(_), _) => 1.0 - UNKNOWN_SELECTIVITY,
+            _ => UNKNOWN_SELECTIVITY,
+        }
+    }
+
+    fn scan_rows(&mut self, scan: &TableScan) -> Result<f64> {
+        let source = Source::of(scan)?;
+        let rows = source.rows();
+        let Origin::Table { object, manifest, .. } = &source.origin else {
+            self.distinct.extend(source.columns.iter().map(|(name, _)| (name.clone(), rows.max(1.0))));
+            return Ok(rows);
+        };
+        let ids: Vec<_> =
+            object.as_table().into_iter().flat_map(|table| &table.columns).map(|column| column.id).collect();
+        for ((name, _), id) in source.columns.iter().zip(&ids) {
+            self.distinct.insert(
+                name.clone(),
+                manifest.columns.get(id).map_or(1.0, |column| column.distinct().min(rows).max(1.0)),
+            );
+        }
+        if let [key] = source.distribution_key()[..] {
+            self.distribution_keys.insert(source.columns[key].0.clone());
+        }
+        let guess: f64 = scan.filters.iter().map(|filter| self.selectivity(filter)).product();
+        Ok(rows
+            * if scan.filters.is_empty() {
+                1.0
+            } else {
+                self.try_on_sample(scan, source, manifest, &ids, guess).unwrap_or(guess)
+            })
+    }
+
+    /// `None` if there is no sample, or a filter fails on it.
+    fn try_on_sample(
+        &mut self,
+        scan: &TableScan,
+        source: &Source,
+        manifest: &Manifest,
+        ids: &[u32],
+        guess: f64,
+    ) -> Option<f64> {
+        let stored = manifest.sample.rows()?;
+        let used: Vec<usize> = columns_in(&scan.filters).iter().filter_map(|name| source.position(name)).collect();
+        let schema = schema_of(used.iter().map(|&position| &source.columns[position]));
+        let read = |(position, field): (&usize, &Arc<arrow::datatypes::Field>)| {
+            arrow::compute::cast(stored.column_by_name(&ids[*position].to_string())?, field.data_type()).ok()
+        };
+        let sample = RecordBatch::try_new(
+            Arc::clone(&schema),
+            used.iter().zip(schema.fields()).map(read).collect::<Option<_>>()?,
+        )
+        .ok()?;
+        let (size, mut passing) = (sample.num_rows().max(1) as f64, None);
+        for filter in &scan.filters {
+            let verdicts = Expression::new(filter, &schema).and_then(|filter| filter.test(&sample)).ok()?;
+            self.selectivities.insert(filter.clone(), verdicts.true_count() as f64 / size);
+            passing =
+                Some(passing.map_or(Ok(verdicts.clone()), |passing| arrow::compute::and(&passing, &verdicts)).ok()?);
+        }
+        // With no row passing, the sample only says that the share is small.
+        Some(match passing?.true_count() {
+            0 => guess.min(0.5 / size),
+            count => count as f64 / size,
+        })
+    }
+}
+
+/// The two columns, if the condition says that they are equal.
+pub fn equated_columns(condition: &Expr) -> Option<[&str; 2]> {
+    let (left, Operator::Eq, right) = as_binary(condition)? else { return None };
+    Some([column_name(left)?, column_name(right)?]).filter(|[left, right]| left != right)
+}

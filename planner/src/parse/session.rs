@@ -1,0 +1,113 @@
+//! Settings, prepared statements and transaction control.
+
+use std::sync::Arc;
+
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+use staddle_catalog::{Error, Result};
+
+use super::Reader;
+use super::statement::{SessionCommand as Session, Statement, TransactionCommand as Transaction, TransactionModes};
+
+impl Reader<'_> {
+    /// `word` is the statement's first, already taken.
+    pub(super) fn session_statement(&mut self, word: &str) -> Result<Option<Statement>> {
+        if let Some(command) = self.transaction_command(word)? {
+            return Ok(Some(Statement::Transaction(command)));
+        }
+        Ok(Some(Statement::Session(match word {
+            "set" => self.set()?,
+            "reset" if self.words("all") => Session::ResetAll,
+            "reset" => Session::Set { name: self.setting_name()?, value: None, local: false },
+            "show" => Session::Show(self.setting_name()?),
+            "discard" => self.expect("all").map(|()| Session::DiscardAll)?,
+            "deallocate" => {
+                self.words("prepare");
+                Session::Deallocate((!self.words("all")).then(|| self.identifier()).transpose()?)
+            }
+            "prepare" => {
+                let (name, types) =
+                    (self.identifier()?, self.optional_list(|reader| reader.with_parser(Parser::parse_data_type))?);
+                self.expect("as")?;
+                if !self.at_query() && !["insert", "update", "delete", "merge"].iter().any(|word| self.is_word(0, word))
+                {
+                    return Err(self.unexpected());
+                }
+                Session::Prepare { name, types, statement: Arc::new(self.statement()?) }
+            }
+            "execute" => Session::Execute { name: self.identifier()?, arguments: self.optional_list(Self::expr)? },
+            _ => return Ok(None),
+        })))
+    }
+
+    fn optional_list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        if *self.peek() == Token::LParen { self.parenthesized(|reader| reader.list(item)) } else { Ok(Vec::new()) }
+    }
+
+    fn transaction_command(&mut self, word: &str) -> Result<Option<Transaction>> {
+        if matches!(word, "begin" | "start" | "commit" | "end" | "rollback" | "abort") {
+            let _ = self.words("transaction") || self.words("work");
+            self.refuse(&["and chain", "prepared"])?;
+        }
+        Ok(Some(match word {
+            "begin" | "start" => Transaction::Begin(self.transaction_modes()?),
+            "set" if self.words("transaction") => Transaction::SetModes(self.transaction_modes()?),
+            "commit" | "end" => Transaction::Commit,
+            "rollback" if self.words("to savepoint") || self.words("to") => Transaction::RollbackTo(self.identifier()?),
+            "rollback" | "abort" => Transaction::Rollback,
+            "savepoint" => Transaction::Savepoint(self.identifier()?),
+            "release" => {
+                self.words("savepoint");
+                Transaction::Release(self.identifier()?)
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    fn transaction_modes(&mut self) -> Result<TransactionModes> {
+        let mut modes = TransactionModes::default();
+        while !self.at_end() {
+            if self.words("isolation level serializable") {
+                return Err(Error::unsupported("the SERIALIZABLE isolation level").hint("Use REPEATABLE READ."));
+            } else if self.words("isolation level repeatable read") {
+                modes.repeatable_read = Some(true);
+            } else if self.words("isolation level read committed") || self.words("isolation level read uncommitted") {
+                modes.repeatable_read = Some(false);
+            } else if self.words("read only") {
+                modes.read_only = Some(true);
+            } else if self.words("read write") {
+                modes.read_only = Some(false);
+            } else if !(self.words("deferrable") || self.words("not deferrable") || self.symbol(Token::Comma)) {
+                return Err(self.unexpected());
+            }
+        }
+        Ok(modes)
+    }
+
+    fn setting_name(&mut self) -> Result<String> {
+        let spelled_out = [
+            ("time zone", "timezone"),
+            ("transaction isolation level", "transaction_isolation"),
+            ("names", "client_encoding"),
+        ];
+        match spelled_out.iter().find(|(words, _)| self.words(words)) {
+            Some((_, name)) => Ok((*name).into()),
+            None => Ok(super::name_parts(&self.name()?).join(".").to_ascii_lowercase()),
+        }
+    }
+
+    fn set(&mut self) -> Result<Session> {
+        self.refuse(&["role", "session authorization", "session characteristics", "constraints"])?;
+        let local = !self.words("session") && self.words("local");
+        let name = self.setting_name()?;
+        let _ = self.symbol(Token::Eq) || self.words("to");
+        if self.words("default") || name == "timezone" && self.words("local") {
+            return Ok(Session::Set { name, value: None, local });
+        }
+        let mut values = self.list(Self::value)?;
+        if name == "search_path" {
+            values.iter_mut().for_each(|schema| *schema = crate::quote_identifier(schema));
+        }
+        Ok(Session::Set { name, value: Some(values.join(", ")), local })
+    }
+}

@@ -1,0 +1,336 @@
+//! From an optimized logical plan to stages of operators.
+//!
+//! Going down the tree, each step says which columns it needs and which joins' filters apply. Coming
+//! back up, each says where its rows are, so that the next can add an exchange only if it must. With
+//! one worker every row is already in one place, and the whole query is one stage.
+
+mod aggregate;
+mod exchange;
+mod join;
+mod predicate;
+mod scan;
+mod sort;
+mod write;
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union};
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion_distributed::DistributedExec;
+use staddle_catalog::{Error, Result};
+use staddle_engine::Expression;
+use staddle_engine::compute::Compute;
+use staddle_engine::error::ForClient;
+use staddle_engine::join::FilterId;
+use staddle_engine::operator::{OperatorExec, Plan};
+use staddle_storage::hash::Ownership;
+
+pub use self::write::distribute_write;
+use crate::Query;
+use crate::explain::{Notes, label, list};
+use crate::optimize::{Estimator, optimize};
+use crate::plans::{self, Names, Series, column, column_name, columns_in, operands};
+use crate::source::{Origin, Source};
+
+/// The workers that a statement runs on. Task `n` of a stage runs on worker `n`.
+pub struct Cluster {
+    pub workers: Vec<String>,
+    /// Threads on each.
+    pub partitions: usize,
+}
+
+pub struct Distributed {
+    /// Has one partition.
+    pub plan: Plan,
+    pub(crate) notes: Notes,
+}
+
+impl Query {
+    /// False if it only computes on values written in the statement, which a coordinator can do.
+    pub fn needs_workers(&self) -> bool {
+        let is_heavy = |node: &LogicalPlan| match node {
+            LogicalPlan::TableScan(scan) => {
+                Source::of(scan).map_or(true, |source| !matches!(source.origin, Origin::Rows(_)))
+            }
+            other => matches!(other, LogicalPlan::Extension(_) | LogicalPlan::Join(_)),
+        };
+        self.plan.exists(|node| Ok(is_heavy(node))).unwrap_or(true)
+    }
+}
+
+/// Without a cluster, the plan runs where it is executed.
+pub fn distribute(query: Query, cluster: Option<&Cluster>, analyze: bool) -> Result<Distributed> {
+    let here = Cluster { workers: vec![String::new()], partitions: 1 };
+    let (logical, mut planner) = Planner::new(query.plan, cluster.unwrap_or(&here))?;
+    let rows = planner.plan(&logical, &columns_in(&query.outputs), &[])?;
+    let outputs = query.outputs.into_iter().enumerate().map(|(index, value)| value.alias(index.to_string())).collect();
+    let rows = planner.compute(rows, Vec::new(), outputs, true)?;
+    if cluster.is_some() {
+        planner.deliver(rows, analyze)
+    } else {
+        Ok(Distributed { plan: exchange::one_partition(rows).plan, notes: planner.notes })
+    }
+}
+
+/// A join's filter, and the column it applies to.
+type JoinFilter = (FilterId, String);
+
+#[derive(Clone, Debug, PartialEq)]
+enum Placement {
+    /// On the first worker.
+    Single,
+    /// On every worker. The hash of each listed key tells which.
+    Spread(Vec<Vec<String>>),
+}
+
+/// Part of a plan, and what is known of its rows.
+#[derive(Clone)]
+struct Rows {
+    plan: Plan,
+    placement: Placement,
+    estimate: f64,
+    /// The joins' filters that are used by a scan in this stage, and in the stages below it.
+    local_filters: Vec<FilterId>,
+    remote_filters: Vec<FilterId>,
+}
+
+impl Rows {
+    fn leaf(plan: Plan, placement: Placement, estimate: f64) -> Self {
+        Self { plan, placement, estimate, local_filters: Vec::new(), remote_filters: Vec::new() }
+    }
+
+    /// The next step, which leaves the rows where they are.
+    fn then(self, plan: Plan) -> Self {
+        Self { plan, ..self }
+    }
+
+    fn partitions(&self) -> usize {
+        self.plan.output_partitioning().partition_count()
+    }
+
+    fn position(&self, name: &str) -> Result<usize> {
+        self.plan.schema().index_of(name).for_client()
+    }
+
+    fn keys(&self) -> &[Vec<String>] {
+        if let Placement::Spread(keys) = &self.placement { keys } else { &[] }
+    }
+
+    /// Whether rows that agree on `columns` are on the same worker.
+    fn is_together_by(&self, columns: &[String]) -> bool {
+        self.placement == Placement::Single
+            || self.keys().iter().any(|key| key.iter().all(|name| columns.contains(name)))
+    }
+}
+
+struct Planner<'a> {
+    cluster: &'a Cluster,
+    ownership: Ownership,
+    estimator: Estimator,
+    notes: Notes,
+    query_id: uuid::Uuid,
+    /// Numbers the stages, filters and helper columns.
+    counter: u32,
+    stages: usize,
+}
+
+impl<'a> Planner<'a> {
+    fn new(plan: LogicalPlan, cluster: &'a Cluster) -> Result<(Arc<LogicalPlan>, Self)> {
+        let (plan, estimator) = optimize(plan, cluster.workers.len())?;
+        let (ownership, notes) = (Ownership::new(&cluster.workers), Notes::default());
+        Ok((plan, Self { cluster, ownership, estimator, notes, query_id: uuid::Uuid::new_v4(), counter: 0, stages: 0 }))
+    }
+
+    fn workers(&self) -> usize {
+        self.cluster.workers.len()
+    }
+
+    fn next_number(&mut self) -> u32 {
+        self.counter += 1;
+        self.counter
+    }
+
+    /// Describes the last step for `EXPLAIN`. Steps without a note are not shown.
+    fn note(&mut self, rows: Rows, title: impl Into<String>, details: Vec<String>) -> Rows {
+        self.notes.add(&rows.plan, title.into(), details, rows.estimate);
+        rows
+    }
+
+    /// The result has at least the `needed` columns.
+    fn plan(&mut self, node: &LogicalPlan, needed: &Names, filters: &[JoinFilter]) -> Result<Rows> {
+        let estimate = self.estimator.of(node).rows;
+        match node {
+            LogicalPlan::TableScan(scan) => self.scan(scan, needed, filters, estimate),
+            LogicalPlan::EmptyRelation(empty) if empty.produce_one_row => {
+                let rows =
+                    Rows::leaf(Arc::new(PlaceholderRowExec::new(Arc::new(Schema::empty()))), Placement::Single, 1.0);
+                Ok(self.note(rows, "Result", Vec::new()))
+            }
+            LogicalPlan::Filter(filter) => {
+                let input = self.plan(&filter.input, &(needed | &columns_in([&filter.predicate])), filters)?;
+                let conditions = operands(filter.predicate.clone(), Operator::And);
+                let rows =
+                    self.compute(Rows { estimate, ..input }, conditions, needed.iter().map(column).collect(), false)?;
+                Ok(self.note(rows, format!("Filter: {}", label(&filter.predicate)), Vec::new()))
+            }
+            LogicalPlan::Projection(projection) => self.projection(projection, needed, filters),
+            LogicalPlan::Join(join) => self.join(join, needed, filters, estimate),
+            LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate, needed, filters, estimate),
+            LogicalPlan::Window(window) => self.window(window, needed, filters),
+            LogicalPlan::Sort(sort) => self.sort(sort, needed, filters, None),
+            LogicalPlan::Limit(limit) => self.limit(limit, needed, estimate),
+            LogicalPlan::Union(union) => self.union(union, needed, filters, estimate),
+            _ if let Some(series) = Series::of(node) => self.series(series, needed, estimate),
+            _ => Err(Error::internal(format_args!("cannot plan {}", node.display()))),
+        }
+    }
+
+    /// Gives exactly `outputs`, each a column or an alias.
+    fn compute(&mut self, input: Rows, conditions: Vec<Expr>, outputs: Vec<Expr>, compact: bool) -> Result<Rows> {
+        let schema = input.plan.schema();
+        let is_same =
+            outputs.iter().map(column_name).eq(schema.fields().iter().map(|field| Some(field.name().as_str())));
+        if is_same && conditions.is_empty() && !compact {
+            return Ok(input);
+        }
+        let types = datafusion::common::DFSchema::try_from(Arc::clone(&schema)).for_client()?;
+        let field =
+            |output: &Expr| Ok(Field::new(output.qualified_name().1, output.get_type(&types).for_client()?, true));
+        let fields: Vec<Field> = outputs.iter().map(field).collect::<Result<_>>()?;
+        let lower =
+            |exprs: Vec<Expr>| exprs.into_iter().map(|expr| expression(expr, &schema)).collect::<Result<Vec<_>>>();
+        let (compute, partitions) =
+            (Compute { filters: lower(conditions)?, columns: lower(outputs)?, compact }, input.partitions());
+        let plan =
+            OperatorExec::plan(compute, vec![Arc::clone(&input.plan)], Arc::new(Schema::new(fields)), partitions);
+        Ok(input.then(plan))
+    }
+
+    fn only(&mut self, input: Rows, columns: &Names, compact: bool) -> Result<Rows> {
+        self.compute(input, Vec::new(), columns.iter().map(column).collect(), compact)
+    }
+
+    fn projection(&mut self, projection: &Projection, needed: &Names, filters: &[JoinFilter]) -> Result<Rows> {
+        let wanted =
+            projection.expr.iter().zip(projection.schema.fields()).filter(|(_, field)| needed.contains(field.name()));
+        let outputs: Vec<Expr> =
+            wanted
+                .map(|(expr, field)| {
+                    if column_name(expr).is_some() { expr.clone() } else { expr.clone().unalias().alias(field.name()) }
+                })
+                .collect();
+        // Pairs of an output, and the input column that it is.
+        let copies = outputs
+            .iter()
+            .filter_map(|output| Some((output.qualified_name().1, column_name(&output.clone().unalias())?.to_owned())));
+        let copies: Vec<(String, String)> = copies.collect();
+        let source_of = |(id, name): &JoinFilter| {
+            copies.iter().find(|(output, _)| output == name).map(|(_, input)| (*id, input.clone()))
+        };
+        let mut input = self.plan(
+            &projection.input,
+            &columns_in(&outputs),
+            &filters.iter().filter_map(source_of).collect::<Vec<_>>(),
+        )?;
+        if outputs.iter().all(|output| column_name(output).is_some()) {
+            return Ok(input);
+        }
+        if let Placement::Spread(keys) = &mut input.placement {
+            // A renamed key goes by its new name. The old may now be that of another copy of the table.
+            let renamed = |name: &String| {
+                copies
+                    .iter()
+                    .filter(|(_, input)| input == name)
+                    .map(|(output, _)| output.clone())
+                    .max_by_key(|output| output != name)
+            };
+            let kept = keys
+                .iter()
+                .filter(|key| key.iter().all(|name| projection.schema.fields().find(name).is_some()))
+                .cloned();
+            *keys = kept
+                .chain(keys.iter().filter_map(|key| key.iter().map(renamed).collect()))
+                .collect::<std::collections::BTreeSet<_>>()
+                .into_iter()
+                .collect();
+        }
+        let computed = list(outputs.iter().filter(|output| column_name(&(*output).clone().unalias()).is_none()));
+        let rows = self.compute(input, Vec::new(), outputs, false)?;
+        Ok(if computed.is_empty() { rows } else { self.note(rows, format!("Compute: {computed}"), Vec::new()) })
+    }
+
+    fn union(&mut self, union: &Union, needed: &Names, filters: &[JoinFilter], estimate: f64) -> Result<Rows> {
+        let mut inputs = Vec::new();
+        for input in &union.inputs {
+            let rows = self.plan(input, needed, filters)?;
+            inputs.push(self.only(rows, needed, false)?);
+        }
+        let is_spread = inputs.iter().any(|input| input.placement != Placement::Single);
+        let mut all = Rows::leaf(
+            Arc::clone(&inputs[0].plan),
+            if is_spread { Placement::Spread(Vec::new()) } else { Placement::Single },
+            estimate,
+        );
+        let mut plans = Vec::new();
+        for mut input in inputs {
+            if is_spread && input.placement == Placement::Single {
+                input = self.spread_evenly(input)?;
+                input = self.only(input, needed, false)?;
+            }
+            all.local_filters.extend(input.local_filters);
+            all.remote_filters.extend(input.remote_filters);
+            plans.push(input.plan);
+        }
+        let rows = all.then(UnionExec::try_new(plans).for_client()?);
+        Ok(self.note(rows, "Union all", Vec::new()))
+    }
+
+    fn series(&mut self, series: &Series, needed: &Names, estimate: f64) -> Result<Rows> {
+        let carried: Names = needed.iter().filter(|name| plans::has_column(&series.input, name)).cloned().collect();
+        let input = self.plan(&series.input, &(&carried | &columns_in(&series.arguments)), &[])?;
+        let arguments =
+            series.arguments.iter().zip(["start", "stop", "step"]).map(|(argument, name)| argument.clone().alias(name));
+        let input = self.compute(input, Vec::new(), carried.iter().map(column).chain(arguments).collect(), false)?;
+        let fields =
+            [&input.plan.schema().fields()[..carried.len()], crate::source::schema_of(&series.outputs).fields()]
+                .concat();
+        let operator = staddle_engine::scan::Series { sql_type: series.outputs[0].1, zone: series.zone };
+        let plan = OperatorExec::plan(
+            operator,
+            vec![Arc::clone(&input.plan)],
+            Arc::new(Schema::new(fields)),
+            input.partitions(),
+        );
+        Ok(self.note(Rows { estimate, ..input.then(plan) }, format!("Series: {}", list(&series.arguments)), Vec::new()))
+    }
+
+    /// Ends the plan with a stage boundary, so that nothing but the result reaches the coordinator.
+    fn deliver(mut self, rows: Rows, analyze: bool) -> Result<Distributed> {
+        let result = self.collect(exchange::one_partition(rows))?;
+        let plan = DistributedExec::new(exchange::one_partition(result).plan).with_metrics_collection(analyze);
+        Ok(Distributed { plan: Arc::new(plan), notes: self.notes })
+    }
+}
+
+/// In `x <> 0 AND 1 / x > 2`, the division must not run where the test before it settles the answer.
+fn expression(expr: Expr, input: &Schema) -> Result<Expression> {
+    use datafusion::common::tree_node::Transformed;
+    let guard = |part: Expr| {
+        let Some((left, operator @ (Operator::And | Operator::Or), right)) = plans::as_binary(&part) else {
+            return Ok(Transformed::no(part));
+        };
+        if !predicate::may_fail(right) {
+            return Ok(Transformed::no(part));
+        }
+        let settled = datafusion::logical_expr::lit(operator == Operator::Or);
+        Ok(Transformed::yes(plans::case(
+            vec![(plans::not_distinct(left.clone(), settled.clone()), settled)],
+            Some(part),
+        )))
+    };
+    Expression::new(&expr.transform_up(guard).for_client()?.data, input)
+}

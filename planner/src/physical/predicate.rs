@@ -1,0 +1,83 @@
+//! What a filter says about single columns, for pruning and for filtering on codes.
+
+use std::ops::RangeInclusive;
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{Expr, Operator};
+use staddle_catalog::ColumnId;
+use staddle_storage::prune::Condition;
+use staddle_storage::stats::Bound;
+
+use crate::plans::{as_binary, as_function, as_integer, column_name};
+
+/// Whether it does something that users guard with an earlier condition: dividing, casting or taking a root.
+pub fn may_fail(expr: &Expr) -> bool {
+    let fails = |part: &Expr| {
+        as_function(part).is_some_and(|(function, _)| match function.name.as_str() {
+            "$cast" | "$assign" => !staddle_engine::functions::cast::is_lossless(function.types[0], function.returns),
+            name => matches!(name, "/" | "%" | "ln" | "log" | "sqrt" | "^" | "$at_most_one_row"),
+        })
+    };
+    expr.exists(|part| Ok(fails(part))).unwrap_or(true)
+}
+
+/// As `column operator constant`, whichever way round it is written.
+fn column_comparison(condition: &Expr) -> Option<(&str, Operator, &Expr)> {
+    let (left, operator, right) = as_binary(condition)?;
+    let (column, operator, constant) =
+        if left.as_literal().is_some() { (right, operator.swap()?, left) } else { (left, operator, right) };
+    Some((column_name(column)?, operator, constant))
+}
+
+/// The column and range, if the condition says exactly that the one is in the other.
+pub fn integer_range(condition: &Expr) -> Option<(&str, RangeInclusive<i128>)> {
+    let (name, operator, constant) = column_comparison(condition)?;
+    let value = as_integer(constant)?;
+    let range = match operator {
+        Operator::Eq => value..=value,
+        Operator::Lt => i128::MIN..=value - 1,
+        Operator::LtEq => i128::MIN..=value,
+        Operator::Gt => value + 1..=i128::MAX,
+        Operator::GtEq => value..=i128::MAX,
+        _ => return None,
+    };
+    Some((name, range))
+}
+
+fn bound(constant: &Expr) -> Option<Bound> {
+    as_integer(constant).map(Bound::Integer).or_else(|| Some(Bound::Text(constant.as_literal()?.try_as_str()??.into())))
+}
+
+/// Something that statistics can rule out, and that is true wherever `filter` is.
+pub fn pruning_condition(filter: &Expr, id_of: &impl Fn(&str) -> Option<ColumnId>) -> Condition {
+    let between = |name: &str, low, high| Some(Condition::Between { column: id_of(name)?, low, high });
+    let condition = || match (filter, as_binary(filter)) {
+        (_, Some((left, Operator::And, right))) => {
+            Some(Condition::All(vec![pruning_condition(left, id_of), pruning_condition(right, id_of)]))
+        }
+        (_, Some((left, Operator::Or, right))) => {
+            Some(Condition::Any(vec![pruning_condition(left, id_of), pruning_condition(right, id_of)]))
+        }
+        _ if let Some((name, range)) = integer_range(filter) => {
+            between(name, Some(Bound::Integer(*range.start())), Some(Bound::Integer(*range.end())))
+        }
+        _ if let Some((name, operator, constant)) = column_comparison(filter) => match operator {
+            Operator::Eq => between(name, bound(constant), bound(constant)),
+            Operator::Lt | Operator::LtEq => between(name, None, bound(constant)),
+            Operator::Gt | Operator::GtEq => between(name, bound(constant), None),
+            _ => None,
+        },
+        (Expr::InList(list), _) if !list.negated => {
+            let name = column_name(&list.expr)?;
+            list.list
+                .iter()
+                .map(|item| between(name, bound(item), bound(item)))
+                .collect::<Option<_>>()
+                .map(Condition::Any)
+        }
+        (Expr::IsNull(operand), _) => id_of(column_name(operand)?).map(Condition::IsNull),
+        (Expr::IsNotNull(operand), _) => between(column_name(operand)?, None, None),
+        _ => None,
+    };
+    condition().unwrap_or(Condition::ALWAYS)
+}

@@ -1,0 +1,211 @@
+//! Scans: which files to read, on which worker, with which filters.
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::{Expr, TableScan as LogicalScan};
+use datafusion_distributed::DistributedLeafExec;
+use staddle_catalog::{Error, Result, SqlType, Table};
+use staddle_engine::error::ForClient;
+use staddle_engine::operator::{Operator, OperatorExec, Plan};
+use staddle_engine::scan::{ScanFilter, Share, StageScan, StageSplit, TableScan, Values};
+use staddle_storage::hash::file_owner;
+use staddle_storage::ipc::Batch;
+use staddle_storage::manifest::Manifest;
+use staddle_storage::prune::Condition;
+use staddle_storage::stage::{FileDescription, StagedFile};
+
+use super::predicate::{integer_range, may_fail, pruning_condition};
+use super::{JoinFilter, Placement, Planner, Rows, expression};
+use crate::explain::label;
+use crate::plans::{Names, columns_in, display_name, is_simple};
+use crate::source::{Origin, Source, schema_of};
+
+/// A staged file is shared out in parts of about this many rows.
+const SPLIT_ROWS: u64 = 256 * 1024;
+
+impl Planner<'_> {
+    pub(super) fn scan(
+        &mut self,
+        scan: &LogicalScan,
+        needed: &Names,
+        filters: &[JoinFilter],
+        estimate: f64,
+    ) -> Result<Rows> {
+        let source = Source::of(scan)?;
+        let outputs: Vec<usize> =
+            (0..source.columns.len()).filter(|&position| needed.contains(&source.columns[position].0)).collect();
+        let schema = schema_of(outputs.iter().map(|&position| &source.columns[position]));
+        match &source.origin {
+            Origin::Rows(batches) => {
+                let batches = batches
+                    .iter()
+                    .map(|batch| batch.project(&outputs).map(Batch).for_client())
+                    .collect::<Result<_>>()?;
+                let rows =
+                    Rows::leaf(OperatorExec::plan(Values(batches), Vec::new(), schema, 1), Placement::Single, estimate);
+                Ok(self.note(rows, "Values", Vec::new()))
+            }
+            Origin::Stage { location, files, label } => {
+                let mut shares = vec![Vec::new(); self.workers()];
+                splits(files, &outputs)
+                    .into_iter()
+                    .enumerate()
+                    .for_each(|(turn, split)| shares[turn % self.workers()].push(split));
+                let scans =
+                    shares.into_iter().map(|splits| StageScan { location: location.clone(), splits }.into()).collect();
+                let rows = self.on_every_worker(scans, schema, Vec::new(), estimate)?;
+                Ok(self.note(rows, format!("Scan {label}"), vec![format!("files: {}", files.len())]))
+            }
+            Origin::Table { object, manifest, label } => {
+                let table = object.as_table().ok_or_else(|| Error::internal("not a table"))?;
+                let (scans, key, mut details) = self.table_scans(scan, source, table, manifest, outputs, filters)?;
+                let mut rows = self.on_every_worker(scans, schema, key, estimate)?;
+                rows.local_filters = filters.iter().map(|(id, _)| *id).collect();
+                details.splice(0..0, scan.filters.iter().map(|filter| format!("filter: {}", self::label(filter))));
+                if !filters.is_empty() {
+                    let names: Names = filters.iter().map(|(_, name)| display_name(name).to_owned()).collect();
+                    details.push(format!("join filters: {}", Vec::from_iter(names).join(", ")));
+                }
+                Ok(self.note(rows, format!("Scan {label}"), details))
+            }
+        }
+    }
+
+    fn on_every_worker(
+        &self,
+        scans: Vec<Operator>,
+        schema: arrow::datatypes::SchemaRef,
+        key: Vec<String>,
+        estimate: f64,
+    ) -> Result<Rows> {
+        let plan = |scan| OperatorExec::plan(scan, Vec::new(), Arc::clone(&schema), self.cluster.partitions);
+        let mut plans: Vec<Plan> = scans.into_iter().map(plan).collect();
+        if plans.len() == 1 {
+            return Ok(Rows::leaf(plans.remove(0), Placement::Single, estimate));
+        }
+        let leaf = DistributedLeafExec::try_new(Arc::clone(&plans[0]), plans).for_client()?;
+        Ok(Rows::leaf(
+            Arc::new(leaf),
+            Placement::Spread([key].into_iter().filter(|key| !key.is_empty()).collect()),
+            estimate,
+        ))
+    }
+
+    /// A scan for each worker, the key by which their rows lie, and what to say of them.
+    fn table_scans(
+        &self,
+        scan: &LogicalScan,
+        source: &Source,
+        table: &Table,
+        manifest: &Manifest,
+        mut read: Vec<usize>,
+        join_filters: &[JoinFilter],
+    ) -> Result<(Vec<Operator>, Vec<String>, Vec<String>)> {
+        // Reading by range can mean reading a file twice, which only pays if a later step uses the key.
+        let key = source.distribution_key();
+        let key_slots: Option<Vec<usize>> =
+            key.iter().map(|column| read.iter().position(|output| output == column)).collect();
+        let key_slots = key_slots.filter(|slots| !slots.is_empty() && self.workers() > 1);
+        let mut slot_of = |name: &str| {
+            let position = source.position(name)?;
+            read.extend((!read.contains(&position)).then_some(position));
+            read.iter().position(|&other| other == position)
+        };
+        let join_filters: Vec<_> = join_filters.iter().filter_map(|(id, name)| Some((*id, slot_of(name)?))).collect();
+        let filters = self.scan_filters(&scan.filters, source, &mut slot_of)?;
+        let id_of = |name: &str| Some(table.columns[source.position(name)?].id);
+        let prune = Condition::All(scan.filters.iter().map(|filter| pruning_condition(filter, &id_of)).collect());
+        let (mut shares, mut kept) = (vec![Vec::new(); self.workers()], 0);
+        for partition in manifest
+            .partitions
+            .iter()
+            .filter(|partition| prune.may_hold(&|column| partition.columns.get(&column).cloned()))
+        {
+            let file = &partition.file;
+            // A file of a narrow range stays with that range's worker, whose cache has it.
+            let by_range = key_slots.is_some() || !key.is_empty() && file.range.bits >= self.ownership.bits;
+            let readers = if by_range {
+                self.ownership.readers(file.range)
+            } else {
+                vec![file_owner(&self.cluster.workers, &file.path)]
+            };
+            readers.into_iter().for_each(|reader| shares[reader].push(file.clone()));
+            kept += 1;
+        }
+        let columns: Vec<_> =
+            read.iter().map(|&position| (table.columns[position].id, source.columns[position].1)).collect();
+        let scans = shares.into_iter().enumerate().map(|(worker, files)| {
+            let share = key_slots.clone().map(|key| Share { key, ownership: self.ownership.clone(), worker });
+            TableScan {
+                files,
+                columns: columns.clone(),
+                prune: prune.clone(),
+                filters: filters.clone(),
+                join_filters: join_filters.clone(),
+                share,
+            }
+            .into()
+        });
+        let key = key.iter().filter(|_| key_slots.is_some()).map(|&position| source.columns[position].0.clone());
+        Ok((scans.collect(), key.collect(), vec![format!("partitions: {kept} of {}", manifest.partitions.len())]))
+    }
+
+    /// Ranges first, one for each column, then other cheap conditions, each by how much it drops.
+    /// Those that may fail come last and stay in order, since an earlier one may guard a later.
+    fn scan_filters(
+        &self,
+        conditions: &[Expr],
+        source: &Source,
+        slot_of: &mut impl FnMut(&str) -> Option<usize>,
+    ) -> Result<Vec<ScanFilter>> {
+        let mut merged: Vec<(Expr, Option<std::ops::RangeInclusive<i128>>, f64)> = Vec::new();
+        for condition in conditions {
+            let (range, selectivity) =
+                (integer_range(condition).map(|(_, range)| range), self.estimator.selectivity(condition));
+            let same_column = merged
+                .iter_mut()
+                .find(|(other, known, _)| known.is_some() && columns_in([other]) == columns_in([condition]));
+            match (same_column, range) {
+                (Some((other, Some(known), share)), Some(range)) => {
+                    *known = *known.start().max(range.start())..=*known.end().min(range.end());
+                    (*other, *share) = (other.clone().and(condition.clone()), *share + selectivity - 1.0);
+                }
+                (_, range) => merged.push((condition.clone(), range, selectivity)),
+            }
+        }
+        let rank = |(condition, range, selectivity): &(Expr, Option<_>, f64)| match may_fail(condition) {
+            true => 9.0,
+            false => selectivity + f64::from(u8::from(range.is_none()) + u8::from(!is_simple(condition))) * 2.0,
+        };
+        merged.sort_by(|left, right| rank(left).total_cmp(&rank(right)));
+        let lower = |(condition, range, _): (Expr, _, f64)| {
+            let used: Vec<&(String, SqlType)> = columns_in([&condition])
+                .iter()
+                .filter_map(|name| Some(&source.columns[source.position(name)?]))
+                .collect();
+            let columns = used.iter().filter_map(|(name, _)| slot_of(name)).collect();
+            Ok(ScanFilter {
+                columns,
+                range,
+                is_simple: is_simple(&condition),
+                condition: expression(condition, &schema_of(used))?,
+            })
+        };
+        merged.into_iter().map(lower).collect()
+    }
+}
+
+fn splits(files: &[(StagedFile, FileDescription)], columns: &[usize]) -> Vec<StageSplit> {
+    let mut splits = Vec::new();
+    for (file, description) in files {
+        let (mut start, mut rows) = (0, 0);
+        for (index, (group_rows, _)) in description.row_groups.iter().enumerate() {
+            rows += group_rows;
+            if rows >= SPLIT_ROWS || index + 1 == description.row_groups.len() {
+                splits.push(StageSplit { file: file.clone(), row_groups: start..index + 1, columns: columns.to_vec() });
+                (start, rows) = (index + 1, 0);
+            }
+        }
+    }
+    splits
+}

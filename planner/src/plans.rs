@@ -1,0 +1,284 @@
+//! Building and inspecting DataFusion's logical plans and expressions.
+//!
+//! Every column in a statement has a name of its own, `hint#number`, and no qualifier. So a name says
+//! which column is meant wherever it appears, and an operator can pass columns on without renaming.
+
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema, DFSchemaRef, JoinConstraint, JoinType, NullEquality, ScalarValue};
+use datafusion::logical_expr::{
+    Aggregate, BinaryExpr, EmptyRelation, Expr, Extension, Filter, Join, LogicalPlan, Operator, Projection, Union,
+    UserDefinedLogicalNodeCore, Window, binary_expr, lit,
+};
+use staddle_catalog::{Result, SqlType};
+use staddle_engine::error::ForClient;
+use staddle_engine::functions::Function;
+use staddle_engine::values::Zone;
+
+pub type Names = BTreeSet<String>;
+
+pub fn column(name: impl Into<String>) -> Expr {
+    Expr::Column(Column::new_unqualified(name))
+}
+
+pub fn column_name(expr: &Expr) -> Option<&str> {
+    expr.try_as_col().map(|column| column.name.as_str())
+}
+
+/// The name as the user wrote it.
+pub fn display_name(name: &str) -> &str {
+    name.rsplit_once('#').map_or(name, |(hint, _)| hint)
+}
+
+pub fn has_column(plan: &LogicalPlan, name: &str) -> bool {
+    plan.schema().fields().iter().any(|field| field.name() == name)
+}
+
+pub fn column_names(plan: &LogicalPlan) -> impl Iterator<Item = &String> {
+    plan.schema().fields().iter().map(|field| field.name())
+}
+
+pub fn visit<'a>(expr: &'a Expr, mut visitor: impl FnMut(&'a Expr)) {
+    let _ = expr.apply(|expr| {
+        visitor(expr);
+        Ok(TreeNodeRecursion::Continue)
+    });
+}
+
+pub fn columns_in<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Names {
+    let mut names = Names::new();
+    exprs.into_iter().for_each(|expr| visit(expr, |expr| names.extend(column_name(expr).map(str::to_owned))));
+    names
+}
+
+/// Replaces the outermost parts for which `replacement` gives something.
+pub fn replace(expr: Expr, mut replacement: impl FnMut(&Expr) -> Option<Expr>) -> Result<Expr> {
+    let step = |expr| {
+        Ok(replacement(&expr).map_or(Transformed::no(expr), |new| Transformed::new(new, true, TreeNodeRecursion::Jump)))
+    };
+    expr.transform_down(step).map(|replaced| replaced.data).for_client()
+}
+
+pub fn as_function(expr: &Expr) -> Option<(&Function, &[Expr])> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    Function::of(&call.func).map(|function| (function, call.args.as_slice()))
+}
+
+pub fn as_binary(expr: &Expr) -> Option<(&Expr, Operator, &Expr)> {
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr else { return None };
+    Some((left, *op, right))
+}
+
+/// Whether it calls no function, and so is cheap and cannot fail.
+pub fn is_simple(expr: &Expr) -> bool {
+    !expr.exists(|expr| Ok(matches!(expr, Expr::ScalarFunction(_)))).unwrap_or(true)
+}
+
+pub fn as_bool(expr: &Expr) -> Option<bool> {
+    if let Expr::Literal(ScalarValue::Boolean(value), _) = expr { *value } else { None }
+}
+
+pub fn as_integer(expr: &Expr) -> Option<i128> {
+    use ScalarValue::*;
+    match *expr.as_literal()? {
+        Int16(value) => value.map(Into::into),
+        Int32(value) | Date32(value) => value.map(Into::into),
+        Int64(value) | Decimal64(value, ..) | Time64Microsecond(value) | TimestampMicrosecond(value, _) => {
+            value.map(Into::into)
+        }
+        Decimal128(value, ..) => value,
+        _ => None,
+    }
+}
+
+/// The operands of a tree of `AND`s or `OR`s, in order.
+pub fn operands(expr: Expr, operator: Operator) -> Vec<Expr> {
+    let (mut found, mut unvisited) = (Vec::new(), vec![expr]);
+    while let Some(expr) = unvisited.pop() {
+        match expr {
+            Expr::BinaryExpr(binary) if binary.op == operator => unvisited.extend([*binary.right, *binary.left]),
+            Expr::Alias(alias) => unvisited.push(*alias.expr),
+            other => found.push(other),
+        }
+    }
+    found
+}
+
+/// `AND` or `OR` of any number of operands, as a shallow tree.
+pub fn combine(mut exprs: Vec<Expr>, operator: Operator) -> Expr {
+    let neutral = operator == Operator::And;
+    if exprs.iter().any(|expr| as_bool(expr) == Some(!neutral)) {
+        return lit(!neutral);
+    }
+    exprs.retain(|expr| as_bool(expr) != Some(neutral));
+    if exprs.len() <= 1 {
+        return exprs.pop().unwrap_or(lit(neutral));
+    }
+    let right = exprs.split_off(exprs.len() / 2);
+    binary_expr(combine(exprs, operator), operator, combine(right, operator))
+}
+
+pub fn not_distinct(left: Expr, right: Expr) -> Expr {
+    binary_expr(left, Operator::IsNotDistinctFrom, right)
+}
+
+pub fn case(branches: Vec<(Expr, Expr)>, otherwise: Option<Expr>) -> Expr {
+    let branches = branches.into_iter().map(|(when, then)| (Box::new(when), Box::new(then))).collect();
+    Expr::Case(datafusion::logical_expr::Case::new(None, branches, otherwise.map(Box::new)))
+}
+
+/// One row with no columns.
+pub fn single_row() -> LogicalPlan {
+    LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: true, schema: Arc::new(DFSchema::empty()) })
+}
+
+pub fn project(plan: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
+    Projection::try_new(exprs, Arc::new(plan)).map(LogicalPlan::Projection).for_client()
+}
+
+/// Adds columns, keeping those there are.
+pub fn extend(plan: LogicalPlan, added: Vec<Expr>) -> Result<LogicalPlan> {
+    if added.is_empty() {
+        return Ok(plan);
+    }
+    let exprs = column_names(&plan).map(column).chain(added).collect();
+    project(plan, exprs)
+}
+
+pub fn filter(plan: LogicalPlan, conditions: Vec<Expr>) -> Result<LogicalPlan> {
+    match combine(conditions, Operator::And) {
+        always if as_bool(&always) == Some(true) => Ok(plan),
+        condition => Filter::try_new(condition, Arc::new(plan)).map(LogicalPlan::Filter).for_client(),
+    }
+}
+
+/// Equalities stay with the other conditions until the physical plan picks out its keys.
+pub fn join(
+    left: impl Into<Arc<LogicalPlan>>,
+    right: impl Into<Arc<LogicalPlan>>,
+    kind: JoinType,
+    conditions: Vec<Expr>,
+) -> Result<LogicalPlan> {
+    let condition = Some(combine(conditions, Operator::And)).filter(|condition| as_bool(condition) != Some(true));
+    Join::try_new(
+        left.into(),
+        right.into(),
+        Vec::new(),
+        condition,
+        kind,
+        JoinConstraint::On,
+        NullEquality::NullEqualsNothing,
+        false,
+    )
+    .map(LogicalPlan::Join)
+    .for_client()
+}
+
+pub fn join_conditions(join: &Join) -> Vec<Expr> {
+    join.filter.clone().map_or(Vec::new(), |condition| operands(condition, Operator::And))
+}
+
+/// The keys, and the calls' arguments, must be columns. Each call needs an alias.
+pub fn aggregate(plan: LogicalPlan, keys: Vec<Expr>, calls: Vec<Expr>) -> Result<LogicalPlan> {
+    if keys.is_empty() && calls.is_empty() {
+        return Ok(single_row());
+    }
+    Aggregate::try_new(Arc::new(plan), keys, calls).map(LogicalPlan::Aggregate).for_client()
+}
+
+pub fn window(plan: LogicalPlan, calls: Vec<Expr>) -> Result<LogicalPlan> {
+    Window::try_new(calls, Arc::new(plan)).map(LogicalPlan::Window).for_client()
+}
+
+/// The inputs must have the same columns, by name and type.
+pub fn union(mut inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {
+    if inputs.len() == 1 {
+        return Ok(inputs.remove(0));
+    }
+    Union::try_new_with_loose_types(inputs.into_iter().map(Arc::new).collect()).map(LogicalPlan::Union).for_client()
+}
+
+/// `generate_series` for each row of the input, which gains a value and an ordinal.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Series {
+    pub input: Arc<LogicalPlan>,
+    /// Start, stop and step.
+    pub arguments: Vec<Expr>,
+    pub outputs: [(String, SqlType); 2],
+    pub zone: Zone,
+    schema: DFSchemaRef,
+}
+
+impl Series {
+    pub fn plan(
+        input: LogicalPlan,
+        arguments: Vec<Expr>,
+        outputs: [(String, SqlType); 2],
+        zone: Zone,
+    ) -> Result<LogicalPlan> {
+        let series = Self::new(input, arguments, outputs, zone).for_client()?;
+        Ok(LogicalPlan::Extension(Extension { node: Arc::new(series) }))
+    }
+
+    fn new(
+        input: LogicalPlan,
+        arguments: Vec<Expr>,
+        outputs: [(String, SqlType); 2],
+        zone: Zone,
+    ) -> datafusion::common::Result<Self> {
+        let schema = Arc::new(input.schema().join(&crate::source::schema_of(&outputs).try_into()?)?);
+        Ok(Self { input: Arc::new(input), arguments, outputs, zone, schema })
+    }
+
+    pub fn with_input(&self, input: Arc<LogicalPlan>) -> LogicalPlan {
+        LogicalPlan::Extension(Extension { node: Arc::new(Self { input, ..self.clone() }) })
+    }
+
+    pub fn of(plan: &LogicalPlan) -> Option<&Self> {
+        let LogicalPlan::Extension(extension) = plan else { return None };
+        extension.node.as_any().downcast_ref()
+    }
+}
+
+impl PartialOrd for Series {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        (self == other).then_some(Ordering::Equal)
+    }
+}
+
+impl UserDefinedLogicalNodeCore for Series {
+    fn name(&self) -> &str {
+        "Series"
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        vec![&self.input]
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        &self.schema
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        self.arguments.clone()
+    }
+
+    fn prevent_predicate_push_down_columns(&self) -> std::collections::HashSet<String> {
+        self.outputs.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    fn fmt_for_explain(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Series")
+    }
+
+    fn with_exprs_and_inputs(
+        &self,
+        arguments: Vec<Expr>,
+        mut inputs: Vec<LogicalPlan>,
+    ) -> datafusion::common::Result<Self> {
+        Self::new(inputs.remove(0), arguments, self.outputs.clone(), self.zone)
+    }
+}

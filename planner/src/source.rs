@@ -1,0 +1,104 @@
+//! What a scan in a logical plan reads.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableSource};
+use staddle_catalog::{Error, Object, Result, SqlType};
+use staddle_engine::error::ForClient;
+use staddle_storage::manifest::Manifest;
+use staddle_storage::stage::{FileDescription, Location, StagedFile};
+use staddle_storage::types::arrow_type;
+
+/// How to bring a join's rows together, from a hint or from `DISTRIBUTED REPLICATED`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Movement {
+    Broadcast,
+    Shuffle,
+}
+
+pub struct Source {
+    pub origin: Origin,
+    /// Each column's name in the plan, and its type. A table's are in the table's order.
+    pub columns: Vec<(String, SqlType)>,
+    pub movement: Option<Movement>,
+}
+
+pub enum Origin {
+    Table {
+        object: Arc<Object>,
+        manifest: Arc<Manifest>,
+        label: String,
+    },
+    /// Files that have the same columns.
+    Stage {
+        location: Location,
+        files: Vec<(StagedFile, FileDescription)>,
+        label: String,
+    },
+    Rows(Vec<RecordBatch>),
+}
+
+impl Source {
+    pub fn into_plan(self) -> Result<LogicalPlan> {
+        // Not through DataFusion's builder, which would qualify every column with a table's name.
+        let projected_schema = Arc::new(DFSchema::try_from(self.schema()).for_client()?);
+        Ok(LogicalPlan::TableScan(TableScan {
+            table_name: "source".into(),
+            source: Arc::new(self),
+            projection: None,
+            projected_schema,
+            filters: Vec::new(),
+            fetch: None,
+            statistics_requests: Default::default(),
+        }))
+    }
+
+    pub fn of(scan: &TableScan) -> Result<&Self> {
+        (scan.source.as_ref() as &dyn std::any::Any).downcast_ref().ok_or_else(|| Error::internal("an unknown source"))
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|(column, _)| column == name)
+    }
+
+    pub fn rows(&self) -> f64 {
+        match &self.origin {
+            Origin::Table { manifest, .. } => manifest.rows() as f64,
+            Origin::Stage { files, .. } => {
+                files.iter().flat_map(|file| &file.1.row_groups).map(|group| group.0 as f64).sum()
+            }
+            Origin::Rows(batches) => batches.iter().map(|batch| batch.num_rows() as f64).sum(),
+        }
+    }
+
+    /// The positions of the columns that the rows are distributed by.
+    pub fn distribution_key(&self) -> Vec<usize> {
+        let Origin::Table { object, .. } = &self.origin else { return Vec::new() };
+        object.as_table().map_or(Vec::new(), |table| table.positions(table.distribution_key()))
+    }
+}
+
+pub fn schema_of<'a>(columns: impl IntoIterator<Item = &'a (String, SqlType)>) -> SchemaRef {
+    let fields = columns.into_iter().map(|(name, sql_type)| Field::new(name, arrow_type(*sql_type), true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+impl TableSource for Source {
+    fn schema(&self) -> SchemaRef {
+        schema_of(&self.columns)
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> datafusion::common::Result<Vec<TableProviderFilterPushDown>> {
+        let support = match self.origin {
+            Origin::Table { .. } => TableProviderFilterPushDown::Exact,
+            _ => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok(vec![support; filters.len()])
+    }
+}

@@ -1,0 +1,3 @@
+//! The messages that nodes exchange, generated from the `.proto` files. Never any logic.
+
+tonic::include_proto!("staddle.cluster");

@@ -1,0 +1,19 @@
+//! Micro-partitions: writing, describing, pruning, reading and caching them, and reading the files
+//! that stages hold. Never SQL.
+
+pub mod bucket;
+pub mod hash;
+pub mod hot;
+pub mod ipc;
+pub mod manifest;
+pub mod prune;
+pub mod read;
+pub mod sample;
+pub mod sketch;
+pub mod stage;
+pub mod stats;
+pub mod types;
+pub mod write;
+
+/// Rows in a batch: enough to hide per-batch costs, few enough to stay in the processor's cache.
+pub const BATCH_ROWS: usize = 8192;

@@ -1,0 +1,254 @@
+//! Reading micro-partitions through a worker's cache of hot columns.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, new_null_array};
+use arrow::datatypes::DataType;
+use bytes::{Buf, Bytes};
+use foyer::{
+    BlockEngineConfig, DeviceBuilder, FsDeviceBuilder, HybridCache, HybridCacheBuilder, HybridCachePolicy, RecoverMode,
+};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::file::reader::{ChunkReader, Length};
+use quick_cache::sync::Cache;
+use staddle_catalog::{ColumnId, Error, Result, bail, error, format};
+
+use crate::bucket::Bucket;
+use crate::hot::HotColumn;
+use crate::manifest::FileRef;
+use crate::stats::ColumnStats;
+use crate::types::from_stored;
+use crate::write::{FORMAT_KEY, TRAILER_BYTES};
+
+const CACHED_FOOTERS: usize = 8192;
+const DISK_BLOCK_BYTES: usize = 32 << 20;
+
+/// A file, and a row group and column packed together.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct ColumnKey(u128, u64);
+
+#[derive(Clone, Copy, Debug)]
+pub struct CacheSize {
+    pub memory_bytes: usize,
+    pub disk_bytes: usize,
+}
+
+/// What reading cost.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReadCounts {
+    pub bytes_fetched: usize,
+    pub cache_hits: usize,
+    pub cache_misses: usize,
+}
+
+pub struct Footer {
+    metadata: ArrowReaderMetadata,
+    positions: HashMap<ColumnId, usize>,
+}
+
+impl Footer {
+    pub fn rows(&self, row_group: usize) -> usize {
+        self.metadata.metadata().row_group(row_group).num_rows() as usize
+    }
+
+    pub fn stats(&self, row_group: usize, column: ColumnId) -> Option<ColumnStats> {
+        let position = *self.positions.get(&column)?;
+        let statistics = self.metadata.metadata().row_group(row_group).column(position).statistics()?;
+        let is_text = self.metadata.schema().field(position).data_type() == &DataType::Utf8View;
+        ColumnStats::from_parquet(statistics, is_text, self.rows(row_group) as u64)
+    }
+}
+
+pub struct PartitionReader {
+    bucket: Arc<Bucket>,
+    footers: Cache<u128, Arc<Footer>>,
+    columns: HybridCache<ColumnKey, Cached>,
+}
+
+impl PartitionReader {
+    /// Columns pushed out of memory go to `folder`. Whatever it held before is ignored.
+    pub async fn open(bucket: Arc<Bucket>, folder: &Path, size: CacheSize) -> Result<Self> {
+        let unusable = |cause| error!(IoError, "cannot keep a cache in \"{}\": {cause}", folder.display());
+        let mut builder = HybridCacheBuilder::new()
+            .with_policy(HybridCachePolicy::WriteOnEviction)
+            .with_flush_on_close(false)
+            .memory(size.memory_bytes)
+            .with_shards(4)
+            .with_weighter(|_, column: &Cached| column.0.memory_bytes())
+            .storage()
+            .with_recover_mode(RecoverMode::None);
+        if size.disk_bytes >= 4 * DISK_BLOCK_BYTES {
+            let device = FsDeviceBuilder::new(folder).with_capacity(size.disk_bytes).build().map_err(unusable)?;
+            let engine = BlockEngineConfig::new(device).with_block_size(DISK_BLOCK_BYTES);
+            builder = builder.with_engine_config(engine.with_buffer_pool_size(DISK_BLOCK_BYTES));
+        }
+        Ok(Self { bucket, footers: Cache::new(CACHED_FOOTERS), columns: builder.build().await.map_err(unusable)? })
+    }
+
+    pub async fn footer(&self, file: &FileRef, counts: &mut ReadCounts) -> Result<Arc<Footer>> {
+        let read = async {
+            let end = file.bytes - TRAILER_BYTES as u64;
+            let range = end - u64::from(file.footer_bytes)..end;
+            let bytes = self.bucket.get_ranges(&file.path, &[range]).await?.concat();
+            counts.bytes_fetched += bytes.len();
+            parse_footer(file, &bytes).map(Arc::new)
+        };
+        self.footers.get_or_insert_async(&file.id.as_u128(), read).await
+    }
+
+    /// Columns of one row group, in the order asked for. Those not cached come in one request.
+    pub async fn columns(
+        &self,
+        file: &FileRef,
+        footer: &Footer,
+        row_group: usize,
+        wanted: &[(ColumnId, DataType)],
+        counts: &mut ReadCounts,
+    ) -> Result<Vec<Arc<HotColumn>>> {
+        let key = |column: ColumnId| ColumnKey(file.id.as_u128(), (row_group as u64) << 32 | u64::from(column));
+        let mut found = Vec::with_capacity(wanted.len());
+        for (column, _) in wanted {
+            // A cache that fails only costs time.
+            let entry = self.columns.get(&key(*column)).await.ok().flatten();
+            found.push(entry.map(|entry| Arc::clone(&entry.value().0)));
+        }
+        let missing: Vec<usize> = (0..wanted.len()).filter(|&index| found[index].is_none()).collect();
+        counts.cache_hits += wanted.len() - missing.len();
+        counts.cache_misses += missing.len();
+        if !missing.is_empty() {
+            let positions = missing.iter().filter_map(|&index| footer.positions.get(&wanted[index].0).copied());
+            let mut arrays = self.fetch(file, footer, row_group, positions.collect(), counts).await?;
+            for index in missing {
+                let (column, data_type) = &wanted[index];
+                let array = footer.positions.get(column).and_then(|position| arrays.remove(position));
+                let array = array.unwrap_or_else(|| new_null_array(data_type, footer.rows(row_group)));
+                let hot = Arc::new(HotColumn::encode(from_stored(array, data_type)));
+                self.columns.insert(key(*column), Cached(Arc::clone(&hot)));
+                found[index] = Some(hot);
+            }
+        }
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    async fn fetch(
+        &self,
+        file: &FileRef,
+        footer: &Footer,
+        row_group: usize,
+        mut positions: Vec<usize>,
+        counts: &mut ReadCounts,
+    ) -> Result<HashMap<usize, ArrayRef>> {
+        positions.sort_unstable();
+        let group = footer.metadata.metadata().row_group(row_group);
+        let ranges = positions.iter().map(|&position| group.column(position).byte_range());
+        let ranges: Vec<_> = ranges.map(|(start, length)| start..start + length).collect();
+        let fetched = self.bucket.get_ranges(&file.path, &ranges).await?;
+        counts.bytes_fetched += fetched.iter().map(Bytes::len).sum::<usize>();
+        let chunks =
+            Chunks { file_bytes: file.bytes, parts: ranges.iter().map(|range| range.start).zip(fetched).collect() };
+        let mut reader = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, footer.metadata.clone())
+            .with_row_groups(vec![row_group])
+            .with_projection(ProjectionMask::roots(footer.metadata.parquet_schema(), positions.iter().copied()))
+            .with_batch_size(footer.rows(row_group))
+            .build()
+            .map_err(|cause| damaged(file, cause))?;
+        match reader.next().transpose().map_err(|cause| damaged(file, cause))? {
+            Some(batch) if batch.num_rows() == footer.rows(row_group) => {
+                Ok(positions.into_iter().zip(batch.columns().iter().cloned()).collect())
+            }
+            _ => Err(damaged(file, "a row group has fewer rows than its footer says")),
+        }
+    }
+}
+
+fn parse_footer(file: &FileRef, bytes: &[u8]) -> Result<Footer> {
+    let metadata = ParquetMetaDataReader::decode_metadata(bytes).map_err(|cause| damaged(file, cause))?;
+    let mut properties = metadata.file_metadata().key_value_metadata().into_iter().flatten();
+    let version = properties.find(|property| property.key == FORMAT_KEY).and_then(|property| property.value.as_ref());
+    if let Some(version) = version.filter(|version| **version != format::VERSION.to_string()) {
+        bail!(FeatureNotSupported, "micro-partition \"{}\" has the newer format version {version}", file.path);
+    }
+    let fields = metadata.file_metadata().schema().get_fields().iter().map(|field| field.get_basic_info());
+    let ids = fields.enumerate().filter(|(_, field)| field.has_id());
+    let positions = ids.map(|(position, field)| (field.id() as ColumnId, position)).collect();
+    let metadata = ArrowReaderMetadata::try_new(Arc::new(metadata), ArrowReaderOptions::new());
+    Ok(Footer { metadata: metadata.map_err(|cause| damaged(file, cause))?, positions })
+}
+
+fn damaged(file: &FileRef, cause: impl ToString) -> Error {
+    error!(DataCorrupted, "micro-partition \"{}\" is damaged", file.path).detail(cause.to_string())
+}
+
+/// The fetched parts of a file, each with its offset.
+struct Chunks {
+    file_bytes: u64,
+    parts: Vec<(u64, Bytes)>,
+}
+
+impl Chunks {
+    fn starting_at(&self, offset: u64) -> Result<Bytes, ParquetError> {
+        let part = self.parts.iter().find(|(start, bytes)| (*start..start + bytes.len() as u64).contains(&offset));
+        let (start, bytes) = part.ok_or_else(|| ParquetError::EOF("a page lies outside its column".into()))?;
+        Ok(bytes.slice((offset - start) as usize..))
+    }
+}
+
+impl Length for Chunks {
+    fn len(&self) -> u64 {
+        self.file_bytes
+    }
+}
+
+impl ChunkReader for Chunks {
+    type T = bytes::buf::Reader<Bytes>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        Ok(self.starting_at(start)?.reader())
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        let bytes = self.starting_at(start)?;
+        if length > bytes.len() {
+            return Err(ParquetError::EOF("a page runs past its column".into()));
+        }
+        Ok(bytes.slice(..length))
+    }
+}
+
+struct Cached(Arc<HotColumn>);
+
+impl foyer::Code for Cached {
+    fn encode(&self, writer: &mut impl std::io::Write) -> foyer::Result<()> {
+        let bytes = format::encode(&*self.0).map_err(std::io::Error::other).map_err(foyer::Error::io_error)?;
+        foyer::Code::encode(&bytes, writer)
+    }
+
+    fn decode(reader: &mut impl std::io::Read) -> foyer::Result<Self> {
+        let bytes: Vec<u8> = foyer::Code::decode(reader)?;
+        let column = format::decode(&bytes, "a cached column").map_err(std::io::Error::other);
+        column.map(|column| Self(Arc::new(column))).map_err(foyer::Error::io_error)
+    }
+
+    fn estimated_size(&self) -> usize {
+        self.0.memory_bytes()
+    }
+}
+
+impl foyer::Code for ColumnKey {
+    fn encode(&self, writer: &mut impl std::io::Write) -> foyer::Result<()> {
+        self.0.encode(writer).and_then(|()| self.1.encode(writer))
+    }
+
+    fn decode(reader: &mut impl std::io::Read) -> foyer::Result<Self> {
+        Ok(Self(u128::decode(reader)?, u64::decode(reader)?))
+    }
+
+    fn estimated_size(&self) -> usize {
+        size_of::<Self>()
+    }
+}

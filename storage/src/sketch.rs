@@ -1,0 +1,55 @@
+//! Counting distinct values in a kilobyte, with HyperLogLog. The error is about 3%.
+
+use serde::{Deserialize, Serialize};
+
+const INDEX_BITS: u32 = 10;
+const REGISTERS: usize = 1 << INDEX_BITS;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sketch(#[serde(with = "serde_bytes")] Vec<u8>);
+
+impl Default for Sketch {
+    fn default() -> Self {
+        Self(vec![0; REGISTERS])
+    }
+}
+
+impl Sketch {
+    /// Uses the low bits, because a file of a distributed table fixes the high ones.
+    pub fn add(&mut self, hashes: &[u64]) {
+        for hash in hashes {
+            let register = &mut self.0[*hash as usize % REGISTERS];
+            *register = (*register).max((hash >> INDEX_BITS).trailing_zeros() as u8 + 1);
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.0.iter_mut().zip(&other.0).for_each(|(ours, theirs)| *ours = (*ours).max(*theirs));
+    }
+
+    pub fn estimate(&self) -> f64 {
+        let registers = REGISTERS as f64;
+        let harmonic: f64 = self.0.iter().map(|&rank| 1.0 / (1u128 << rank.min(100)) as f64).sum();
+        let estimate = 0.7213 / (1.0 + 1.079 / registers) * registers * registers / harmonic;
+        let empty = self.0.iter().filter(|&&rank| rank == 0).count() as f64;
+        if estimate <= 2.5 * registers && empty > 0.0 { registers * (registers / empty).ln() } else { estimate }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hash::mix;
+
+    #[test]
+    fn estimates_are_close_and_overlap_counts_once() {
+        for count in [5u64, 1000, 1_000_000] {
+            let hashes: Vec<u64> = (1..=count).map(mix).collect();
+            let (mut first, mut second) = (Sketch::default(), Sketch::default());
+            first.add(&hashes[..hashes.len() * 2 / 3]);
+            second.add(&hashes[hashes.len() / 3..]);
+            first.merge(&second);
+            assert!((first.estimate() / count as f64 - 1.0).abs() < 0.1, "{} for {count}", first.estimate());
+        }
+    }
+}

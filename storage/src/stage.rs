@@ -1,0 +1,260 @@
+//! Files outside the warehouse: listing them and reading those in Parquet.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use object_store::aws::AmazonS3Builder;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::async_reader::AsyncFileReader;
+use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use parquet::basic::Type as PhysicalType;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use serde::{Deserialize, Serialize};
+use staddle_catalog::{Error, Numeric, NumericStyle, Result, S3Access, SqlType, bail, error};
+use url::Url;
+
+use crate::BATCH_ROWS;
+use crate::bucket::{failure, local_path, object_path, s3};
+use crate::types::arrow_type;
+
+/// A file or folder, and how to reach it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Location {
+    pub url: Url,
+    pub access: S3Access,
+}
+
+/// Two are equal if they are the same content at the same place.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct StagedFile {
+    /// Scheme and bucket, such as `s3://shop/`.
+    pub root: String,
+    pub path: String,
+    pub bytes: u64,
+    pub modified_micros: i64,
+    pub etag: Option<String>,
+}
+
+impl StagedFile {
+    pub fn url(&self) -> String {
+        format!("{}{}", self.root, self.path)
+    }
+}
+
+/// What a Parquet file's footer says.
+#[derive(Clone, Debug)]
+pub struct FileDescription {
+    /// The error is for a column of a type that cannot be read. It matters only if the column is used.
+    pub columns: Vec<(String, Result<SqlType>)>,
+    /// Rows and uncompressed bytes.
+    pub row_groups: Vec<(u64, u64)>,
+}
+
+pub struct StageReader {
+    store: Arc<dyn ObjectStore>,
+    url: Url,
+}
+
+impl StageReader {
+    pub fn open(location: &Location) -> Result<Self> {
+        let Location { url, access } = location;
+        let store: Arc<dyn ObjectStore> = match url.scheme() {
+            "file" => local_path(url).map(|_| Arc::new(LocalFileSystem::new()))?,
+            "s3" => {
+                // Nothing comes from the environment: a stage never borrows the server's identity.
+                let mut builder = AmazonS3Builder::new().with_region(access.region.as_deref().unwrap_or("us-east-1"));
+                if let Some(endpoint) = &access.endpoint {
+                    builder = builder.with_endpoint(endpoint).with_allow_http(true);
+                }
+                builder = match &access.keys {
+                    Some((id, secret)) => builder.with_access_key_id(&id.0).with_secret_access_key(&secret.0),
+                    None => builder.with_skip_signature(true),
+                };
+                Arc::new(s3(builder, url)?)
+            }
+            other => return Err(Error::unsupported(format_args!("a stage at \"{other}://\""))),
+        };
+        Ok(Self { store, url: url.clone() })
+    }
+
+    /// The file at the location, or else every file below it, in order of name.
+    pub async fn list(&self) -> Result<Vec<StagedFile>> {
+        let path = object_path(&self.url)?;
+        let failed = |cause| failure("list", self.url.as_str(), cause);
+        let names_file = !self.url.path().ends_with('/') && !path.as_ref().is_empty();
+        let found: Vec<ObjectMeta> = match if names_file { Some(self.store.head(&path).await) } else { None } {
+            Some(Ok(file)) => vec![file],
+            None | Some(Err(object_store::Error::NotFound { .. })) => {
+                self.store.list(Some(&path)).try_collect().await.map_err(failed)?
+            }
+            Some(Err(cause)) => return Err(failed(cause)),
+        };
+        let root = format!("{}://{}/", self.url.scheme(), self.url.host_str().unwrap_or_default());
+        let describe = |file: ObjectMeta| StagedFile {
+            root: root.clone(),
+            path: file.location.into(),
+            bytes: file.size,
+            modified_micros: file.last_modified.timestamp_micros(),
+            etag: file.e_tag,
+        };
+        let mut files: Vec<StagedFile> = found.into_iter().map(describe).collect();
+        files.sort_unstable_by(|left, right| left.path.cmp(&right.path));
+        Ok(files)
+    }
+
+    pub async fn describe(&self, file: &StagedFile) -> Result<FileDescription> {
+        let footer = self.footer(file).await?.1;
+        let columns = footer.schema().fields().iter().map(|field| (field.name().clone(), sql_type(field)));
+        let row_groups = footer.metadata().row_groups().iter();
+        let row_groups = row_groups.map(|group| (group.num_rows() as u64, group.total_byte_size() as u64));
+        Ok(FileDescription { columns: columns.collect(), row_groups: row_groups.collect() })
+    }
+
+    /// Reads some row groups. Each of `columns` is a position in the file, and comes out
+    /// as the matching field of `schema`.
+    pub async fn read(
+        &self,
+        file: &StagedFile,
+        row_groups: Range<usize>,
+        columns: Vec<usize>,
+        schema: SchemaRef,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let (source, footer) = self.footer(file).await?;
+        let mut positions: Vec<usize> = columns.clone();
+        positions.sort_unstable();
+        positions.dedup();
+        let projection = ProjectionMask::roots(footer.parquet_schema(), positions.iter().copied());
+        let url = file.url();
+        let batches = ParquetRecordBatchStreamBuilder::new_with_metadata(source, footer)
+            .with_row_groups(row_groups.collect())
+            .with_projection(projection)
+            .with_batch_size(BATCH_ROWS)
+            .build()
+            .map_err(|cause| unreadable(&url, cause))?;
+        let convert = move |batch: Result<RecordBatch, ParquetError>| {
+            let batch = batch.map_err(|cause| unreadable(&url, cause))?;
+            let arrays = columns.iter().zip(schema.fields()).map(|(position, field)| {
+                let index = positions.partition_point(|other| other < position);
+                let name = batch.schema_ref().field(index).name();
+                convert(batch.column(index), field.data_type()).map_err(|cause| {
+                    error!(NumericValueOutOfRange, "cannot read column \"{name}\" of \"{url}\"")
+                        .detail(cause.to_string())
+                })
+            });
+            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+            RecordBatch::try_new_with_options(Arc::clone(&schema), arrays.collect::<Result<_>>()?, &options)
+                .map_err(Error::internal)
+        };
+        Ok(batches.map(convert).boxed())
+    }
+
+    async fn footer(&self, file: &StagedFile) -> Result<(Source, ArrowReaderMetadata)> {
+        let failed = |cause| unreadable(&file.url(), cause);
+        let path = Path::parse(&file.path).map_err(Error::internal)?;
+        let current = self.store.head(&path).await.map_err(|cause| failure("read", &file.url(), cause))?;
+        if current.size != file.bytes || current.e_tag != file.etag {
+            bail!(IoError, "\"{}\" changed while it was being read", file.url());
+        }
+        let mut source = Source { store: Arc::clone(&self.store), path, bytes: file.bytes };
+        let metadata = source.get_metadata(None).await.map_err(failed)?;
+        // The writer's Arrow schema would only bring dictionaries and other layouts to undo.
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+        let plain = ArrowReaderMetadata::try_new(Arc::clone(&metadata), options.clone()).map_err(failed)?;
+        let stored = plain.parquet_schema().root_schema().get_fields();
+        let fields = plain.schema().fields().iter().zip(stored).map(|(field, stored)| {
+            let is_int96 = stored.is_primitive() && stored.get_physical_type() == PhysicalType::INT96;
+            field.as_ref().clone().with_data_type(match field.data_type() {
+                DataType::Utf8 => DataType::Utf8View,
+                DataType::Binary => DataType::BinaryView,
+                // As nanoseconds, dates far from 1970 would wrap around.
+                DataType::Timestamp(..) if is_int96 => DataType::Timestamp(TimeUnit::Microsecond, None),
+                other => other.clone(),
+            })
+        });
+        let options = options.with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
+        Ok((source, ArrowReaderMetadata::try_new(metadata, options).map_err(failed)?))
+    }
+}
+
+fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, arrow::error::ArrowError> {
+    cast_with_options(array, wanted, &CastOptions { safe: false, ..CastOptions::default() })
+}
+
+fn sql_type(field: &Field) -> Result<SqlType> {
+    use DataType::*;
+    let numeric = |precision, scale| SqlType::Numeric(Numeric { precision, scale, style: NumericStyle::Declared });
+    Ok(match *field.data_type() {
+        Boolean => SqlType::Bool,
+        Int8 | Int16 | UInt8 => SqlType::Int2,
+        Int32 | UInt16 => SqlType::Int4,
+        Int64 | UInt32 => SqlType::Int8,
+        UInt64 => numeric(20, 0),
+        Float16 | Float32 => SqlType::Float4,
+        Float64 => SqlType::Float8,
+        Decimal32(precision, scale) | Decimal64(precision, scale) | Decimal128(precision, scale) if scale >= 0 => {
+            numeric(precision, scale as u8)
+        }
+        Utf8View | Null => SqlType::Text,
+        ref uuid if *uuid == arrow_type(SqlType::Uuid) => SqlType::Uuid,
+        BinaryView => SqlType::Bytea,
+        Date32 | Date64 => SqlType::Date,
+        Time32(_) | Time64(_) => SqlType::Time,
+        Timestamp(_, None) => SqlType::Timestamp,
+        Timestamp(_, Some(_)) => SqlType::TimestampTz,
+        ref other => {
+            return Err(Error::unsupported(format_args!("the type of Parquet column \"{}\"", field.name()))
+                .detail(format!("It is {other}.")));
+        }
+    })
+}
+
+fn unreadable(url: &str, cause: ParquetError) -> Error {
+    match cause {
+        ParquetError::External(cause) if cause.is::<object_store::Error>() => {
+            error!(IoError, "could not read \"{url}\"").detail(cause.to_string())
+        }
+        cause => error!(BadCopyFileFormat, "\"{url}\" is not a valid Parquet file").detail(cause.to_string()),
+    }
+}
+
+struct Source {
+    store: Arc<dyn ObjectStore>,
+    path: Path,
+    bytes: u64,
+}
+
+impl AsyncFileReader for Source {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes, ParquetError>> {
+        async { Ok(self.get_byte_ranges(vec![range]).await?.remove(0)) }.boxed()
+    }
+
+    fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>, ParquetError>> {
+        async move {
+            // A damaged footer can name any range, and the store would allocate it.
+            if ranges.iter().any(|range| range.start > range.end || range.end > self.bytes) {
+                return Err(ParquetError::EOF("its footer points past the end of the file".into()));
+            }
+            self.store.get_ranges(&self.path, &ranges).await.map_err(|cause| ParquetError::External(cause.into()))
+        }
+        .boxed()
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        _: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
+        let bytes = self.bytes;
+        async move { ParquetMetaDataReader::new().load_and_finish(self, bytes).await.map(Arc::new) }.boxed()
+    }
+}

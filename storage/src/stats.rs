@@ -1,0 +1,103 @@
+//! The least and greatest value of a column in some set of rows.
+
+use arrow::array::{Array, AsArray};
+use arrow::compute::{max_string_view, min_string_view};
+use arrow::datatypes::DataType;
+use parquet::file::statistics::Statistics;
+use serde::{Deserialize, Serialize};
+
+use crate::types::Integer;
+use crate::with_integers;
+
+const MAX_BOUND_BYTES: usize = 32;
+
+/// Floats have no bounds: NaN sorts above everything in SQL, and Parquet's statistics leave it out.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Bound {
+    /// Also dates, times, and decimals without their point.
+    Integer(i128),
+    Text(#[serde(with = "serde_bytes")] Vec<u8>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ColumnStats {
+    /// Every value that is not NULL lies between these. Absent if the type has none, or all are NULL.
+    pub bounds: Option<(Bound, Bound)>,
+    pub nulls: u64,
+    pub rows: u64,
+}
+
+impl ColumnStats {
+    pub fn of(array: &dyn Array) -> Self {
+        let bounds = match array.data_type() {
+            DataType::Utf8View => {
+                let strings = array.as_string_view();
+                let extremes = min_string_view(strings).zip(max_string_view(strings));
+                extremes.map(|(min, max)| text_bounds(min.as_bytes(), max.as_bytes()))
+            }
+            _ => integer_extremes(array).map(|(min, max)| (Bound::Integer(min), Bound::Integer(max))),
+        };
+        Self { bounds, nulls: array.null_count() as u64, rows: array.len() as u64 }
+    }
+
+    /// `None` where the footer leaves the number of NULLs unsaid.
+    pub(crate) fn from_parquet(statistics: &Statistics, is_text: bool, rows: u64) -> Option<Self> {
+        let integers = |min: i64, max: i64| (Bound::Integer(min.into()), Bound::Integer(max.into()));
+        let bounds = match statistics {
+            Statistics::Int32(s) => s.min_opt().zip(s.max_opt()).map(|(&min, &max)| integers(min.into(), max.into())),
+            Statistics::Int64(s) => s.min_opt().zip(s.max_opt()).map(|(&min, &max)| integers(min, max)),
+            Statistics::ByteArray(s) if is_text => {
+                s.min_bytes_opt().zip(s.max_bytes_opt()).map(|(min, max)| text_bounds(min, max))
+            }
+            _ => None,
+        };
+        Some(Self { bounds, nulls: statistics.null_count_opt()?, rows })
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.nulls += other.nulls;
+        self.rows += other.rows;
+        self.bounds = match (self.bounds.take(), other.bounds.clone()) {
+            (Some(ours), Some(theirs)) => Some((ours.0.min(theirs.0), ours.1.max(theirs.1))),
+            (ours, theirs) => ours.or(theirs),
+        };
+    }
+
+    pub fn integer_bounds(&self) -> Option<(i128, i128)> {
+        match self.bounds {
+            Some((Bound::Integer(min), Bound::Integer(max))) => Some((min, max)),
+            _ => None,
+        }
+    }
+}
+
+fn text_bounds(min: &[u8], max: &[u8]) -> (Bound, Bound) {
+    let prefix = |text: &[u8]| text[..text.len().min(MAX_BOUND_BYTES)].to_vec();
+    let mut upper = prefix(max);
+    if upper.len() < max.len() {
+        // Above any byte of UTF-8.
+        upper.push(0xff);
+    }
+    (Bound::Text(prefix(min)), Bound::Text(upper))
+}
+
+/// `None` if the array is not of integers, decimals, dates or times, or has no value.
+pub fn integer_extremes(array: &dyn Array) -> Option<(i128, i128)> {
+    with_integers!(
+        array,
+        |values| {
+            let (min, max) = match array.nulls().filter(|nulls| nulls.null_count() > 0) {
+                None => extremes(values)?,
+                Some(nulls) => extremes(&nulls.valid_indices().map(|row| values[row]).collect::<Vec<_>>())?,
+            };
+            Some((min.widen(), max.widen()))
+        },
+        None
+    )
+}
+
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+pub(crate) fn extremes<T: Integer>(values: &[T]) -> Option<(T, T)> {
+    let first = *values.first()?;
+    Some(values.iter().fold((first, first), |(min, max), &value| (min.min(value), max.max(value))))
+}

@@ -1,0 +1,204 @@
+//! Writing rows as micro-partitions.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::file::metadata::KeyValue;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::ColumnPath;
+use serde::{Deserialize, Serialize};
+use staddle_catalog::{Column, ColumnId, Error, ObjectId, Result, format};
+use uuid::Uuid;
+
+use crate::bucket::Bucket;
+use crate::hash::{HashRange, hash_column, hash_rows};
+use crate::manifest::{FileRef, Manifest, MicroPartition};
+use crate::sample::Sampler;
+use crate::stats::ColumnStats;
+use crate::types::{stored_type, to_stored, used_bytes};
+
+pub const ROW_GROUP_ROWS: usize = 128 * 1024;
+const FILE_ROWS: u64 = 8 * ROW_GROUP_ROWS as u64;
+/// Before compression.
+const FILE_BYTES: usize = 400 << 20;
+/// A column with more distinct values than fit here is not worth a dictionary.
+const DICTIONARY_BYTES: usize = 64 << 10;
+/// The footer's length and the magic number.
+pub(crate) const TRAILER_BYTES: usize = 8;
+pub(crate) const FORMAT_KEY: &str = "staddle.format";
+
+/// Where rows go and how they are laid out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Layout {
+    pub table: ObjectId,
+    pub columns: Vec<Column>,
+    /// Positions in `columns`. Empty for a table with no distribution key.
+    pub key: Vec<usize>,
+    pub range_bits: u8,
+}
+
+/// How finely to split a write of about `bytes` into a distributed table. It splits readily up to
+/// sixteen ranges, to give workers their own files, and past that only when each range still gets
+/// several files, which leaves room for clustering inside it.
+pub fn range_bits(bytes: f64) -> u8 {
+    let bits_at = |range_bytes: f64| (bytes / range_bytes).max(1.0).log2() as u8;
+    bits_at(32e6).min(4).max(bits_at(1e9)).min(12)
+}
+
+/// Keeps the order of rows within each range.
+pub struct TableWriter {
+    bucket: Arc<Bucket>,
+    layout: Layout,
+    stored_schema: SchemaRef,
+    sample_schema: SchemaRef,
+    open: HashMap<usize, OpenFile>,
+    sampler: Sampler,
+    manifest: Manifest,
+}
+
+struct OpenFile {
+    writer: ArrowWriter<Vec<u8>>,
+    columns: BTreeMap<ColumnId, ColumnStats>,
+    rows: u64,
+    bytes: usize,
+}
+
+impl OpenFile {
+    fn memory_bytes(&self) -> usize {
+        self.writer.memory_size() + self.writer.inner().capacity()
+    }
+}
+
+impl TableWriter {
+    pub fn new(bucket: Arc<Bucket>, layout: Layout) -> Self {
+        let schema =
+            |field: fn(&Column) -> Field| Arc::new(Schema::new(layout.columns.iter().map(field).collect::<Vec<_>>()));
+        let stored_schema = schema(|column| {
+            let id = HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), column.id.to_string())]);
+            Field::new(&column.name, stored_type(column.sql_type), true).with_metadata(id)
+        });
+        let sample_schema =
+            schema(|column| Field::new(column.id.to_string(), crate::types::arrow_type(column.sql_type), true));
+        let (open, sampler, manifest) = Default::default();
+        Self { bucket, layout, stored_schema, sample_schema, open, sampler, manifest }
+    }
+
+    /// `columns` are in the layout's order, with the Arrow types of their SQL types.
+    pub async fn write(&mut self, columns: &[ArrayRef]) -> Result<()> {
+        let batch = RecordBatch::try_new(Arc::clone(&self.sample_schema), columns.to_vec()).map_err(Error::internal)?;
+        for (column, array) in self.layout.columns.iter().zip(columns) {
+            let summary = self.manifest.columns.entry(column.id).or_default();
+            summary.distinct.add(&hash_column(array)?);
+        }
+        self.sampler.add(batch.clone())?;
+        for (range, mut rows) in self.split(batch)? {
+            while rows.num_rows() > 0 {
+                rows = self.fill(range, rows).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn split(&self, batch: RecordBatch) -> Result<Vec<(usize, RecordBatch)>> {
+        if self.layout.range_bits == 0 {
+            return Ok(vec![(0, batch)]);
+        }
+        let key: Vec<ArrayRef> = self.layout.key.iter().map(|&column| Arc::clone(batch.column(column))).collect();
+        let mut ranges: Vec<Vec<u32>> = vec![Vec::new(); 1 << self.layout.range_bits];
+        for (row, hash) in hash_rows(&key, batch.num_rows())?.into_iter().enumerate() {
+            ranges[HashRange::index_of(hash, self.layout.range_bits)].push(row as u32);
+        }
+        let filled = ranges.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty());
+        let take = |(range, rows)| Ok((range, take_record_batch(&batch, &UInt32Array::from(rows))?));
+        filled.map(take).collect::<Result<_, arrow::error::ArrowError>>().map_err(Error::internal)
+    }
+
+    /// Writes as many rows as the range's open file has room for, and returns the rest.
+    async fn fill(&mut self, range: usize, rows: RecordBatch) -> Result<RecordBatch> {
+        let mut file = self.open.remove(&range).map_or_else(|| self.start_file(), Ok)?;
+        let count = rows.num_rows().min((FILE_ROWS - file.rows) as usize);
+        let head = rows.slice(0, count);
+        for (column, array) in self.layout.columns.iter().zip(head.columns()) {
+            file.columns.entry(column.id).or_default().merge(&ColumnStats::of(array));
+            file.bytes += used_bytes(array);
+        }
+        file.rows += count as u64;
+        let stored =
+            RecordBatch::try_new(Arc::clone(&self.stored_schema), head.columns().iter().map(to_stored).collect());
+        file.writer.write(&stored.map_err(Error::internal)?).map_err(Error::internal)?;
+        if file.rows == FILE_ROWS || file.bytes >= FILE_BYTES {
+            self.upload(range, file).await?;
+        } else {
+            self.open.insert(range, file);
+        }
+        Ok(rows.slice(count, rows.num_rows() - count))
+    }
+
+    fn start_file(&self) -> Result<OpenFile> {
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::ZSTD(ZstdLevel::default()))
+            .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
+            .set_data_page_row_count_limit(ROW_GROUP_ROWS)
+            .set_dictionary_page_size_limit(DICTIONARY_BYTES)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_key_value_metadata(Some(vec![KeyValue::new(FORMAT_KEY.into(), format::VERSION.to_string())]));
+        for field in self.stored_schema.fields() {
+            use DataType::*;
+            if matches!(field.data_type(), Int32 | Int64 | Date32 | Decimal64(..) | Timestamp(..)) {
+                let column = ColumnPath::new(vec![field.name().clone()]);
+                properties = properties.set_column_encoding(column, Encoding::DELTA_BINARY_PACKED);
+            }
+        }
+        let writer = ArrowWriter::try_new(Vec::new(), Arc::clone(&self.stored_schema), Some(properties.build()));
+        Ok(OpenFile { writer: writer.map_err(Error::internal)?, columns: BTreeMap::new(), rows: 0, bytes: 0 })
+    }
+
+    async fn upload(&mut self, range: usize, mut open: OpenFile) -> Result<()> {
+        open.writer.flush().map_err(Error::internal)?;
+        let row_groups = open.writer.flushed_row_groups().len() as u32;
+        let bytes = open.writer.into_inner().map_err(Error::internal)?;
+        let trailer = &bytes[bytes.len() - TRAILER_BYTES..];
+        let id = Uuid::now_v7();
+        let file = FileRef {
+            id,
+            path: format!("tables/{}/{}.parquet", self.layout.table, id.simple()),
+            bytes: bytes.len() as u64,
+            footer_bytes: u32::from_le_bytes([trailer[0], trailer[1], trailer[2], trailer[3]]),
+            row_groups,
+            rows: open.rows,
+            range: HashRange { bits: self.layout.range_bits, index: range as u32 },
+        };
+        self.bucket.put(&file.path, bytes).await?;
+        for (id, stats) in &open.columns {
+            self.manifest.columns.entry(*id).or_default().stats.merge(stats);
+        }
+        self.manifest.partitions.push(Arc::new(MicroPartition { file, columns: open.columns }));
+        Ok(())
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.open.values().map(OpenFile::memory_bytes).sum()
+    }
+
+    /// Frees memory by finishing the largest open file early.
+    pub async fn release_memory(&mut self) -> Result<()> {
+        let largest = self.open.iter().max_by_key(|(_, file)| file.memory_bytes()).map(|(range, _)| *range);
+        match largest.and_then(|range| self.open.remove_entry(&range)) {
+            Some((range, file)) => self.upload(range, file).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Returns once every file is durable.
+    pub async fn finish(mut self) -> Result<Manifest> {
+        while !self.open.is_empty() {
+            self.release_memory().await?;
+        }
+        Ok(Manifest { sample: self.sampler.finish()?, ..self.manifest })
+    }
+}

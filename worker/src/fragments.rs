@@ -1,0 +1,111 @@
+//! Running the fragments that datafusion-distributed delivers.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use datafusion::error::Result as DataFusionResult;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion_distributed::{DistributedExt, WorkerQueryContext, WorkerSessionBuilder};
+use parking_lot::Mutex;
+use staddle_catalog::{Result, error};
+use staddle_engine::Codec;
+use staddle_engine::error::ForClient;
+use staddle_engine::runtime::{QueryRuntime, WorkerStorage};
+use staddle_storage::bucket::Bucket;
+use staddle_storage::read::{CacheSize, PartitionReader};
+use tonic::codegen::http::HeaderValue;
+
+use crate::Channels;
+
+/// Tells which fragments belong to one query.
+pub const QUERY_HEADER: &str = "staddle-query";
+
+// Shares of the memory limit. The rest is for batches in flight and the allocator's slack.
+const CACHE_SHARE: f64 = 0.5;
+const QUERY_SHARE: f64 = 0.35;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub memory_bytes: u64,
+    pub disk_cache_bytes: u64,
+}
+
+pub struct Worker {
+    pub fragments: datafusion_distributed::Worker,
+    pub cores: usize,
+    pub(crate) bucket: Arc<Bucket>,
+    pub(crate) channels: Channels,
+}
+
+impl Worker {
+    /// Keeps its cache and spilled rows under `folder`.
+    pub async fn open(bucket: Arc<Bucket>, folder: &Path, limits: Limits, channels: Channels) -> Result<Self> {
+        let [cache, spill] = ["cache", "spill"].map(|name| folder.join(name));
+        for leftovers in [&cache, &spill] {
+            let _ = std::fs::remove_dir_all(leftovers);
+            std::fs::create_dir_all(leftovers)
+                .map_err(|cause| error!(IoError, "cannot make \"{}\": {cause}", leftovers.display()))?;
+        }
+        let share = |share: f64| (limits.memory_bytes as f64 * share) as usize;
+        let size = CacheSize { memory_bytes: share(CACHE_SHARE), disk_bytes: limits.disk_cache_bytes as usize };
+        let storage = WorkerStorage {
+            reader: PartitionReader::open(Arc::clone(&bucket), &cache, size).await?,
+            bucket: Arc::clone(&bucket),
+        };
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(FairSpillPool::new(share(QUERY_SHARE))))
+            .with_temp_file_path(spill);
+        let sessions = Sessions { storage: Arc::new(storage), channels: channels.clone(), queries: Mutex::default() };
+        let fragments = datafusion_distributed::Worker::from_session_builder(sessions)
+            .with_runtime_env(runtime.build_arc().for_client()?);
+        Ok(Self { fragments, cores: std::thread::available_parallelism().map_or(1, usize::from), bucket, channels })
+    }
+}
+
+struct Sessions {
+    storage: Arc<WorkerStorage>,
+    channels: Channels,
+    queries: Mutex<HashMap<Option<HeaderValue>, Weak<QueryRuntime>>>,
+}
+
+impl Sessions {
+    fn runtime_of(&self, query: Option<HeaderValue>) -> Arc<QueryRuntime> {
+        let mut queries = self.queries.lock();
+        queries.retain(|_, runtime| runtime.strong_count() > 0);
+        let runtime = queries
+            .get(&query)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| Arc::new(QueryRuntime::new(Arc::clone(&self.storage))));
+        queries.insert(query, Arc::downgrade(&runtime));
+        runtime
+    }
+}
+
+#[async_trait]
+impl WorkerSessionBuilder for Sessions {
+    async fn build_session_state(
+        &self,
+        WorkerQueryContext { mut builder, headers }: WorkerQueryContext,
+    ) -> DataFusionResult<SessionState> {
+        let config = builder
+            .config()
+            .take()
+            .unwrap_or_default()
+            .with_extension(self.runtime_of(headers.get(QUERY_HEADER).cloned()));
+        // Only what decoding a plan looks up by name: registering all of DataFusion's takes longer than a small query.
+        let aggregates =
+            [builder.aggregate_functions().take().unwrap_or_default(), staddle_engine::aggregate::all()].concat();
+        Ok(SessionStateBuilder::new()
+            .with_config(config.with_create_default_catalog_and_schema(false))
+            .with_runtime_env(builder.runtime_env().take().unwrap_or_default())
+            .with_aggregate_functions(aggregates)
+            .with_window_functions(builder.window_functions().take().unwrap_or_default())
+            .with_distributed_user_codec(Codec)
+            .with_distributed_channel_resolver(self.channels.clone())
+            .build())
+    }
+}

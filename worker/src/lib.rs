@@ -1,0 +1,12 @@
+//! A worker: it registers, runs fragments of plans, and drains. It never keeps durable state or
+//! deletes from the bucket, so its folder can be thrown away at any time.
+
+mod channels;
+mod fragments;
+mod secret;
+mod service;
+
+pub use channels::Channels;
+pub use fragments::{Limits, QUERY_HEADER, Worker};
+pub use secret::ClusterSecret;
+pub use service::{Registration, grpc_server, incoming};
