@@ -1,13 +1,13 @@
 """The warehouses that tests share. A test that stops or harms a server starts one of its own."""
 
 import os
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
 from bench import cache
-from bench.processes import unwind_on_sigterm
 from bench.server import Running, Server
 from bench.sizes import MIB
 
@@ -15,7 +15,8 @@ WORKER_MEMORY_BYTES = 1024 * MIB
 
 
 def pytest_configure() -> None:
-    unwind_on_sigterm()
+    # As on Ctrl-C, the run ends and the fixtures stop their servers.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

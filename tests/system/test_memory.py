@@ -45,8 +45,8 @@ def test_a_hungry_query_is_right_or_refused(cramped: Session, shape: str) -> Non
 
 
 def test_the_limit_is_enforced_and_the_memory_given_back(cramped: Session) -> None:
-    # One value of 60 MB cannot spill.
+    # A hash join's build side cannot spill.
     for _ in range(2):
         with fails("53200"):
-            cramped.connection.execute(f"SELECT length(string_agg(s, '')) FROM {WIDE} AS w")
+            cramped.connection.execute(HUNGRY["join"])
     assert value(cramped.connection, "SELECT count(*) FROM t a JOIN t b ON a.n = b.n WHERE a.n <= 50000") == 50_000

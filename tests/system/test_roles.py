@@ -7,18 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-import psycopg
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from bench.seaweedfs import Bucket
 from bench.server import healthy
-from tests.system.activity import bytes_read, cpu_ticks
-from tests.system.client import PATIENCE_SECONDS, Connection, eventually, rows, value
+from tests.system.activity import bytes_read, is_idle
+from tests.system.client import Connection, eventually, fails, rows, value
 from tests.system.plans import explain
 from tests.system.proxy import Proxy
 from tests.system.roles import Cluster
+from tests.system.wire import logged_in, query
 
 CREATE = "CREATE TABLE t DISTRIBUTED BY (n) AS SELECT n FROM generate_series(1, 1000) AS s (n)"
 JOIN = "SELECT count(*), sum(a.n) FROM t a JOIN t b ON a.n = b.n"
@@ -95,22 +95,32 @@ def test_stopping_workers_gently_fails_no_query(cluster: Cluster) -> None:
     assert [worker.exit_status() for worker in workers[1:]] == [0, 0]
 
 
-def test_a_worker_killed_mid_query_fails_that_query(cluster: Cluster) -> None:
+def test_a_statement_that_loses_a_worker_starts_again_on_the_rest(cluster: Cluster) -> None:
     cluster.start_coordinator()
     _, doomed = (cluster.start_worker(name) for name in "ab")
     db = cluster.connect()
     db.execute(CREATE)
     await_workers(db, 2)
-    before = cpu_ticks(doomed.pid)
-    pool = ThreadPoolExecutor(1)
-    running = pool.submit(db.execute, "SELECT max(g) FROM t, generate_series(n, 1000000000000000) AS s (g)")
-    pool.shutdown(wait=False)
-    eventually(lambda: cpu_ticks(doomed.pid) > before + 20, "the query is running")
-    doomed.kill()
-    with pytest.raises(psycopg.OperationalError, match="worker"):
-        running.result(PATIENCE_SECONDS)
-    await_workers(db, 1)
-    assert rows(db, JOIN) == JOINED
+    os.kill(doomed.pid, signal.SIGSTOP)
+    with logged_in(cluster.coordinator.dsn) as wire:
+        wire.socket.sendall(query("INSERT INTO t SELECT -n FROM t"))
+        eventually(lambda: is_idle(cluster.coordinator.service.pid), "the statement waits for the stopped worker")
+        doomed.kill()
+        assert wire.ask().tags == ["INSERT 0 1000"]
+    assert rows(db, JOIN) == [(2000, 0)]
+
+
+def test_a_query_that_loses_a_worker_after_sending_rows_fails(cluster: Cluster) -> None:
+    cluster.start_coordinator()
+    _, doomed = (cluster.start_worker(name) for name in "ab")
+    db = cluster.connect()
+    db.execute(CREATE)
+    await_workers(db, 2)
+    with logged_in(cluster.coordinator.dsn) as wire:
+        assert wire.ask(query("SELECT g FROM t, generate_series(n, 1000000000000000) AS s (g)"), until="DZ").rows
+        doomed.kill()
+        assert wire.ask().sqlstates == ["08006"]
+        assert wire.ask(query(JOIN)).rows == [[b"1000", b"500500"]]
 
 
 def test_health_follows_whether_queries_can_run(cluster: Cluster) -> None:
@@ -120,7 +130,7 @@ def test_health_follows_whether_queries_can_run(cluster: Cluster) -> None:
     db.execute(CREATE)
     worker.stop()
     eventually(lambda: not healthy(cluster.http_port), "the coordinator reports that it has no worker")
-    with pytest.raises(psycopg.OperationalError, match="worker"):
+    with fails("53000", "has no workers"):
         db.execute(JOIN)
     cluster.start_worker("only")
     eventually(lambda: healthy(cluster.http_port), "the worker is back")
