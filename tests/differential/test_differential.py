@@ -1,0 +1,46 @@
+"""A quick, fixed slice of the random comparison, and checks that it can tell right from wrong."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+
+import pytest
+
+from .compare import Row, compare_rows, run
+from .postgres import postgres
+from .shrink import optional, shrink
+
+
+@pytest.fixture(scope="module")
+def reference() -> Iterator[str]:
+    with postgres() as dsn:
+        yield dsn
+
+
+@pytest.mark.parametrize(("warehouse", "seed", "count"), [("embedded", 1, 300), ("three_workers", 101, 100)])
+def test_random_selects(warehouse: str, seed: int, count: int, reference: str, request: pytest.FixtureRequest) -> None:
+    outcomes = list(run(reference, request.getfixturevalue(warehouse).dsn, seed, count))
+    faults = [str(outcome) for outcome in outcomes if outcome.verdict.is_fault]
+    assert not faults, "\n".join(faults)
+    assert sum(outcome.verdict.kind == "same" for outcome in outcomes) >= 0.9 * count, "too many were skipped"
+
+
+@pytest.mark.parametrize(
+    ("expected", "got", "is_ordered", "is_fault"),
+    [
+        ([(1,), (None,)], [(None,), (1,)], False, False),
+        ([(1,), (None,)], [(None,), (1,)], True, True),
+        ([(1,), (1,)], [(1,)], False, True),
+        ([(None,)], [(0.0,)], False, True),
+        ([(float("nan"),)], [(float("nan"),)], False, False),
+        ([(Decimal("0.33333333333333333333"),)], [(Decimal("0.3333333333333333"),)], False, False),
+        ([(Decimal("9223372036854775807"),)], [(Decimal("9223372036854775806"),)], False, True),
+        ([(1.0,)], [(1.000001,)], False, True),
+    ],
+)
+def test_comparison(expected: list[Row], got: list[Row], is_ordered: bool, is_fault: bool) -> None:
+    assert compare_rows(expected, got, is_ordered=is_ordered).is_fault == is_fault
+
+
+def test_shrinking_keeps_only_what_fails() -> None:
+    condition = optional(f"{optional('a > 1', 'true')} OR {optional('bad', 'true')}", "true")
+    assert shrink(f"WHERE {condition}{optional(' LIMIT 1')}", lambda sql: "bad" in sql) == "WHERE bad"
