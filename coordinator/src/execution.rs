@@ -31,6 +31,9 @@ const RETRY_DELAYS_MS: [u64; 4] = [50, 200, 500, 2000];
 /// A stage that a limit made needless never starts, and never reports.
 const METRICS_WAIT: Duration = Duration::from_secs(3);
 
+/// How far a sender can run ahead of its reader, on each connection between stages.
+const EXCHANGE_BUFFER_BYTES: usize = 8 << 20;
+
 #[derive(Clone, Copy)]
 pub enum Work<'a> {
     Query(&'a Query),
@@ -105,6 +108,7 @@ impl Executor<'_> {
             config.set_distributed_passthrough_headers(headers).for_client()?;
             config.set_distributed_channel_resolver(self.coordinator.channels.clone());
             config.set_distributed_user_codec(Codec);
+            config.set_distributed_worker_connection_buffer_budget_bytes(EXCHANGE_BUFFER_BYTES).for_client()?;
             config.set_distributed_metrics_collection(self.analyze).for_client()?;
             config.set_distributed_route_tasks_handler(move |stage: RouteTasksEvent<'_>| {
                 Some(Ok(RouteTasksEventResponse::new(urls[..stage.task_count].to_vec())))

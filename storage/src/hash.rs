@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use staddle_catalog::{Error, Result};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::types::Integer;
+use crate::types::{Integer, canonical};
 use crate::with_integers;
 
 const NULL_HASH: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -41,7 +41,7 @@ fn hash_float(value: f64) -> u64 {
     if value.fract() == 0.0 && value.abs() < 1e38 {
         hash_number(value as i128, 0)
     } else {
-        mix(if value.is_nan() { f64::NAN } else { value }.to_bits())
+        mix(canonical(value).to_bits())
     }
 }
 

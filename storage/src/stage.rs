@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
@@ -26,7 +26,7 @@ use url::Url;
 
 use crate::BATCH_ROWS;
 use crate::bucket::{failure, local_path, object_path, s3};
-use crate::types::arrow_type;
+use crate::types::{arrow_type, canonical};
 
 /// A file or folder, and how to reach it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -188,7 +188,14 @@ impl StageReader {
 }
 
 fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, arrow::error::ArrowError> {
-    cast_with_options(array, wanted, &CastOptions { safe: false, ..CastOptions::default() })
+    let array = cast_with_options(array, wanted, &CastOptions { safe: false, ..CastOptions::default() })?;
+    Ok(match wanted {
+        DataType::Float32 => Arc::new(
+            array.as_primitive::<Float32Type>().unary::<_, Float32Type>(|value| canonical(value.into()) as f32),
+        ),
+        DataType::Float64 => Arc::new(array.as_primitive::<Float64Type>().unary::<_, Float64Type>(canonical)),
+        _ => array,
+    })
 }
 
 fn sql_type(field: &Field) -> Result<SqlType> {

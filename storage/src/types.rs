@@ -59,6 +59,12 @@ pub(crate) fn from_stored(array: ArrayRef, wanted: &DataType) -> ArrayRef {
     }
 }
 
+/// Arrow tells NaNs apart by their bits and puts some first, so only one is ever let in.
+#[inline]
+pub fn canonical(value: f64) -> f64 {
+    if value.is_nan() { f64::NAN } else { value }
+}
+
 /// Lets go of string buffers that the array mostly does not use, before it is kept for long.
 pub fn compact(array: &ArrayRef) -> ArrayRef {
     let is_sparse = |strings: &&StringViewArray| {

@@ -97,12 +97,10 @@ impl WorkerSessionBuilder for Sessions {
             .unwrap_or_default()
             .with_extension(self.runtime_of(headers.get(QUERY_HEADER).cloned()));
         // Only what decoding a plan looks up by name: registering all of DataFusion's takes longer than a small query.
-        let aggregates =
-            [builder.aggregate_functions().take().unwrap_or_default(), staddle_engine::aggregate::all()].concat();
         Ok(SessionStateBuilder::new()
             .with_config(config.with_create_default_catalog_and_schema(false))
             .with_runtime_env(builder.runtime_env().take().unwrap_or_default())
-            .with_aggregate_functions(aggregates)
+            .with_aggregate_functions(staddle_engine::aggregate::all())
             .with_window_functions(builder.window_functions().take().unwrap_or_default())
             .with_distributed_user_codec(Codec)
             .with_distributed_channel_resolver(self.channels.clone())

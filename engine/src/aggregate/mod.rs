@@ -1,13 +1,20 @@
 //! The aggregate functions in which DataFusion's own differ from PostgreSQL's.
 
+mod recomputed;
 mod sum;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use datafusion::functions_aggregate::all_default_aggregate_functions;
 use datafusion::logical_expr::AggregateUDF;
-pub use sum::exact_sum;
+pub use recomputed::for_windows;
+pub use sum::{exact_sum, float_sum};
 
 /// Aggregates reach workers by name, so each must be registered there.
 pub fn all() -> Vec<Arc<AggregateUDF>> {
-    vec![exact_sum()]
+    static ALL: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(|| {
+        let plain = [all_default_aggregate_functions(), vec![exact_sum(), float_sum()]].concat();
+        plain.iter().cloned().map(for_windows).chain(plain.clone()).collect()
+    });
+    ALL.clone()
 }

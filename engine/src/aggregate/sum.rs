@@ -1,35 +1,123 @@
-//! The sum of integers or numerics, as a numeric of 38 digits. Overflow is an error.
+//! Sums: of integers or numerics as a numeric of 38 digits, and of floats. Overflow is an error.
 
+use std::marker::PhantomData;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, BooleanArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{ArrowNativeTypeOp, DataType};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility,
 };
-use staddle_catalog::{Error, Numeric};
-use staddle_storage::types::{Integer, native_array};
+use staddle_catalog::{Numeric, error};
+use staddle_storage::types::{Integer, canonical, native_array, native_values};
 use staddle_storage::with_integers;
 
 use crate::error::ForDataFusion;
-use crate::values::decimal::{overflow, power_of_ten};
+use crate::values::decimal::power_of_ten;
 
 pub fn exact_sum() -> Arc<AggregateUDF> {
-    static SUM: LazyLock<Arc<AggregateUDF>> =
-        LazyLock::new(|| Arc::new(ExactSum(Signature::any(1, Volatility::Immutable)).into()));
+    static SUM: LazyLock<Arc<AggregateUDF>> = LazyLock::new(SumOf::<i128>::udf);
     Arc::clone(&SUM)
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct ExactSum(Signature);
+pub fn float_sum() -> Arc<AggregateUDF> {
+    static SUM: LazyLock<Arc<AggregateUDF>> = LazyLock::new(SumOf::<f64>::udf);
+    Arc::clone(&SUM)
+}
 
-impl AggregateUDFImpl for ExactSum {
+/// What a sum is kept in.
+trait Total: ArrowNativeTypeOp {
+    const NAME: &str;
+
+    /// Adds the value in each of `rows` to the total of its group. Returns whether that overflowed.
+    fn add(totals: &mut [Self], array: &ArrayRef, rows: impl Iterator<Item = (usize, usize)>) -> bool;
+    /// `None` if the result's type cannot hold it.
+    fn finish(self) -> Option<Self>;
+}
+
+impl Total for i128 {
+    const NAME: &str = "exact_sum";
+
+    #[inline]
+    fn add(totals: &mut [Self], array: &ArrayRef, rows: impl Iterator<Item = (usize, usize)>) -> bool {
+        with_integers!(
+            array,
+            |values| rows.fold(false, |failed, (row, group)| {
+                let overflowed;
+                (totals[group], overflowed) = totals[group].overflowing_add(values[row].widen());
+                // Values of 64 bits cannot overflow it in any real number of rows.
+                failed | (size_of_val(&values[row]) > size_of::<i64>() && overflowed)
+            }),
+            unreachable!("the binder passes integers or numerics")
+        )
+    }
+
+    fn finish(self) -> Option<Self> {
+        (self.unsigned_abs() < power_of_ten(Numeric::MAX_PRECISION) as u128).then_some(self)
+    }
+}
+
+impl Total for f64 {
+    const NAME: &str = "float_sum";
+
+    #[inline]
+    fn add(totals: &mut [Self], array: &ArrayRef, rows: impl Iterator<Item = (usize, usize)>) -> bool {
+        let values = native_values::<f64>(array);
+        rows.fold(false, |failed, (row, group)| {
+            let before = totals[group];
+            totals[group] += values[row];
+            failed || totals[group].is_infinite() && before.is_finite() && values[row].is_finite()
+        })
+    }
+
+    fn finish(self) -> Option<Self> {
+        Some(canonical(self))
+    }
+}
+
+fn overflow<T>() -> Result<T> {
+    Err(error!(NumericValueOutOfRange, "value out of range: overflow in a sum")).for_datafusion()
+}
+
+fn add<T: Total>(totals: &mut [T], array: &ArrayRef, rows: impl Iterator<Item = (usize, usize)>) -> Result<()> {
+    if T::add(totals, array, rows) { overflow() } else { Ok(()) }
+}
+
+fn finish<T: Total>(mut totals: Vec<T>, nulls: Option<NullBuffer>, data_type: &DataType) -> Result<ArrayRef> {
+    for total in &mut totals {
+        *total = total.finish().map_or_else(overflow, Ok)?;
+    }
+    Ok(native_array(totals, nulls, data_type))
+}
+
+#[derive(Debug)]
+struct SumOf<T>(Signature, PhantomData<T>);
+
+impl<T: Total> SumOf<T> {
+    fn udf() -> Arc<AggregateUDF> {
+        Arc::new(Self(Signature::any(1, Volatility::Immutable), PhantomData).into())
+    }
+}
+
+impl<T> PartialEq for SumOf<T> {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl<T> Eq for SumOf<T> {}
+
+impl<T> std::hash::Hash for SumOf<T> {
+    fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
+}
+
+impl<T: Total> AggregateUDFImpl for SumOf<T> {
     fn name(&self) -> &str {
-        "exact_sum"
+        T::NAME
     }
 
     fn signature(&self) -> &Signature {
@@ -37,9 +125,13 @@ impl AggregateUDFImpl for ExactSum {
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        let scale =
-            if let DataType::Decimal64(_, scale) | DataType::Decimal128(_, scale) = arguments[0] { scale } else { 0 };
-        Ok(DataType::Decimal128(Numeric::MAX_PRECISION, scale))
+        Ok(match arguments[0] {
+            DataType::Float64 => DataType::Float64,
+            DataType::Decimal64(_, scale) | DataType::Decimal128(_, scale) => {
+                DataType::Decimal128(Numeric::MAX_PRECISION, scale)
+            }
+            _ => DataType::Decimal128(Numeric::MAX_PRECISION, 0),
+        })
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
@@ -47,7 +139,7 @@ impl AggregateUDFImpl for ExactSum {
     }
 
     fn accumulator(&self, arguments: AccumulatorArgs<'_>) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(Sum { data_type: arguments.return_type().clone(), total: 0, count: 0 }))
+        Ok(Box::new(Sum { data_type: arguments.return_type().clone(), total: T::ZERO, count: 0 }))
     }
 
     fn groups_accumulator_supported(&self, _: AccumulatorArgs<'_>) -> bool {
@@ -55,61 +147,34 @@ impl AggregateUDFImpl for ExactSum {
     }
 
     fn create_groups_accumulator(&self, arguments: AccumulatorArgs<'_>) -> Result<Box<dyn GroupsAccumulator>> {
-        Ok(Box::new(Sums {
-            data_type: arguments.return_type().clone(),
-            totals: Vec::new(),
-            filled: Vec::new(),
-            all_filled: true,
-        }))
+        let data_type = arguments.return_type().clone();
+        Ok(Box::new(Sums::<T> { data_type, totals: Vec::new(), filled: Vec::new(), all_filled: true }))
     }
 }
 
-fn checked(overflowed: bool) -> Result<()> {
-    if overflowed { Err(overflow()).for_datafusion() } else { Ok(()) }
-}
-
-fn not_exact<T>() -> Result<T> {
-    Err(Error::internal("exact_sum takes integers and numerics")).for_datafusion()
-}
-
-/// Returns whether it overflowed, which values of 64 bits cannot do in any real number of rows.
-#[inline(always)]
-fn add<T: Integer>(total: &mut i128, value: T) -> bool {
-    let overflowed;
-    (*total, overflowed) = total.overflowing_add(value.widen());
-    size_of::<T>() > size_of::<i64>() && overflowed
-}
-
-fn finish(totals: Vec<i128>, nulls: Option<NullBuffer>, data_type: &DataType) -> Result<ArrayRef> {
-    checked(totals.iter().any(|total| total.unsigned_abs() >= power_of_ten(Numeric::MAX_PRECISION) as u128))?;
-    Ok(native_array(totals, nulls, data_type))
-}
-
 #[derive(Debug)]
-struct Sum {
+struct Sum<T> {
     data_type: DataType,
-    total: i128,
+    total: T,
     count: usize,
 }
 
-fn total_of(array: &ArrayRef) -> Result<i128> {
-    let mut total = 0;
-    let overflowed = with_integers!(
-        array,
-        |values| match array.nulls() {
-            None => values.iter().fold(false, |overflowed, &value| overflowed | add(&mut total, value)),
-            Some(nulls) =>
-                nulls.valid_indices().fold(false, |overflowed, row| overflowed | add(&mut total, values[row])),
-        },
-        return not_exact()
-    );
-    checked(overflowed).map(|()| total)
+impl<T: Total> Sum<T> {
+    fn plus(start: T, array: &ArrayRef) -> Result<T> {
+        let mut total = [start];
+        match array.nulls() {
+            None => add(&mut total, array, (0..array.len()).map(|row| (row, 0)))?,
+            Some(nulls) => add(&mut total, array, nulls.valid_indices().map(|row| (row, 0)))?,
+        }
+        Ok(total[0])
+    }
 }
 
-impl Accumulator for Sum {
+impl<T: Total> Accumulator for Sum<T> {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         self.count += values[0].len() - values[0].null_count();
-        checked(add(&mut self.total, total_of(&values[0])?))
+        self.total = Self::plus(self.total, &values[0])?;
+        Ok(())
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
@@ -122,7 +187,8 @@ impl Accumulator for Sum {
 
     fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         self.count -= values[0].len() - values[0].null_count();
-        checked(add(&mut self.total, -total_of(&values[0])?))
+        self.total = self.total.sub_checked(Self::plus(T::ZERO, &values[0])?).or_else(|_| overflow())?;
+        Ok(())
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
@@ -139,9 +205,9 @@ impl Accumulator for Sum {
     }
 }
 
-struct Sums {
+struct Sums<T> {
     data_type: DataType,
-    totals: Vec<i128>,
+    totals: Vec<T>,
     /// Whether each group has had a value. Not kept while `all_filled`.
     filled: Vec<bool>,
     all_filled: bool,
@@ -154,7 +220,7 @@ fn counted_rows(array: &ArrayRef, filter: Option<&BooleanArray>) -> Option<NullB
     NullBuffer::union(array.nulls(), passing.flatten().as_ref()).filter(|counted| counted.null_count() > 0)
 }
 
-impl GroupsAccumulator for Sums {
+impl<T: Total> GroupsAccumulator for Sums<T> {
     fn update_batch(
         &mut self,
         values: &[ArrayRef],
@@ -166,28 +232,15 @@ impl GroupsAccumulator for Sums {
         if counted.is_some() && self.all_filled {
             (self.filled, self.all_filled) = (vec![true; self.totals.len()], false);
         }
-        self.totals.resize(group_count, 0);
-        let totals = self.totals.as_mut_slice();
-        let overflowed = with_integers!(
-            &values[0],
-            |values| if self.all_filled {
-                groups
-                    .iter()
-                    .zip(values)
-                    .fold(false, |overflowed, (&group, &value)| overflowed | add(&mut totals[group], value))
-            } else {
-                self.filled.resize(group_count, false);
-                counted.unwrap_or_else(|| NullBuffer::new_valid(groups.len())).valid_indices().fold(
-                    false,
-                    |overflowed, row| {
-                        self.filled[groups[row]] = true;
-                        overflowed | add(&mut totals[groups[row]], values[row])
-                    },
-                )
-            },
-            return not_exact()
-        );
-        checked(overflowed)
+        self.totals.resize(group_count, T::ZERO);
+        if self.all_filled {
+            return add(&mut self.totals, &values[0], groups.iter().copied().enumerate());
+        }
+        self.filled.resize(group_count, false);
+        let counted = counted.unwrap_or_else(|| NullBuffer::new_valid(groups.len()));
+        let rows =
+            counted.valid_indices().map(|row| (row, groups[row])).inspect(|&(_, group)| self.filled[group] = true);
+        add(&mut self.totals, &values[0], rows)
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], group_count: usize) -> Result<()> {
@@ -204,12 +257,12 @@ impl GroupsAccumulator for Sums {
     }
 
     fn convert_to_state(&self, values: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
-        let totals: Vec<i128> =
-            with_integers!(&values[0], |values| values.iter().map(|value| value.widen()).collect(), return not_exact());
+        let mut totals = vec![T::ZERO; values[0].len()];
+        add(&mut totals, &values[0], (0..values[0].len()).map(|row| (row, row)))?;
         Ok(vec![native_array(totals, counted_rows(&values[0], filter), &self.data_type)])
     }
 
     fn size(&self) -> usize {
-        self.totals.capacity() * size_of::<i128>() + self.filled.capacity()
+        self.totals.capacity() * size_of::<T>() + self.filled.capacity()
     }
 }

@@ -3,6 +3,8 @@
 use staddle_catalog::SqlType::{self, Bool, Float8, Int8, Interval, Text};
 use staddle_catalog::{Error, Numeric, bail, error};
 
+use staddle_storage::types::canonical;
+
 use super::kernel::rowwise;
 use super::{Builtin, builtin};
 use crate::values::decimal::Decimal;
@@ -28,6 +30,13 @@ pub(super) fn all() -> Vec<Builtin> {
             span,
             rowwise!(|value: interval::Interval| Decimal::integer(value.span_micros())),
         ),
+        // Integers in the order of the floats, with one zero and one NaN, which is the greatest.
+        builtin("$float_key", &[Float8], Int8, |call| {
+            Ok(call
+                .zip(|value: f64, _: f64| (flip_negative(canonical(value + 0.0).to_bits() as i64), false))
+                .expect("it never fails"))
+        }),
+        builtin("$key_float", &[Int8], Float8, rowwise!(|key: i64| f64::from_bits(flip_negative(key) as u64))),
         // DataFusion numbers rows with unsigned integers.
         builtin("$signed", &[Int8], Int8, |call| call.map(|(number,): (i64,)| Ok(number))),
         builtin(
@@ -54,4 +63,9 @@ pub(super) fn all() -> Vec<Builtin> {
 
 fn not_whole(value: f64, column: &str) -> Error {
     error!(InvalidTextRepresentation, "{value} is not a whole number, as column \"{column}\" needs")
+}
+
+/// Reverses the order of the negative numbers, as a float's sign bit does. It is its own inverse.
+fn flip_negative(bits: i64) -> i64 {
+    bits ^ ((bits >> 63) as u64 >> 1) as i64
 }

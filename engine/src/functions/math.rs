@@ -144,7 +144,7 @@ fn finite(result: f64, arguments: &[f64]) -> Result<f64> {
             bail!(NumericValueOutOfRange, "input is out of range")
         }
         _ if result.is_infinite() && arguments.iter().all(|argument| argument.is_finite()) => Err(float_overflow()),
-        _ => Ok(result),
+        _ => Ok(staddle_storage::types::canonical(result)),
     }
 }
 

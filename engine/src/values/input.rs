@@ -10,7 +10,7 @@ use arrow::buffer::{MutableBuffer, ScalarBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
 use datafusion::common::ScalarValue;
 use staddle_catalog::{Error, Numeric, Result, SqlType, bail, error};
-use staddle_storage::types::{arrow_type, native_array};
+use staddle_storage::types::{arrow_type, canonical, native_array};
 
 use super::datetime::{self, MICROS_PER_DAY};
 use super::decimal::{Decimal, digit_count};
@@ -109,11 +109,11 @@ impl ColumnBuilder {
                 Err(_) => return Err(invalid()),
             },
             SqlType::Float4 => {
-                let value: f32 = text.trim_ascii().parse().map_err(|_| invalid())?;
+                let value = canonical(text.trim_ascii().parse::<f32>().map_err(|_| invalid())?.into()) as f32;
                 self.push_native(represents(value.into(), text).then_some(value).ok_or_else(too_large)?);
             }
             SqlType::Float8 => {
-                let value: f64 = text.trim_ascii().parse().map_err(|_| invalid())?;
+                let value = canonical(text.trim_ascii().parse().map_err(|_| invalid())?);
                 self.push_native(represents(value, text).then_some(value).ok_or_else(too_large)?);
             }
             SqlType::Numeric(numeric) => self.push_decimal(Decimal::parse(text, Some(numeric.scale))?)?,
@@ -141,8 +141,10 @@ impl ColumnBuilder {
         match self.sql_type {
             SqlType::Bool => self.push_native(u8::from(exactly(bytes)? != [0])),
             SqlType::Int2 => self.push_native(i16::from_be_bytes(exactly(bytes)?)),
-            SqlType::Int4 | SqlType::Float4 => self.push_native(i32::from_be_bytes(exactly(bytes)?)),
-            SqlType::Int8 | SqlType::Float8 => self.push_native(i64::from_be_bytes(exactly(bytes)?)),
+            SqlType::Float4 => self.push_native(canonical(f32::from_be_bytes(exactly(bytes)?).into()) as f32),
+            SqlType::Float8 => self.push_native(canonical(f64::from_be_bytes(exactly(bytes)?))),
+            SqlType::Int4 => self.push_native(i32::from_be_bytes(exactly(bytes)?)),
+            SqlType::Int8 => self.push_native(i64::from_be_bytes(exactly(bytes)?)),
             SqlType::Numeric(numeric) => self.push_decimal(Decimal::parse_binary(bytes, Some(numeric.scale))?)?,
             SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) => self.push_text_bytes(bytes)?,
             SqlType::Bytea | SqlType::Uuid => self.push_bytes(bytes)?,

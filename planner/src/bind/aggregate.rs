@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::functions_aggregate::{
-    bit_and_or_xor, bool_and_or, correlation, count, covariance, first_last, min_max, regr, stddev, sum, variance,
+    bit_and_or_xor, bool_and_or, correlation, count, covariance, first_last, min_max, regr, stddev, variance,
 };
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
 use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr, lit};
@@ -11,7 +11,7 @@ use sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
 };
 use staddle_catalog::{Error, Numeric, NumericStyle, Result, SqlType, bail};
-use staddle_engine::aggregate::exact_sum;
+use staddle_engine::aggregate::{exact_sum, float_sum, for_windows};
 use staddle_engine::functions::cast::Context;
 
 use super::call::no_function;
@@ -20,6 +20,8 @@ use super::window::Window;
 use super::{Binder, refuse};
 use crate::plans::{self, case, column};
 
+pub const IN_AGGREGATE: &str = "aggregate function calls";
+const OUTER_AGGREGATE: &str = "an aggregate of only an outer query's columns";
 const NAMES: &str = "any_value approx_count_distinct avg bit_and bit_or bit_xor bool_and bool_or corr count covar_pop \
     covar_samp every max min regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope regr_sxx regr_sxy regr_syy \
     stddev stddev_pop stddev_samp sum var_pop var_samp variance";
@@ -88,6 +90,12 @@ struct Manner<'w> {
     window: Option<&'w Window>,
 }
 
+/// PostgreSQL takes such an aggregate to belong to the outer query.
+fn are_only_outer(arguments: &[Typed]) -> bool {
+    let exprs = || arguments.iter().map(|argument| &argument.expr);
+    exprs().any(Expr::contains_outer) && plans::columns_in(exprs()).is_empty()
+}
+
 pub fn is_aggregate(name: &str) -> Result<bool> {
     refuse([(UNSUPPORTED_NAMES.split(' ').any(|known| known == name), &format!("the aggregate {name}"))])?;
     Ok(NAMES.split(' ').any(|known| known == name))
@@ -99,12 +107,16 @@ impl Binder<'_> {
         if name != "grouping" && !is_aggregate(name)? {
             return Ok(None);
         }
-        match self.frame.bans_aggregates {
-            Some("aggregate function calls") => bail!(GroupingError, "aggregate function calls cannot be nested"),
+        let ban = self.frame.bans_aggregates;
+        match ban {
+            Some(_) if !self.outer.is_empty() && self.has_only_outer_arguments(call) => {
+                return Err(Error::unsupported(OUTER_AGGREGATE));
+            }
+            Some(IN_AGGREGATE) => bail!(GroupingError, "aggregate function calls cannot be nested"),
             Some(clause) => bail!(GroupingError, "aggregate functions are not allowed in {clause}"),
             None => {}
         }
-        self.in_clause("aggregate function calls", |binder| match name {
+        self.in_clause(IN_AGGREGATE, |binder| match name {
             "grouping" => {
                 let (name, arguments) = (binder.fresh_name(name), binder.arguments(call)?);
                 binder
@@ -116,6 +128,10 @@ impl Binder<'_> {
             _ => binder.aggregate_over(name, call, None),
         })
         .map(Some)
+    }
+
+    fn has_only_outer_arguments(&mut self, call: &ast::Function) -> bool {
+        self.arguments(call).is_ok_and(|arguments| are_only_outer(&arguments))
     }
 
     pub(super) fn aggregate_over(
@@ -141,9 +157,7 @@ impl Binder<'_> {
         };
         let arguments: Vec<Typed> =
             arguments.into_iter().map(|argument| self.settle(argument)).collect::<Result<_>>()?;
-        let exprs = || arguments.iter().map(|argument| &argument.expr);
-        let is_outers = window.is_none() && exprs().any(Expr::contains_outer) && plans::columns_in(exprs()).is_empty();
-        refuse([(is_outers, "an aggregate of only an outer query's columns")])?;
+        refuse([(window.is_none() && are_only_outer(&arguments), OUTER_AGGREGATE)])?;
         let filter = call
             .filter
             .as_deref()
@@ -160,7 +174,7 @@ impl Binder<'_> {
             ("count" | "approx_count_distinct", [_]) => {
                 let distinct = manner.distinct || name != "count";
                 let counted = if arguments[0].nullable || distinct {
-                    self.comparable(arguments[0].clone())?
+                    self.sortable(arguments[0].clone())?
                 } else {
                     Typed::boolean(lit(true))
                 };
@@ -175,12 +189,12 @@ impl Binder<'_> {
             }
             ("sum", [Int8 | Numeric(_)]) => self.exact_sum(&arguments[0], manner),
             ("sum", [Float4 | Float8]) => {
-                let total = self.of_floats(sum::sum_udaf(), arguments, manner)?;
+                let total = self.of_floats(float_sum(), arguments, manner)?;
                 self.coerce(total, types[0], Context::Explicit)
             }
             ("avg", [number]) if number.is_number() => {
                 let total = if number.is_float() {
-                    self.of_floats(sum::sum_udaf(), arguments, manner)?
+                    self.of_floats(float_sum(), arguments, manner)?
                 } else {
                     self.exact_sum(&arguments[0], manner)?
                 };
@@ -188,6 +202,15 @@ impl Binder<'_> {
                 self.call("/", vec![total, count])
             }
             ("sum" | "avg" | "min" | "max", [Interval]) => Err(Error::unsupported(format_args!("{name} of intervals"))),
+            ("min" | "max", [Float4 | Float8]) => {
+                let keys = [self.sortable(arguments[0].clone())?];
+                let extreme = self.compose(name, &keys, manner)?;
+                let extreme = self.call("$key_float", vec![extreme])?;
+                self.coerce(extreme, types[0], Context::Explicit)
+            }
+            ("min" | "max", [Varchar(_)]) => {
+                self.compose(name, &[Typed { sql_type: Text, ..arguments[0].clone() }], manner)
+            }
             ("min", [ordered]) if *ordered != Bool => as_is(self, min_max::min_udaf()),
             ("max", [ordered]) if *ordered != Bool => as_is(self, min_max::max_udaf()),
             ("any_value", [_]) if manner.window.is_none() => as_is(self, any_value()),
@@ -206,6 +229,13 @@ impl Binder<'_> {
                 } else {
                     self.coerce_loosely(spread, SqlType::NUMERIC, Context::Explicit)
                 }
+            }
+            // A level line fits perfectly.
+            ("regr_r2", [y, x]) if y.is_number() && x.is_number() => {
+                let [sxx, syy, r2] = [regr::regr_sxx_udaf(), regr::regr_syy_udaf(), regr::regr_r2_udaf()]
+                    .map(|function| self.of_floats(function, arguments, manner));
+                let is_level = syy?.expr.eq(lit(0.0)).and(sxx?.expr.not_eq(lit(0.0)));
+                Ok(Typed::new(case(vec![(is_level, lit(1.0))], Some(r2?.expr)), Float8))
             }
             ("regr_count", [y, x]) if y.is_number() && x.is_number() => {
                 let both = arguments[0].expr.clone().is_not_null().and(arguments[1].expr.clone().is_not_null());
@@ -249,7 +279,7 @@ impl Binder<'_> {
         };
         let arguments: Vec<Expr> = arguments.iter().map(filtered).collect();
         if let Some(window) = manner.window {
-            return Ok(self.window_call(function.into(), arguments, window, false, returns));
+            return Ok(self.window_call(for_windows(function).into(), arguments, window, false, returns));
         }
         let distinct = manner.distinct && !matches!(function.name(), "min" | "max");
         let is_same = |call: &&AggregateCall| {
@@ -288,7 +318,6 @@ fn regression_function(name: &str) -> Option<Arc<AggregateUDF>> {
         "regr_avgx" => regr::regr_avgx_udaf(),
         "regr_avgy" => regr::regr_avgy_udaf(),
         "regr_intercept" => regr::regr_intercept_udaf(),
-        "regr_r2" => regr::regr_r2_udaf(),
         "regr_slope" => regr::regr_slope_udaf(),
         "regr_sxx" => regr::regr_sxx_udaf(),
         "regr_sxy" => regr::regr_sxy_udaf(),

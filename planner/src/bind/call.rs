@@ -65,6 +65,8 @@ fn fit(builtin: &Builtin, arguments: &[Typed]) -> Option<(usize, usize, usize, u
         } else if argument.sql_type.same_base(parameter) {
             exact += 1;
         } else {
+            // An operator on a real and anything else works in double precision.
+            (parameter != SqlType::Float4).then_some(())?;
             required_context(argument.sql_type, parameter).filter(|&context| context == Context::Implicit)?;
             preferred += usize::from(is_preferred(parameter));
         }

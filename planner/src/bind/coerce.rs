@@ -42,7 +42,8 @@ pub fn common_type<'v>(values: impl IntoIterator<Item = &'v Typed>, construct: &
                 value.sql_type.name()
             );
         }
-        let wider = if other_rank > rank { value.sql_type } else { common };
+        // Text and varchar convert either way, so the first stays.
+        let wider = if other_rank > rank && !matches!(common, SqlType::Varchar(_)) { value.sql_type } else { common };
         Ok(if common == value.sql_type { common } else { SqlType::from_oid(wider.oid()).unwrap_or(wider) })
     })?;
     let has_strings = values.iter().any(|value| value.untyped.is_some() && !value.is_null());

@@ -62,6 +62,11 @@ impl Binder<'_> {
         if value.sql_type == SqlType::Interval { self.call("$interval_span", vec![value]) } else { self.settle(value) }
     }
 
+    /// Like [`Self::comparable`], for sorting: there Arrow would put a float's two zeros in order.
+    pub(super) fn sortable(&mut self, value: Typed) -> Result<Typed> {
+        if value.sql_type.is_float() { self.call("$float_key", vec![value]) } else { self.comparable(value) }
+    }
+
     /// Converts values to one type in which they can be compared.
     fn comparables(&mut self, mut values: Vec<Typed>, operator: Operator) -> Result<Vec<Expr>> {
         // A constant takes the first value's type where that changes nothing, so that a column stays bare.
@@ -89,7 +94,10 @@ impl Binder<'_> {
             {
                 SqlType::Float8
             }
-            SqlType::Varchar(_) if values.iter().any(|value| matches!(value.sql_type, SqlType::Char(_))) => {
+            SqlType::Varchar(_)
+                if values.iter().any(|value| matches!(value.sql_type, SqlType::Char(_)))
+                    && values.iter().all(|value| value.sql_type != SqlType::Text || value.untyped.is_some()) =>
+            {
                 SqlType::Char(None)
             }
             common => common,
@@ -125,7 +133,17 @@ impl Binder<'_> {
         })
     }
 
-    pub(super) fn in_list(&mut self, value: Vec<Typed>, list: Vec<Vec<Typed>>) -> Result<Expr> {
+    pub(super) fn in_list(&mut self, value: Vec<Typed>, mut list: Vec<Vec<Typed>>) -> Result<Expr> {
+        // Several constants take the value's type, which for a real is not what `=` would do.
+        if matches!(value.as_slice(), [only] if only.sql_type == SqlType::Float4) && list.len() > 1 {
+            for item in list
+                .iter_mut()
+                .flatten()
+                .filter(|item| item.sql_type.as_numeric().is_some() && item.expr.as_literal().is_some())
+            {
+                *item = self.coerce(item.clone(), SqlType::Float4, Context::Implicit)?;
+            }
+        }
         let is_hashable = |item: &Vec<Typed>| matches!(item.as_slice(), [only] if only.expr.as_literal().is_some());
         if let [only] = value.as_slice()
             && !only.sql_type.is_float()

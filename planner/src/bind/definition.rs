@@ -165,7 +165,8 @@ impl<'a> Binder<'a> {
     }
 
     fn new_view(&mut self, names: &[String], query: &Written<Box<sqlparser::ast::Query>>) -> Result<View> {
-        let relation = self.query(&query.parsed)?.renamed(Vec::new(), names)?;
+        let too_many = |_| error!(SyntaxError, "CREATE VIEW specifies more column names than columns");
+        let relation = self.query(&query.parsed)?.renamed(Vec::new(), names).map_err(too_many)?;
         refuse([
             (!self.parameter_types.is_empty(), "a parameter in a view"),
             (!self.resources.listings.is_empty(), "a view of a stage"),

@@ -203,7 +203,10 @@ impl Binder<'_> {
             Floor { expr, field } if *field == PLAIN => ("floor", vec![expr]),
             Position { expr, r#in } => ("strpos", vec![r#in, expr]),
             AtTimeZone { timestamp, time_zone } => ("timezone", vec![time_zone, timestamp]),
-            Substring { expr, substring_from: None, substring_for: Some(count), .. } => ("left", vec![expr, count]),
+            Substring { expr, substring_from: None, substring_for: Some(count), .. } => {
+                let arguments = vec![self.expr(expr)?, Typed::int4(1), self.expr(count)?];
+                return self.call("substr", arguments);
+            }
             Substring { expr, substring_from, substring_for, .. } => (
                 "substr",
                 [Some(expr), substring_from.as_ref(), substring_for.as_ref()]

@@ -11,7 +11,7 @@ use super::decorrelate::{outer_columns, rewrite_plan};
 use super::expr::unparenthesized;
 use super::scope::{Named, Typed};
 use super::{Binder, refuse};
-use crate::parse::normalize;
+use crate::parse::{name_parts, normalize};
 use crate::plans::{self, Names, case, column, column_name, display_name};
 
 const MAX_GROUPING_SETS: usize = 4096;
@@ -29,7 +29,7 @@ impl Default for Grouping {
 }
 
 impl Grouping {
-    pub fn has_sets(&self) -> bool {
+    fn has_sets(&self) -> bool {
         self.sets.len() > 1
     }
 }
@@ -83,7 +83,12 @@ impl Binder<'_> {
             lists.iter().map(|list| list.iter().map(|key| self.group_key(key, outputs, keys)).collect()).collect()
         };
         match unparenthesized(element) {
-            ast::Expr::GroupingSets(lists) => bind_lists(lists),
+            ast::Expr::GroupingSets(lists) => {
+                let element =
+                    |list: &Vec<ast::Expr>| nested_element(list).unwrap_or_else(|| ast::Expr::Tuple(list.clone()));
+                let sets = lists.iter().map(|list| self.grouping_element(&element(list), outputs, keys));
+                Ok(sets.collect::<Result<Vec<_>>>()?.concat())
+            }
             ast::Expr::Rollup(lists) => {
                 bind_lists(lists).map(|lists| (0..=lists.len()).rev().map(|count| lists[..count].concat()).collect())
             }
@@ -110,7 +115,14 @@ impl Binder<'_> {
         let is_input = matches!(key, ast::Expr::Identifier(name) if !matches!(self.frame.scope.find(&[], &normalize(name)), Ok(None)));
         let value = match Self::output_position(key, outputs, "GROUP BY").ok().flatten().filter(|_| !is_input) {
             Some(position) => {
-                outputs[position].value = self.settle(outputs[position].value.clone())?;
+                let output = self.settle(outputs[position].value.clone())?;
+                // A constant key can be left out of a set, and so must be told from other constants.
+                let expr = if output.expr.as_literal().is_some() {
+                    case(vec![(lit(true), output.expr)], None)
+                } else {
+                    output.expr
+                };
+                outputs[position].value = Typed::new(expr, output.sql_type);
                 outputs[position].value.clone()
             }
             None if matches!(key, ast::Expr::Value(_))
@@ -262,6 +274,31 @@ impl Binder<'_> {
             self.frame.subqueries[index] = subquery;
         }
         Ok(())
+    }
+}
+
+pub fn has_grouping_sets(clause: &GroupByExpr) -> bool {
+    let is_sets = |element| {
+        matches!(unparenthesized(element), ast::Expr::GroupingSets(_) | ast::Expr::Rollup(_) | ast::Expr::Cube(_))
+    };
+    matches!(clause, GroupByExpr::Expressions(elements, _) if elements.iter().any(is_sets))
+}
+
+/// Inside `GROUPING SETS`, sqlparser reads `ROLLUP` and `CUBE` as functions.
+fn nested_element(list: &[ast::Expr]) -> Option<ast::Expr> {
+    let [ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(arguments), .. })] = list else {
+        return None;
+    };
+    let key_list = |argument: &ast::FunctionArg| match argument {
+        ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(ast::Expr::Tuple(keys))) => Some(keys.clone()),
+        ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(key)) => Some(vec![key.clone()]),
+        _ => None,
+    };
+    let lists = arguments.args.iter().map(key_list).collect::<Option<_>>()?;
+    match name_parts(name).join(".").as_str() {
+        "rollup" => Some(ast::Expr::Rollup(lists)),
+        "cube" => Some(ast::Expr::Cube(lists)),
+        _ => None,
     }
 }
 

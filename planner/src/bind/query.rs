@@ -47,7 +47,13 @@ impl Binder<'_> {
         }
         relation.plan =
             self.materialize(relation.plan, relation.scope.0.iter_mut().map(|column| &mut column.value.expr))?;
-        Ok(relation)
+        // Two outputs are two columns even if they are equal: a grouping set may keep one and not the other.
+        let (mut seen, mut copies) = (std::collections::HashSet::new(), Vec::new());
+        for output in relation.scope.0.iter_mut().filter(|output| !seen.insert(output.value.expr.clone())) {
+            let name = self.fresh_name(&output.name);
+            copies.push(std::mem::replace(&mut output.value.expr, column(&name)).alias(name));
+        }
+        Ok(Relation { plan: plans::extend(relation.plan, copies)?, ..relation })
     }
 
     /// Leaves an output that is an untyped literal as it is, for `UNION` or `INSERT` to give it a type.

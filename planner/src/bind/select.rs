@@ -5,6 +5,7 @@ use sqlparser::ast::{self, SelectItem, SelectItemQualifiedWildcardKind};
 use staddle_catalog::{Error, Result, bail, error};
 
 use super::expr::{default_name, unparenthesized};
+use super::grouping::has_grouping_sets;
 use super::query::Unsorted;
 use super::scope::{Named, Relation, Scope, Typed, missing_table};
 use super::{Binder, at, refuse};
@@ -76,6 +77,9 @@ impl Binder<'_> {
             let condition = self.in_clause("WHERE", |binder| binder.boolean(condition, "WHERE"))?;
             plan = self.filter(plan, condition)?;
         }
+        if has_grouping_sets(&select.group_by) {
+            self.frame.scope.make_nullable();
+        }
         let mut late = self.late_expressions(select, order)?;
         let grouping = self.grouping(&select.group_by, &mut late.outputs)?;
         if grouping.is_some()
@@ -83,10 +87,7 @@ impl Binder<'_> {
             || !self.frame.aggregates.is_empty()
             || !self.frame.groupings.is_empty()
         {
-            let grouping = grouping.unwrap_or_default();
-            // A grouping set leaves some keys NULL.
-            late.outputs.iter_mut().for_each(|output| output.value.nullable |= grouping.has_sets());
-            plan = self.group(plan, grouping, late.exprs().collect())?;
+            plan = self.group(plan, grouping.unwrap_or_default(), late.exprs().collect())?;
         }
         if let Some(condition) = late.having.take() {
             plan = self.filter(plan, condition)?;
@@ -99,7 +100,7 @@ impl Binder<'_> {
         let Late { outputs, order, distinct_on, .. } = late;
         let mut relation = Relation { plan, scope: Scope(outputs) };
         match select.distinct {
-            Some(ast::Distinct::Distinct) => relation = self.distinct(relation)?,
+            Some(ast::Distinct::Distinct) => relation = self.distinct(relation, &order)?,
             Some(ast::Distinct::On(_)) => {
                 relation.plan = self.first_of_each(relation.plan, distinct_on, order.clone())?
             }
@@ -128,7 +129,7 @@ impl Binder<'_> {
                 let mut keys = Vec::new();
                 for output in &mut outputs {
                     output.value = self.settle(output.value.clone())?;
-                    keys.push(self.comparable(output.value.clone())?.expr);
+                    keys.push(self.sortable(output.value.clone())?.expr);
                 }
                 if order.iter().any(|key| !keys.contains(&key.expr)) {
                     bail!(
@@ -140,7 +141,7 @@ impl Binder<'_> {
             Some(ast::Distinct::On(keys)) => {
                 for key in keys {
                     let key = self.output_or_expr(key, &outputs, "DISTINCT ON")?;
-                    distinct_on.push(self.comparable(key)?.expr);
+                    distinct_on.push(self.sortable(key)?.expr);
                 }
                 if order.iter().take(distinct_on.len()).any(|key| !distinct_on.contains(&key.expr)) {
                     bail!(
@@ -248,7 +249,7 @@ impl Binder<'_> {
             } else {
                 self.output_or_expr(&key.expr, outputs, "ORDER BY")?
             };
-            Ok(sort_key(self.comparable(value)?.expr, key))
+            Ok(sort_key(self.sortable(value)?.expr, key))
         };
         order.iter().map(bind).collect()
     }

@@ -1,7 +1,7 @@
 //! `UNION`, `INTERSECT`, `EXCEPT` and `DISTINCT`.
 
 use datafusion::common::JoinType;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, SortExpr};
 use sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
 use staddle_catalog::{Error, Result, SqlType, bail};
 use staddle_engine::functions::cast::Context;
@@ -51,7 +51,7 @@ impl Binder<'_> {
             SetOperator::Union => self.union(inputs)?,
             _ => self.intersect_or_except(inputs, operator, keeps_duplicates)?,
         };
-        if keeps_duplicates { Ok(result) } else { self.distinct(result) }
+        if keeps_duplicates { Ok(result) } else { self.distinct(result, &[]) }
     }
 
     /// New columns with the first input's names and the inputs' common types.
@@ -89,7 +89,7 @@ impl Binder<'_> {
         for (input, scope) in inputs.into_iter().zip(&scopes) {
             let input = self.conform(input, scope)?;
             let mut keys: Vec<Expr> =
-                input.values().into_iter().map(|value| Ok(self.comparable(value)?.expr)).collect::<Result<_>>()?;
+                input.values().into_iter().map(|value| Ok(self.sortable(value)?.expr)).collect::<Result<_>>()?;
             let mut plan = self.materialize(input.plan, &mut keys)?;
             // The nth copy of a row on one side pairs with the nth on the other.
             if all {
@@ -105,11 +105,12 @@ impl Binder<'_> {
         Ok(Relation { plan: plans::join(left, right, kind, conditions)?, scope: scopes[0].clone() })
     }
 
-    /// The relation's values must be columns.
-    pub(super) fn distinct(&mut self, mut relation: Relation) -> Result<Relation> {
+    /// The relation's values must be columns. The keys of `order`, which follow from them, are kept too.
+    pub(super) fn distinct(&mut self, mut relation: Relation, order: &[SortExpr]) -> Result<Relation> {
+        let values: Vec<Expr> =
+            relation.values().into_iter().map(|value| Ok(self.comparable(value)?.expr)).collect::<Result<_>>()?;
         let mut keys: Vec<Expr> = Vec::new();
-        for value in relation.values() {
-            let key = self.comparable(value)?.expr;
+        for key in values.into_iter().chain(order.iter().map(|key| key.expr.clone())) {
             keys.extend((!keys.contains(&key)).then_some(key));
         }
         let plan = self.materialize(relation.plan, &mut keys)?;

@@ -18,6 +18,7 @@ use super::{Binder, refuse};
 use crate::parse::normalize;
 use crate::plans::{self, as_integer, column};
 
+const MAX_FRAME_OFFSET: u64 = 1 << 48;
 const UNBOUNDED: ScalarValue = ScalarValue::UInt64(None);
 
 #[derive(Clone, PartialEq)]
@@ -67,6 +68,11 @@ pub fn is_window_function(name: &str) -> bool {
         .any(|known| known == name)
 }
 
+fn offset_of(end: &WindowFrameBound) -> Option<&ScalarValue> {
+    let (WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset)) = end else { return None };
+    Some(offset).filter(|offset| !offset.is_null())
+}
+
 fn rows_frame(end: WindowFrameBound) -> WindowFrame {
     WindowFrame::new_bounds(WindowFrameUnits::Rows, WindowFrameBound::Preceding(UNBOUNDED), end)
 }
@@ -112,6 +118,9 @@ impl Binder<'_> {
     }
 
     pub(super) fn window_function(&mut self, name: &str, call: &ast::Function) -> Result<Typed> {
+        if self.frame.bans_windows == Some(super::aggregate::IN_AGGREGATE) {
+            bail!(GroupingError, "aggregate function calls cannot contain window function calls");
+        }
         if let Some(clause) = self.frame.bans_windows {
             bail!(WindowingError, "window functions are not allowed in {clause}");
         }
@@ -136,14 +145,16 @@ impl Binder<'_> {
         let partition = self
             .exprs(&spec.partition_by)?
             .into_iter()
-            .map(|key| Ok(self.comparable(key)?.expr))
+            .map(|key| Ok(self.sortable(key)?.expr))
             .collect::<Result<_>>()?;
         let mut keys = self.exprs(spec.order_by.iter().map(|key| &key.expr))?;
         let frame = self.frame_of(&spec.window_frame.unwrap_or_default(), &mut keys)?;
+        let has_distances = frame.units == WindowFrameUnits::Range
+            && [&frame.start_bound, &frame.end_bound].into_iter().any(|end| offset_of(end).is_some());
         let order = keys
             .into_iter()
             .zip(&spec.order_by)
-            .map(|(key, written)| Ok(sort_key(self.comparable(key)?.expr, written)));
+            .map(|(key, written)| Ok(sort_key(if has_distances { key } else { self.sortable(key)? }.expr, written)));
         Ok(Window { partition, order: order.collect::<Result<_>>()?, frame })
     }
 
@@ -173,7 +184,7 @@ impl Binder<'_> {
             }
             units => {
                 let counts = offsets.into_iter().map(|offset| match self.constant_integer(offset)? {
-                    Some(count @ 0..) => Ok(ScalarValue::UInt64(Some(count as u64))),
+                    Some(count @ 0..) => Ok(ScalarValue::UInt64(Some(MAX_FRAME_OFFSET.min(count as u64)))),
                     Some(_) => Err(negative_offset()),
                     None => bail!(NullValueNotAllowed, "frame offset must not be null"),
                 });
@@ -192,7 +203,19 @@ impl Binder<'_> {
             Preceding(offset) => WindowFrameBound::Preceding(offset.as_ref().map_or(UNBOUNDED, |_| offsets.remove(0))),
             Following(offset) => WindowFrameBound::Following(offset.as_ref().map_or(UNBOUNDED, |_| offsets.remove(0))),
         });
-        Ok(WindowFrame::new_bounds(units, start, end))
+        let is_backwards = match (&start, &end, offset_of(&start).zip(offset_of(&end))) {
+            (WindowFrameBound::Preceding(_), WindowFrameBound::Preceding(_), Some((first, last))) => first < last,
+            (WindowFrameBound::Following(_), WindowFrameBound::Following(_), Some((first, last))) => first > last,
+            _ => false,
+        };
+        refuse([(is_backwards && units == WindowFrameUnits::Range, "a RANGE frame that ends before it starts")])?;
+        // DataFusion fails on a backwards frame. One past the end of any partition is just as empty.
+        let beyond = || WindowFrameBound::Following(ScalarValue::UInt64(Some(MAX_FRAME_OFFSET)));
+        Ok(if is_backwards {
+            WindowFrame::new_bounds(WindowFrameUnits::Rows, beyond(), beyond())
+        } else {
+            WindowFrame::new_bounds(units, start, end)
+        })
     }
 
     fn range_offsets(&mut self, offsets: Vec<Typed>, keys: &mut [Typed]) -> Result<Vec<ScalarValue>> {

@@ -41,7 +41,7 @@ pub fn label(expr: &Expr) -> String {
             ("$cast" | "$assign", [value]) if !function.returns.same_base(function.types[0]) => {
                 format!("{}::{}", operand(value), function.returns.internal_name())
             }
-            ("$cast" | "$assign" | "$signed", [value]) => label(value),
+            ("$cast" | "$assign" | "$signed" | "$float_key" | "$key_float", [value]) => label(value),
             ("$extract", [field, source, _]) => format!("extract({} FROM {})", label(field), label(source)),
             (name @ ("~~" | "~~*"), [text, pattern, _]) => {
                 format!("{} {}LIKE {}", operand(text), if name == "~~" { "" } else { "I" }, operand(pattern))
@@ -78,7 +78,14 @@ pub fn list<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> String {
 pub fn call_label(name: &str, arguments: &[Expr]) -> String {
     match (name, arguments) {
         ("count", [Expr::Literal(..)]) => "count(*)".into(),
-        _ => format!("{}({})", name.trim_start_matches('$').trim_start_matches("exact_"), list(arguments)),
+        _ => format!(
+            "{}({})",
+            name.trim_start_matches('$')
+                .trim_start_matches("exact_")
+                .trim_start_matches("recomputed_")
+                .trim_start_matches("float_"),
+            list(arguments)
+        ),
     }
 }
 

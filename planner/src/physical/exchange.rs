@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{Partitioning, PhysicalExpr};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -23,6 +24,10 @@ use crate::plans::{column, display_name};
 pub(super) fn one_partition(rows: Rows) -> Rows {
     let merged = (rows.partitions() > 1).then(|| Arc::new(CoalescePartitionsExec::new(Arc::clone(&rows.plan))) as Plan);
     Rows { plan: merged.unwrap_or(rows.plan), ..rows }
+}
+
+pub(super) fn columns_of(rows: &Rows) -> Vec<Expr> {
+    rows.plan.schema().fields().iter().map(|field| column(field.name())).collect()
 }
 
 pub(super) fn physical_column(rows: &Rows, name: &str) -> Result<Arc<dyn PhysicalExpr>> {
@@ -60,7 +65,7 @@ impl Planner<'_> {
         if rows.plan.is::<OperatorExec>() {
             return Ok(rows);
         }
-        let columns = rows.plan.schema().fields().iter().map(|field| column(field.name())).collect();
+        let columns = columns_of(&rows);
         self.compute(rows, Vec::new(), columns, true)
     }
 
@@ -95,7 +100,6 @@ impl Planner<'_> {
         self.route(rows, Spread::Evenly, Vec::new(), " evenly".into())
     }
 
-    /// The result has an extra column, which is of no further use.
     pub(super) fn route(&mut self, rows: Rows, spread: Spread, keys: Vec<Vec<String>>, by: String) -> Result<Rows> {
         let token = format!("token {}", self.next_number());
         let fields =
@@ -109,12 +113,14 @@ impl Planner<'_> {
         };
         let routed =
             OperatorExec::plan(route, vec![Arc::clone(&rows.plan)], Arc::new(Schema::new(fields)), rows.partitions());
-        let rows = self.repartition(rows.then(routed), &[token])?;
-        if self.workers() == 1 {
-            return Ok(rows);
+        let columns = columns_of(&rows);
+        let mut rows = self.repartition(rows.then(routed), &[token])?;
+        if self.workers() > 1 {
+            let boundary = NetworkShuffleExec::try_new(Arc::clone(&rows.plan), self.tasks(&rows)).for_client()?;
+            rows = self.end_stage(rows, &boundary, Placement::Spread(keys), SHUFFLE, by)?;
         }
-        let boundary = NetworkShuffleExec::try_new(Arc::clone(&rows.plan), self.tasks(&rows)).for_client()?;
-        self.end_stage(rows, &boundary, Placement::Spread(keys), SHUFFLE, by)
+        // Received strings share their message's buffer, for which a sort or grouping would be charged many times.
+        self.compute(rows, Vec::new(), columns, true)
     }
 
     /// Among one worker's threads.

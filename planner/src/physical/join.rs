@@ -18,11 +18,10 @@ use staddle_engine::functions::cast::is_lossless;
 use staddle_engine::join::{HashJoin, JoinKey, Keep, Lone, Side};
 use staddle_engine::operator::OperatorExec;
 
+use super::exchange::columns_of;
 use super::{JoinFilter, Placement, Planner, Rows, expression};
 use crate::explain::label;
-use crate::plans::{
-    Names, as_binary, as_function, column, column_name, columns_in, combine, has_column, join_conditions,
-};
+use crate::plans::{Names, as_binary, as_function, column_name, columns_in, combine, has_column, join_conditions};
 use crate::source::Movement;
 
 const BUILD: usize = 0;
@@ -256,7 +255,7 @@ impl Planner<'_> {
         if layouts(&rows, keys, side).iter().any(|existing| existing == layout) {
             return Ok(rows);
         }
-        let mut outputs: Vec<Expr> = rows.plan.schema().fields().iter().map(|field| column(field.name())).collect();
+        let mut outputs = columns_of(&rows);
         let mut name_of = |key: &Key| {
             key.hashed_column(side).map(str::to_owned).unwrap_or_else(|| {
                 let name = format!("{}#key {}", label(&key.values[side]), self.next_number());

@@ -279,7 +279,6 @@ impl<'a> Planner<'a> {
         for mut input in inputs {
             if is_spread && input.placement == Placement::Single {
                 input = self.spread_evenly(input)?;
-                input = self.only(input, needed, false)?;
             }
             all.local_filters.extend(input.local_filters);
             all.remote_filters.extend(input.remote_filters);

@@ -17,6 +17,7 @@ use super::aggregate::{argument, filters_on, names_of};
 use super::exchange::one_partition;
 use super::{JoinFilter, Planner, Rows};
 use crate::explain::{label, list};
+use crate::optimize::is_ungrouped_aggregate;
 use crate::plans::{Names, columns_in, has_column};
 
 /// Keeping more rows than this in a heap is slower than sorting, and a heap cannot spill.
@@ -72,6 +73,9 @@ impl Planner<'_> {
         };
         let top = fetch.map(|count| count.saturating_add(skip));
         let rows = match limit.input.as_ref() {
+            input if is_ungrouped_aggregate(input) && (skip, fetch) == (0, Some(1)) => {
+                return self.plan(input, needed, &[]);
+            }
             LogicalPlan::Sort(sort) => self.sort(sort, needed, &[], top)?,
             input => {
                 let rows = self.plan(input, needed, &[])?;
