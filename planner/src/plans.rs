@@ -77,6 +77,17 @@ pub fn is_simple(expr: &Expr) -> bool {
     !expr.exists(|expr| Ok(matches!(expr, Expr::ScalarFunction(_)))).unwrap_or(true)
 }
 
+/// Whether it does something that users guard with an earlier condition: dividing, casting or taking a root.
+pub fn may_fail(expr: &Expr) -> bool {
+    let fails = |part: &Expr| {
+        as_function(part).is_some_and(|(function, _)| match function.name.as_str() {
+            "$cast" | "$assign" => !staddle_engine::functions::cast::is_lossless(function.types[0], function.returns),
+            name => matches!(name, "/" | "%" | "ln" | "log" | "sqrt" | "^" | "$at_most_one_row"),
+        })
+    };
+    expr.exists(|part| Ok(fails(part))).unwrap_or(true)
+}
+
 pub fn as_bool(expr: &Expr) -> Option<bool> {
     if let Expr::Literal(ScalarValue::Boolean(value), _) = expr { *value } else { None }
 }

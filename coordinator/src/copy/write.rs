@@ -4,28 +4,33 @@ use staddle_planner::parse::{CopyFormat, CopyOptions};
 
 use super::{BINARY_SIGNATURE, ESCAPES};
 
-pub struct CopyWriter<'a>(pub &'a CopyOptions);
+pub struct CopyWriter<'a> {
+    pub options: &'a CopyOptions,
+    pub columns: usize,
+}
 
 impl CopyWriter<'_> {
     pub fn header<'n>(&self, names: impl Iterator<Item = &'n str>, out: &mut Vec<u8>) {
-        if self.0.format == CopyFormat::Binary {
+        if self.options.format == CopyFormat::Binary {
             out.extend([BINARY_SIGNATURE, &[0; 8]].concat());
-        } else if self.0.header {
-            let unforced = CopyOptions { quote_all: false, ..self.0.clone() };
-            names.enumerate().for_each(|(index, name)| CopyWriter(&unforced).field(index, Some(name.as_bytes()), out));
+        } else if self.options.header {
+            let unforced = CopyOptions { quote_all: false, ..self.options.clone() };
+            names.enumerate().for_each(|(index, name)| {
+                CopyWriter { options: &unforced, ..*self }.field(index, Some(name.as_bytes()), out)
+            });
             out.push(b'\n');
         }
     }
 
     pub fn trailer(&self, out: &mut Vec<u8>) {
-        if self.0.format == CopyFormat::Binary {
+        if self.options.format == CopyFormat::Binary {
             out.extend((-1i16).to_be_bytes());
         }
     }
 
     /// One field of a line of text or CSV.
     pub fn field(&self, index: usize, value: Option<&[u8]>, out: &mut Vec<u8>) {
-        let CopyOptions { format, delimiter, ref null, quote, escape, quote_all, .. } = *self.0;
+        let CopyOptions { format, delimiter, ref null, quote, escape, quote_all, .. } = *self.options;
         out.extend((index > 0).then_some(delimiter));
         let Some(value) = value else { return out.extend_from_slice(null.as_bytes()) };
         if format == CopyFormat::Text {
@@ -38,7 +43,7 @@ impl CopyWriter<'_> {
             }
         } else if quote_all
             || value == null.as_bytes()
-            || value == b"\\."
+            || value == b"\\." && self.columns == 1
             || value.iter().any(|byte| [delimiter, quote, b'\n', b'\r'].contains(byte))
         {
             out.push(quote);

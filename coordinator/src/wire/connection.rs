@@ -146,6 +146,7 @@ impl Connection {
     }
 
     async fn simple_query(&mut self, sql: &str) -> Result<()> {
+        self.inbox.check_text()?;
         let statements = parse(sql)?;
         if statements.is_empty() {
             return self.outbox.send(EmptyQueryResponse::new());

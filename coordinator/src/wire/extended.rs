@@ -5,7 +5,8 @@ use std::sync::Arc;
 use pgwire::messages::PgWireFrontendMessage as Frontend;
 use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{
-    Bind, BindComplete, CloseComplete, Parse, ParseComplete, PortalSuspended, TARGET_TYPE_BYTE_STATEMENT as STATEMENT,
+    Bind, BindComplete, CloseComplete, Parse, ParseComplete, PortalSuspended, TARGET_TYPE_BYTE_PORTAL,
+    TARGET_TYPE_BYTE_STATEMENT,
 };
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
 use staddle_catalog::{Error, Result, SqlType, bail, error};
@@ -33,6 +34,13 @@ enum Progress {
     Finished,
 }
 
+fn is_statement(target: u8) -> Result<bool> {
+    match target {
+        TARGET_TYPE_BYTE_STATEMENT | TARGET_TYPE_BYTE_PORTAL => Ok(target == TARGET_TYPE_BYTE_STATEMENT),
+        _ => bail!(ProtocolViolation, "invalid message subtype {target}"),
+    }
+}
+
 fn no_portal(name: &str) -> Error {
     error!(InvalidCursorName, "portal \"{name}\" does not exist")
 }
@@ -43,7 +51,7 @@ impl Connection {
             Frontend::Parse(message) => self.parse(message).await,
             Frontend::Bind(message) => self.bind(message),
             Frontend::Describe(message) => {
-                self.describe(message.target_type == STATEMENT, &message.name.unwrap_or_default())
+                self.describe(is_statement(message.target_type)?, &message.name.unwrap_or_default())
             }
             Frontend::Execute(message) => {
                 let name = message.name.unwrap_or_default();
@@ -58,7 +66,7 @@ impl Connection {
             }
             Frontend::Close(message) => {
                 let name = message.name.unwrap_or_default();
-                if message.target_type == STATEMENT {
+                if is_statement(message.target_type)? {
                     drop(self.session.prepared.remove(&name))
                 } else {
                     drop(self.portals.remove(&name))
@@ -73,6 +81,7 @@ impl Connection {
     }
 
     async fn parse(&mut self, Parse { name, query, type_oids, .. }: Parse) -> Result<()> {
+        self.inbox.check_text()?;
         let declare = |oid: &u32| match SqlType::from_oid(*oid) {
             None if !UNSPECIFIED_OIDS.contains(oid) => {
                 Err(Error::unsupported(format_args!("a parameter of the type with OID {oid}")))

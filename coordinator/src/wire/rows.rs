@@ -68,7 +68,8 @@ impl Cursor {
 
     /// Returns the command tag.
     pub async fn copy_out(rows: Rows, options: &CopyOptions, zone: Zone, outbox: &mut Outbox) -> Result<String> {
-        let (writer, formats) = (CopyWriter(options), Formats::of_copy(options, rows.columns.len()));
+        let (writer, formats) =
+            (CopyWriter { options, columns: rows.columns.len() }, Formats::of_copy(options, rows.columns.len()));
         outbox.send(CopyOutResponse::new(formats.is_binary(0).into(), formats.0.len() as i16, formats.0.clone()))?;
         let send_unless_empty = |outbox: &mut Outbox, bytes: Vec<u8>| {
             if !bytes.is_empty() {

@@ -21,13 +21,14 @@ pub struct Inbox {
     pub context: DecodeContext,
     /// After a garbled message, there is no telling where the next starts.
     pub is_garbled: bool,
+    has_invalid_text: bool,
 }
 
 impl Inbox {
     pub fn new(socket: OwnedReadHalf) -> Self {
         let mut context = DecodeContext::default();
         (context.awaiting_frontend_ssl, context.awaiting_frontend_startup) = (true, true);
-        Self { socket, buffer: BytesMut::new(), context, is_garbled: false }
+        Self { socket, buffer: BytesMut::new(), context, is_garbled: false, has_invalid_text: false }
     }
 
     pub async fn next(&mut self) -> Result<PgWireFrontendMessage> {
@@ -44,18 +45,41 @@ impl Inbox {
     }
 
     fn decode(&mut self) -> Result<Option<PgWireFrontendMessage>> {
-        if let (false, Some(length)) =
-            (self.context.awaiting_frontend_startup, self.buffer.get(1..5).and_then(<[u8]>::as_array))
-            && !(4..=MAX_MESSAGE_BYTES).contains(&(u32::from_be_bytes(*length) as usize))
-        {
-            bail!(ProtocolViolation, "invalid message length: a message has at most {MAX_MESSAGE_BYTES} bytes");
-        }
+        self.check_framing()?;
         let decode = std::panic::AssertUnwindSafe(|| PgWireFrontendMessage::decode(&mut self.buffer, &self.context));
         match std::panic::catch_unwind(decode) {
             Ok(decoded) => {
                 decoded.map_err(|cause| error!(ProtocolViolation, "invalid message").detail(cause.to_string()))
             }
             Err(_) => bail!(ProtocolViolation, "invalid message format"),
+        }
+    }
+
+    /// pgwire takes a string without its terminator, and replaces bytes that are not UTF-8.
+    fn check_framing(&mut self) -> Result<()> {
+        let start = usize::from(!self.context.awaiting_frontend_startup);
+        let Some(length) = self.buffer.get(start..start + 4).and_then(<[u8]>::as_array) else { return Ok(()) };
+        let length = u32::from_be_bytes(*length) as usize;
+        if !(4..=MAX_MESSAGE_BYTES).contains(&length) {
+            bail!(ProtocolViolation, "invalid message length: a message has at most {MAX_MESSAGE_BYTES} bytes");
+        }
+        let Some(body) = self.buffer.get(start + 4..start + length) else { return Ok(()) };
+        let (is_terminated, sql) = match (start, self.buffer[0], body) {
+            (0, _, [0, 3, ..]) => (body.ends_with(&[0, 0]), None),
+            (1, b'Q', _) => (memchr::memchr(0, body).is_some_and(|end| end + 1 == body.len()), Some(body)),
+            (1, b'P', _) => (true, body.split(|&byte| byte == 0).nth(1)),
+            _ => (true, None),
+        };
+        self.has_invalid_text = sql.is_some_and(|sql| std::str::from_utf8(sql).is_err());
+        if is_terminated { Ok(()) } else { bail!(ProtocolViolation, "invalid string in message") }
+    }
+
+    /// Fails if the SQL in the last message was not UTF-8.
+    pub fn check_text(&self) -> Result<()> {
+        if self.has_invalid_text {
+            bail!(CharacterNotInRepertoire, "invalid byte sequence for encoding \"UTF8\"")
+        } else {
+            Ok(())
         }
     }
 

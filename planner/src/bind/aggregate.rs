@@ -225,7 +225,10 @@ impl Binder<'_> {
             {
                 let spread = self.of_floats(function, arguments, manner)?;
                 if number.is_float() {
-                    Ok(spread)
+                    // NaN if any value is infinite, which DataFusion misses when there is only one.
+                    let total = self.of_floats(float_sum(), arguments, manner)?;
+                    let zero = self.call("-", vec![total.clone(), total])?;
+                    self.call("+", vec![spread, zero])
                 } else {
                     self.coerce_loosely(spread, SqlType::NUMERIC, Context::Explicit)
                 }

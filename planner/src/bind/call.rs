@@ -1,7 +1,7 @@
 //! Function calls: choosing an overload, and the functions that the binder itself works out.
 
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, Operator, lit};
+use datafusion::logical_expr::Operator;
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 use staddle_catalog::{Error, Result, SqlType, bail, error};
 use staddle_engine::functions::cast::{Context, family_and_rank, required_context};
@@ -141,7 +141,8 @@ impl Binder<'_> {
         match (target, arguments.as_slice()) {
             (_, []) if let Some(value) = self.session_function(target)? => Ok(value),
             ("coalesce", [_, ..]) => self.coalesce(arguments),
-            ("greatest" | "least", [_, ..]) | ("nullif", [_, _]) => self.choose_among(target, arguments),
+            ("nullif", [value, other]) => self.nullif(value.clone(), other.clone()),
+            ("greatest" | "least", [_, ..]) => self.choose_among(target, arguments),
             ("iff", [condition, results @ ..]) if results.len() == 2 => {
                 let condition = self.condition(condition.clone(), "IFF")?;
                 self.choose(vec![condition], results.to_vec(), "IFF")
@@ -219,20 +220,30 @@ impl Binder<'_> {
         Ok(Typed { nullable, ..value })
     }
 
+    /// The result has the type that `=` gives its left operand.
+    fn nullif(&mut self, mut value: Typed, other: Typed) -> Result<Typed> {
+        let [from, to] = [value.sql_type, other.sql_type];
+        let is_mixed_pair = from.is_integer() && to.is_integer()
+            || from.is_float()
+            || [from, to].map(|side| family_and_rank(side).0) == ['D'; 2];
+        if matches!(from, SqlType::Varchar(_)) && !matches!(to, SqlType::Char(_))
+            || to == SqlType::Float4 && !is_mixed_pair && value.untyped.is_none()
+        {
+            value =
+                self.coerce(value, if from.is_text() { SqlType::Text } else { SqlType::Float8 }, Context::Implicit)?;
+        }
+        if is_mixed_pair && from != to || from == SqlType::Interval {
+            let is_equal = self.compare(value.clone(), Operator::Eq, other)?;
+            return self.choose(vec![is_equal], vec![Typed::untyped(None), value], "NULLIF");
+        }
+        let arguments = self.unify(vec![value, other], "NULLIF")?;
+        self.apply("$nullif", 0, arguments.clone(), arguments[0].sql_type)
+    }
+
     fn choose_among(&mut self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
         let arguments = self.unify(arguments, &name.to_uppercase())?;
         let sql_type = arguments[0].sql_type;
-        if sql_type != SqlType::Interval {
-            return self.apply(&format!("${name}"), 0, arguments, sql_type);
-        }
-        let [first, second] = <[Typed; 2]>::try_from(arguments)
-            .map_err(|_| Error::unsupported(format_args!("{name} of other than two intervals")))?;
-        let (operator, other) = match name {
-            "nullif" => (Operator::Eq, Typed::untyped(None)),
-            _ => (if name == "least" { Operator::Gt } else { Operator::Lt }, second.clone()),
-        };
-        let first_is_missing: Expr = if name == "nullif" { lit(false) } else { first.expr.clone().is_null() };
-        let takes_other = self.compare(first.clone(), operator, second)?.or(first_is_missing);
-        self.choose(vec![takes_other], vec![other, first], name)
+        refuse([(sql_type == SqlType::Interval, &format!("{name} of intervals"))])?;
+        self.apply(&format!("${name}"), 0, arguments, sql_type)
     }
 }

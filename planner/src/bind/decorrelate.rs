@@ -122,7 +122,10 @@ fn lift(plan: &LogicalPlan, names: &Names, lifted: &mut Vec<Expr>) -> Result<Opt
             let local = keep_local(operands(filter.predicate.clone(), Operator::And));
             lift(&filter.input, names, lifted)?.map(|input| plans::filter(input, local)).transpose()
         }
-        LogicalPlan::Projection(projection) if !projection.expr.iter().any(|expr| refers_to(expr, names)) => {
+        // What may fail must not be computed for rows that no outer row asks for.
+        LogicalPlan::Projection(projection)
+            if !projection.expr.iter().any(|expr| refers_to(expr, names) || plans::may_fail(expr)) =>
+        {
             let computed = projection.expr.iter().filter(|expr| matches!(expr, Expr::Alias(_))).cloned().collect();
             lift(&projection.input, names, lifted)?.map(|input| plans::extend(input, computed)).transpose()
         }
@@ -164,11 +167,14 @@ struct Domain {
 impl Domain {
     /// The domain is computed apart from the outer query, so it must not depend on chance, as a limit
     /// or a random value does. It may have extra combinations, so it is taken from below such steps.
-    fn new(mut source: &LogicalPlan, names: Names) -> Result<Self> {
+    /// It is also taken from below other subqueries' domains, or the plan would double with each.
+    fn new(mut source: &LogicalPlan, names: Names, other_domains: &Names) -> Result<Self> {
+        let is_domain =
+            |node: &LogicalPlan| plans::column_names(node).next().is_some_and(|name| other_domains.contains(name));
         let depends_on_chance = |plan: &LogicalPlan| {
             is_volatile(plan) || plan.exists(|node| Ok(matches!(node, LogicalPlan::Limit(_)))).unwrap_or(true)
         };
-        while depends_on_chance(source) {
+        while depends_on_chance(source) || source.exists(|node| Ok(is_domain(node))).for_client()? {
             let inputs = match source {
                 LogicalPlan::Join(join) if join.join_type == JoinType::Full => Vec::new(),
                 LogicalPlan::Join(join) if join.join_type != JoinType::Inner => vec![join.left.as_ref()],
@@ -205,7 +211,7 @@ impl Binder<'_> {
             let conditions = lifted.into_iter().map(|condition| substitute(condition, &names, &as_columns(&names)));
             return Ok(Unnested { plan, conditions: conditions.collect::<Result<_>>()? });
         }
-        let domain = Domain::new(outer, names)?;
+        let domain = Domain::new(outer, names, &self.domain_columns)?;
         let (plan, copy) = self.push(&inner, &domain)?;
         Ok(Unnested { plan, conditions: same_values(&as_columns(&domain.names), &copy) })
     }
@@ -217,6 +223,7 @@ impl Binder<'_> {
     fn copy_of(&mut self, domain: &Domain) -> Result<WithDomain> {
         self.scans += 1;
         let names = self.new_names(domain);
+        self.domain_columns.extend(names.clone());
         let renamed = plans::project(
             domain.source.clone(),
             domain.names.iter().zip(&names).map(|(old, new)| column(old).alias(new)).collect(),

@@ -296,7 +296,10 @@ impl Binder<'_> {
     fn unary(&mut self, operator: &UnaryOperator, operand: &ast::Expr) -> Result<Typed> {
         let name = match (operator, operand) {
             (UnaryOperator::Not, _) => return Ok(negate_if(true, self.boolean(operand, "NOT")?)),
-            (UnaryOperator::Plus, _) => return self.expr(operand),
+            (UnaryOperator::Plus, _) => {
+                let value = self.expr(operand)?;
+                return if value.sql_type.is_number() { Ok(value) } else { self.call("+", vec![value]) };
+            }
             // The sign is part of the number: -2147483648 is an integer.
             (UnaryOperator::Minus, ast::Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), .. })) => {
                 return number(&format!("-{digits}"));
@@ -395,9 +398,11 @@ impl Binder<'_> {
     }
 
     /// The result after the first true condition. There is one more result, for when none is.
-    pub(super) fn choose(&mut self, conditions: Vec<Expr>, results: Vec<Typed>, construct: &str) -> Result<Typed> {
+    pub(super) fn choose(&mut self, conditions: Vec<Expr>, mut results: Vec<Typed>, construct: &str) -> Result<Typed> {
+        // The last has the first say in the type.
+        results.rotate_right(1);
         let mut results = self.unify(results, construct)?;
-        let mut otherwise = results.pop().ok_or_else(|| Error::internal("a choice without results"))?;
+        let mut otherwise = results.remove(0);
         let mut branches = Vec::new();
         for (condition, result) in conditions.into_iter().zip(results) {
             if as_bool(&condition) == Some(true) {

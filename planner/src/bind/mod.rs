@@ -176,6 +176,8 @@ struct Binder<'a> {
     frame: Frame,
     outer: Vec<Frame>,
     ctes: Vec<Cte>,
+    /// The columns of the domains that subqueries have been given.
+    domain_columns: crate::plans::Names,
     /// The hints of the enclosing `SELECT`, by alias, and the one that applies to what is being bound.
     hints: HashMap<String, Movement>,
     movement: Option<Movement>,
@@ -203,6 +205,7 @@ impl<'a> Binder<'a> {
             frame: Frame::default(),
             outer: Vec::new(),
             ctes: Vec::new(),
+            domain_columns: Default::default(),
             hints: HashMap::new(),
             movement: None,
             view_sources: None,

@@ -32,6 +32,8 @@ pub struct Estimator {
     pub workers: usize,
     /// Distinct values of each column, before any filter.
     distinct: HashMap<String, f64>,
+    /// For each column of a scan, the rows that the scan gives.
+    scanned_rows: HashMap<String, f64>,
     /// The columns that a table is distributed by alone.
     distribution_keys: plans::Names,
     /// By the node's address. The node is held so that the address stays its own.
@@ -45,6 +47,7 @@ impl Estimator {
         Self {
             workers,
             distinct: HashMap::new(),
+            scanned_rows: HashMap::new(),
             distribution_keys: plans::Names::new(),
             nodes: HashMap::new(),
             selectivities: HashMap::new(),
@@ -79,7 +82,11 @@ impl Estimator {
     pub(super) fn estimate(&mut self, plan: LogicalPlan) -> Result<Arc<LogicalPlan>> {
         let input: f64 = plan.inputs().into_iter().map(|input| self.of(input).rows).sum();
         let rows = match &plan {
-            LogicalPlan::TableScan(scan) => self.scan_rows(scan)?,
+            LogicalPlan::TableScan(scan) => {
+                let rows = self.scan_rows(scan)?;
+                self.scanned_rows.extend(plans::column_names(&plan).map(|name| (name.clone(), rows)));
+                rows
+            }
             LogicalPlan::Filter(filter) => input * self.selectivity(&filter.predicate),
             LogicalPlan::Projection(projection) => {
                 for expr in &projection.expr {
@@ -134,6 +141,12 @@ impl Estimator {
             (_, Some((left, Operator::And, right))) => self.selectivity(left) * self.selectivity(right),
             (_, Some((left, Operator::Or, right))) => {
                 1.0 - (1.0 - self.selectivity(left)) * (1.0 - self.selectivity(right))
+            }
+            // The scan's own filters may already have left few other values.
+            (_, Some((left, Operator::Eq, Expr::Literal(..))))
+                if let Some(rows) = column_name(left).and_then(|name| self.scanned_rows.get(name)) =>
+            {
+                one_value(&[left]).max(rows.max(1.0).recip())
             }
             (_, Some((left, Operator::Eq | Operator::IsNotDistinctFrom, right))) => one_value(&[left, right]),
             (_, Some((left, Operator::NotEq | Operator::IsDistinctFrom, right))) => 1.0 - one_value(&[left, right]),

@@ -18,7 +18,11 @@ pub fn too_complex() -> staddle_catalog::Error {
 pub fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     // For each open bracket, and the statement: the depth at its start, and the set operations since.
     let (mut levels, mut depth) = (vec![(0, 0)], 0);
-    for token in tokens {
+    let mut negations = 0;
+    for token in tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_))) {
+        // sqlparser would report too many of these in a row as a syntax error.
+        negations =
+            if matches!(&token.token, Token::Word(word) if word.keyword == Keyword::NOT) { negations + 1 } else { 0 };
         let last = levels.len() - 1;
         match &token.token {
             Token::LParen | Token::LBracket => levels.push((depth + 1, 0)),
@@ -33,14 +37,10 @@ pub fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
                 Keyword::NoKeyword => {}
                 _ => depth += 1,
             },
-            Token::Whitespace(_)
-            | Token::Number(..)
-            | Token::SingleQuotedString(_)
-            | Token::Placeholder(_)
-            | Token::Period => {}
+            Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) | Token::Period => {}
             _ => depth += 1,
         }
-        if levels.len() > MAX_NESTING || depth > MAX_CHAIN {
+        if levels.len() + negations > MAX_NESTING || depth > MAX_CHAIN {
             return Err(too_complex());
         }
     }

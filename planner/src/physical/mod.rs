@@ -322,7 +322,7 @@ fn expression(expr: Expr, input: &Schema) -> Result<Expression> {
         let Some((left, operator @ (Operator::And | Operator::Or), right)) = plans::as_binary(&part) else {
             return Ok(Transformed::no(part));
         };
-        if !predicate::may_fail(right) {
+        if !plans::may_fail(right) {
             return Ok(Transformed::no(part));
         }
         let settled = datafusion::logical_expr::lit(operator == Operator::Or);

@@ -2,24 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, Operator};
 use staddle_catalog::ColumnId;
 use staddle_storage::prune::Condition;
 use staddle_storage::stats::Bound;
 
-use crate::plans::{as_binary, as_function, as_integer, column_name};
-
-/// Whether it does something that users guard with an earlier condition: dividing, casting or taking a root.
-pub fn may_fail(expr: &Expr) -> bool {
-    let fails = |part: &Expr| {
-        as_function(part).is_some_and(|(function, _)| match function.name.as_str() {
-            "$cast" | "$assign" => !staddle_engine::functions::cast::is_lossless(function.types[0], function.returns),
-            name => matches!(name, "/" | "%" | "ln" | "log" | "sqrt" | "^" | "$at_most_one_row"),
-        })
-    };
-    expr.exists(|part| Ok(fails(part))).unwrap_or(true)
-}
+use crate::plans::{as_binary, as_integer, column_name};
 
 /// As `column operator constant`, whichever way round it is written.
 fn column_comparison(condition: &Expr) -> Option<(&str, Operator, &Expr)> {

@@ -14,10 +14,10 @@ use staddle_storage::manifest::Manifest;
 use staddle_storage::prune::Condition;
 use staddle_storage::stage::{FileDescription, StagedFile};
 
-use super::predicate::{integer_range, may_fail, pruning_condition};
+use super::predicate::{integer_range, pruning_condition};
 use super::{JoinFilter, Placement, Planner, Rows, expression};
 use crate::explain::label;
-use crate::plans::{Names, columns_in, display_name, is_simple};
+use crate::plans::{Names, columns_in, display_name, is_simple, may_fail};
 use crate::source::{Origin, Source, schema_of};
 
 /// A staged file is shared out in parts of about this many rows.
