@@ -38,11 +38,9 @@ pub async fn start(flags: flags::Start, with_demo: bool) -> Result<()> {
         if with_demo {
             tokio::spawn(demo::run(Arc::clone(&coordinator))).await.map_err(Error::internal)??;
         }
-        let password = match std::env::var_os(PASSWORD_VARIABLE) {
-            Some(_) => format!("\"${PASSWORD_VARIABLE}\""),
-            None => {
-                format!("\"$(cat '{}')\"", node.data_dir.join("password").display().to_string().replace('\'', "'\\''"))
-            }
+        let password = match Some(password_file(node)).filter(|file| file.exists()) {
+            Some(file) => format!("\"$(cat '{}')\"", file.display().to_string().replace('\'', "'\\''")),
+            None => format!("\"${PASSWORD_VARIABLE}\""),
         };
         println!(
             "Staddle is ready. Connect with:\n\n  PGPASSWORD={password} psql -h {} -p {} -U staddle staddle\n",
@@ -124,12 +122,21 @@ fn open_bucket(node: &flags::Node) -> Result<Arc<Bucket>> {
     Bucket::open(&location, if node.cloud_identity { Identity::Cloud } else { Identity::KeysOnly }).map(Arc::new)
 }
 
+/// Exists only while the password is the generated one.
+fn password_file(node: &flags::Node) -> std::path::PathBuf {
+    node.data_dir.join("password")
+}
+
 async fn open_coordinator(node: &flags::Node, bucket: Arc<Bucket>, secret: &str) -> Result<Arc<Coordinator>> {
     let coordinator = Coordinator::open(&node.data_dir, bucket, ClusterSecret::new(secret)?).await?;
+    let path = password_file(node);
     if let Ok(password) = std::env::var(PASSWORD_VARIABLE) {
         coordinator.set_first_password(&password).await?;
+        if path.exists() {
+            std::fs::remove_file(&path).map_err(|cause| unwritable(&path, cause))?;
+        }
     } else if !coordinator.has_first_user() {
-        let (password, path) = (random_text(), node.data_dir.join("password"));
+        let password = random_text();
         let file = std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&path);
         file.and_then(|mut file| writeln!(file, "{password}").and_then(|()| file.sync_all()))
             .map_err(|cause| unwritable(&path, cause))?;

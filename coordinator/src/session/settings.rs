@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use staddle_catalog::{Error, Result, bail, error};
+use staddle_catalog::{Error, Result, SqlState, bail, error};
 use staddle_engine::values::{Zone, parse_bool};
 use staddle_planner::POSTGRES_VERSION;
 use staddle_planner::parse::parse_name_list;
@@ -79,6 +79,15 @@ impl Settings {
 
     pub fn warehouse(&self) -> &str {
         self.values.get("warehouse").map_or(DEFAULT_WAREHOUSE, String::as_str)
+    }
+
+    /// Whether `client_min_messages` lets a notice or warning through.
+    pub fn shows(&self, message: &Error) -> bool {
+        match self.values.get("client_min_messages").map(|level| level.to_ascii_lowercase()).as_deref() {
+            Some("error") => false,
+            Some("warning") => message.state != SqlState::SuccessfulCompletion,
+            _ => true,
+        }
     }
 
     pub fn reported(&self) -> impl Iterator<Item = (&'static str, &str)> {

@@ -125,7 +125,8 @@ impl Connection {
     }
 
     fn send_notices(&mut self) -> Result<()> {
-        self.session.notices.drain(..).try_for_each(|notice| self.outbox.send_notice(&notice))
+        let mut shown = self.session.notices.drain(..).filter(|notice| self.session.settings.shows(notice));
+        shown.try_for_each(|notice| self.outbox.send_notice(&notice))
     }
 
     async fn ready(&mut self) -> Result<()> {

@@ -1,10 +1,12 @@
 //! The aggregate functions in which DataFusion's own differ from PostgreSQL's.
 
+mod collected;
 mod recomputed;
 mod sum;
 
 use std::sync::{Arc, LazyLock};
 
+pub use collected::{Collected, Outcome};
 use datafusion::functions_aggregate::all_default_aggregate_functions;
 use datafusion::logical_expr::AggregateUDF;
 pub use recomputed::for_windows;
@@ -13,7 +15,7 @@ pub use sum::{exact_sum, float_sum};
 /// Aggregates reach workers by name, so each must be registered there.
 pub fn all() -> Vec<Arc<AggregateUDF>> {
     static ALL: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(|| {
-        let plain = [all_default_aggregate_functions(), vec![exact_sum(), float_sum()]].concat();
+        let plain = [all_default_aggregate_functions(), vec![exact_sum(), float_sum(), Collected::function()]].concat();
         plain.iter().cloned().map(for_windows).chain(plain.clone()).collect()
     });
     ALL.clone()

@@ -4,7 +4,7 @@ use chrono::{Datelike, NaiveDate};
 use staddle_catalog::SqlType::{self, Bool, Date, Float8, Int4, Int8, Text, Time, Timestamp, TimestampTz};
 use staddle_catalog::{Error, Numeric, Result, bail, error};
 
-use super::kernel::{Call, rowwise};
+use super::kernel::{Call, LastUsed, rowwise};
 use super::{Builtin, builtin};
 use crate::values::Zone;
 use crate::values::datetime::*;
@@ -159,8 +159,10 @@ pub(super) fn all() -> Vec<Builtin> {
                 }),
             ),
             builtin("date_trunc", &[Text, instant], instant, |call| {
-                let mut unit = Parsed::new(parse_unit);
-                call.map::<(&str, i64), _>(|(name, at)| truncate(unit.of(name)?, at, zone_of(call)))
+                let mut unit = LastUsed::default();
+                call.map::<(&str, i64), _>(|(name, at)| {
+                    truncate(*unit.get(name, || parse_unit(name))?, at, zone_of(call))
+                })
             }),
             builtin(
                 "date_bin",
@@ -168,6 +170,19 @@ pub(super) fn all() -> Vec<Builtin> {
                 instant,
                 rowwise!(|stride: Interval, at: i64, origin: i64| { bin(stride, at, origin)? }),
             ),
+            builtin("$dateadd", &[Text, Int8, instant], instant, |call| {
+                let mut unit = LastUsed::default();
+                call.map::<(&str, i64, i64), _>(|(name, count, at)| {
+                    let length = unit.get(name, || parse_unit(name))?.length();
+                    length.scaled(|field| field * count as f64)?.add_to(at, zone_of(call))
+                })
+            }),
+            builtin("$datediff", &[Text, instant, instant], Int8, |call| {
+                let mut unit = LastUsed::default();
+                call.map::<(&str, i64, i64), _>(|(name, start, end)| {
+                    boundaries_between(*unit.get(name, || parse_unit(name))?, [start, end], zone_of(call))
+                })
+            }),
             builtin("isfinite", &[instant], Bool, rowwise!(|at: i64| !is_infinite(at))),
         ]);
     }
@@ -212,29 +227,9 @@ fn zone_of(call: &Call<'_>) -> Zone {
     if call.types.contains(&TimestampTz) { call.zone } else { Zone::UTC }
 }
 
-/// Saves parsing an argument that is the same as the previous row's.
-struct Parsed<'a, T> {
-    parse: fn(&str) -> Result<T>,
-    last: Option<(&'a str, T)>,
-}
-
-impl<'a, T: Copy> Parsed<'a, T> {
-    fn new(parse: fn(&str) -> Result<T>) -> Self {
-        Self { parse, last: None }
-    }
-
-    #[inline]
-    fn of(&mut self, text: &'a str) -> Result<T> {
-        match self.last {
-            Some((last, parsed)) if std::ptr::eq(last, text) || last == text => Ok(parsed),
-            _ => Ok(self.last.insert((text, (self.parse)(text)?)).1),
-        }
-    }
-}
-
 fn with_zone(call: &Call<'_>, convert: fn(Zone, i64) -> i64) -> Result<arrow::array::ArrayRef> {
-    let mut zone = Parsed::new(Zone::parse);
-    call.map::<(&str, i64), _>(|(name, at)| Ok(convert(zone.of(name)?, at)))
+    let mut zone = LastUsed::default();
+    call.map::<(&str, i64), _>(|(name, at)| Ok(convert(*zone.get(name, || Zone::parse(name))?, at)))
 }
 
 fn add_days(date: i32, days: i64) -> Result<i32> {
@@ -281,6 +276,21 @@ fn truncate(unit: Unit, instant: i64, zone: Zone) -> Result<i64> {
         _ => Some(days_of(date)),
     };
     Ok(zone.to_utc(date_to_timestamp(days.ok_or_else(|| out_of_range("timestamp"))?)))
+}
+
+/// How many times a new unit begins after the first instant, up to the second.
+fn boundaries_between(unit: Unit, instants: [i64; 2], zone: Zone) -> Result<i64> {
+    let length = unit.length();
+    let position = |instant: i64| -> Result<i128> {
+        let start = truncate(unit, checked_timestamp(instant.into())?, zone)?;
+        Ok(match unit {
+            _ if unit < Unit::Day => start.into(),
+            Unit::Day | Unit::Week => zone.to_local(start).div_euclid(MICROS_PER_DAY).into(),
+            _ => split(zone.to_local(start)).map(|(date, _)| date.year() * 12 + date.month() as i32)?.into(),
+        })
+    };
+    let step = i128::from(length.months) + i128::from(length.days) + i128::from(length.micros);
+    i64::try_from((position(instants[1])? - position(instants[0])?) / step).map_err(|_| out_of_range("interval"))
 }
 
 fn bin(stride: Interval, instant: i64, origin: i64) -> Result<i64> {
@@ -395,19 +405,20 @@ fn extract<R: super::kernel::Output>(
     call: &Call<'_>,
     convert: impl Fn(Decimal) -> R,
 ) -> Result<arrow::array::ArrayRef> {
-    let (source, mut field) = (call.types[1], Parsed::new(Field::parse));
+    let (source, mut last) = (call.types[1], LastUsed::default());
+    let mut field = |name| last.get(name, || Field::parse(name)).copied();
     let supported = |value: Option<Decimal>, name: &str| {
         value
             .map(&convert)
             .ok_or_else(|| error!(FeatureNotSupported, "unit \"{name}\" not supported for type {source}"))
     };
     match source {
-        Date => call.map::<(&str, i32), _>(|(name, days)| supported(field.of(name)?.of_date(civil(days)?), name)),
-        Time => call.map::<(&str, i64), _>(|(name, micros)| supported(field.of(name)?.of_clock(micros), name)),
-        INTERVAL => call.map::<(&str, Interval), _>(|(name, span)| supported(field.of(name)?.of_interval(span), name)),
+        Date => call.map::<(&str, i32), _>(|(name, days)| supported(field(name)?.of_date(civil(days)?), name)),
+        Time => call.map::<(&str, i64), _>(|(name, micros)| supported(field(name)?.of_clock(micros), name)),
+        INTERVAL => call.map::<(&str, Interval), _>(|(name, span)| supported(field(name)?.of_interval(span), name)),
         _ => call.map::<(&str, i64), _>(|(name, instant)| {
             let (date, time) = split(zone_of(call).to_local(instant))?;
-            let value = match field.of(name)? {
+            let value = match field(name)? {
                 Field::Epoch => Field::Epoch.of_clock(instant),
                 Field::Zone => (source == TimestampTz).then(|| Decimal::integer(call.zone.offset_at(instant))),
                 field => field.of_clock(time).or_else(|| field.of_date(date)),

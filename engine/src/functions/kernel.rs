@@ -92,6 +92,25 @@ fn zip_slices<A: Copy, B: Copy, R: Copy + Default, F: Fn(A, B) -> (R, bool) + Co
     (!failed).then_some(results)
 }
 
+/// Saves compiling a pattern that is the same as the previous row's.
+pub struct LastUsed<K, T>(Option<(K, T)>);
+
+impl<K, T> Default for LastUsed<K, T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<K: PartialEq, T> LastUsed<K, T> {
+    pub fn get(&mut self, key: K, compile: impl FnOnce() -> Result<T>) -> Result<&T> {
+        let entry = match self.0.take() {
+            Some(entry) if entry.0 == key => entry,
+            _ => (key, compile()?),
+        };
+        Ok(&self.0.insert(entry).1)
+    }
+}
+
 /// A Rust type in which a function can take an argument.
 pub trait Argument<'a>: Sized {
     type Reader;

@@ -7,11 +7,12 @@ mod arithmetic;
 mod calendar;
 pub mod cast;
 pub(crate) mod conditional;
+mod formatting;
 mod guards;
 pub(crate) mod kernel;
 mod math;
 mod pattern;
-mod strings;
+pub(crate) mod strings;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -97,6 +98,7 @@ static BUILTINS: LazyLock<HashMap<&str, Vec<Builtin>>> = LazyLock::new(|| {
         calendar::all(),
         cast::all(),
         conditional::all(),
+        formatting::all(),
         guards::all(),
         math::all(),
         pattern::all(),

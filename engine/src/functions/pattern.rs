@@ -11,7 +11,7 @@ use regex::{Regex, RegexBuilder};
 use staddle_catalog::SqlType::{Bool, Int4, Text};
 use staddle_catalog::{Error, Result, bail, error};
 
-use super::kernel::{Call, rowwise};
+use super::kernel::{Call, LastUsed, rowwise};
 use super::strings::{after, fits};
 use super::{Builtin, builtin};
 
@@ -91,26 +91,7 @@ fn index_from(parameter: &str, position: i32) -> Result<usize> {
     Ok(position as usize - 1)
 }
 
-/// Saves compiling a pattern that is the same as the previous row's.
-struct LastUsed<'a, T>(Option<((&'a str, &'a str), T)>);
-
-impl<T> Default for LastUsed<'_, T> {
-    fn default() -> Self {
-        Self(None)
-    }
-}
-
-impl<'a, T> LastUsed<'a, T> {
-    fn get(&mut self, key: (&'a str, &'a str), compile: impl FnOnce() -> Result<T>) -> Result<&T> {
-        let entry = match self.0.take() {
-            Some(entry) if entry.0 == key => entry,
-            _ => (key, compile()?),
-        };
-        Ok(&self.0.insert(entry).1)
-    }
-}
-
-impl<'a> LastUsed<'a, Arc<Regex>> {
+impl<'a> LastUsed<(&'a str, &'a str), Arc<Regex>> {
     fn regex(&mut self, pattern: &'a str, flags: &'a str) -> Result<&Regex> {
         self.get((pattern, flags), || compile(pattern, flags)).map(Arc::as_ref)
     }

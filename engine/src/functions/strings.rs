@@ -161,7 +161,7 @@ pub(super) fn all() -> Vec<Builtin> {
     ]
 }
 
-pub(super) fn fits(bytes: usize) -> Result<()> {
+pub(crate) fn fits(bytes: usize) -> Result<()> {
     if bytes > MAX_RESULT_BYTES {
         bail!(ProgramLimitExceeded, "requested length too large: a string has at most {MAX_RESULT_BYTES} bytes");
     }

@@ -271,6 +271,12 @@ pub fn write_offset(east_seconds: i32, out: &mut Vec<u8>) {
     }
 }
 
+pub fn offset_text(east_seconds: i32) -> String {
+    let mut text = Vec::new();
+    write_offset(east_seconds, &mut text);
+    String::from_utf8_lossy(&text).into_owned()
+}
+
 /// Writes a date, then whatever `rest` adds, then the era if it is BC.
 fn write_dated(days: i32, out: &mut Vec<u8>, rest: impl FnOnce(&mut Vec<u8>)) {
     let Ok(date) = civil(days) else {

@@ -5,7 +5,7 @@ use chrono_tz::{TZ_VARIANTS, Tz};
 use serde::{Deserialize, Serialize};
 use staddle_catalog::{Error, Result, error};
 
-use super::datetime::{MICROS_PER_DAY, MICROS_PER_SECOND, is_infinite};
+use super::datetime::{MICROS_PER_DAY, MICROS_PER_SECOND, is_infinite, offset_text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -61,6 +61,15 @@ impl Zone {
         }
     }
 
+    /// As in `CEST`, or the offset where the zone has no such name.
+    pub fn abbreviation_at(self, utc_micros: i64) -> String {
+        match (self, DateTime::from_timestamp_micros(utc_micros)) {
+            (Self::Named(zone), Some(instant)) => zone.offset_from_utc_datetime(&instant.naive_utc()).to_string(),
+            (Self::UTC, _) => "UTC".into(),
+            _ => offset_text(self.offset_at(utc_micros)),
+        }
+    }
+
     pub fn to_local(self, utc_micros: i64) -> i64 {
         shift(utc_micros, self.offset_at(utc_micros))
     }
@@ -100,11 +109,7 @@ impl From<Zone> for String {
         match zone {
             Zone::Named(zone) => zone.name().into(),
             Zone::Fixed(0) => "UTC".into(),
-            Zone::Fixed(east) => {
-                let mut west = Vec::new();
-                super::datetime::write_offset(-east, &mut west);
-                format!("UTC{}", String::from_utf8_lossy(&west))
-            }
+            Zone::Fixed(east) => format!("UTC{}", offset_text(-east)),
         }
     }
 }

@@ -6,15 +6,16 @@ use datafusion::functions_aggregate::{
     bit_and_or_xor, bool_and_or, correlation, count, covariance, first_last, min_max, regr, stddev, variance,
 };
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
-use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr, lit};
+use datafusion::logical_expr::{AggregateUDF, Expr, lit};
 use sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
 };
 use staddle_catalog::{Error, Numeric, NumericStyle, Result, SqlType, bail};
-use staddle_engine::aggregate::{exact_sum, float_sum, for_windows};
+use staddle_engine::aggregate::{Collected, exact_sum, float_sum, for_windows};
 use staddle_engine::functions::cast::Context;
 
 use super::call::no_function;
+use super::ordered::{is_ordered, needs_within_group};
 use super::scope::Typed;
 use super::window::Window;
 use super::{Binder, refuse};
@@ -25,8 +26,7 @@ const OUTER_AGGREGATE: &str = "an aggregate of only an outer query's columns";
 const NAMES: &str = "any_value approx_count_distinct avg bit_and bit_or bit_xor bool_and bool_or corr count covar_pop \
     covar_samp every max min regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope regr_sxx regr_sxy regr_syy \
     stddev stddev_pop stddev_samp sum var_pop var_samp variance";
-const UNSUPPORTED_NAMES: &str = "array_agg json_agg json_object_agg jsonb_agg jsonb_object_agg listagg median mode \
-    percentile_cont percentile_disc string_agg";
+const UNSUPPORTED_NAMES: &str = "array_agg json_agg json_object_agg jsonb_agg jsonb_object_agg";
 
 /// A call of one of the engine's aggregates. All of them pass over NULL, so `FILTER` is a `CASE` in the argument.
 #[derive(Clone, PartialEq)]
@@ -35,12 +35,11 @@ pub struct AggregateCall {
     pub function: Arc<AggregateUDF>,
     pub arguments: Vec<Expr>,
     pub distinct: bool,
-    pub order: Vec<SortExpr>,
 }
 
 impl AggregateCall {
     pub fn new(name: String, function: Arc<AggregateUDF>, arguments: Vec<Expr>) -> Self {
-        Self { name, function, arguments, distinct: false, order: Vec::new() }
+        Self { name, function, arguments, distinct: false }
     }
 
     pub fn count_rows(name: String) -> Self {
@@ -51,12 +50,15 @@ impl AggregateCall {
         is_count(&self.function)
     }
 
+    /// The arguments that are values of the rows, as opposed to a description of the call.
+    pub fn values(&mut self) -> impl Iterator<Item = &mut Expr> {
+        self.arguments.iter_mut().skip(Collected::described_by(&self.function))
+    }
+
     /// What must become a column before the call can run. A constant to count need not.
     pub fn inputs(&mut self) -> impl Iterator<Item = &mut Expr> {
         let counts_rows = self.counts() && !self.distinct;
-        let arguments =
-            self.arguments.iter_mut().filter(move |argument| !(counts_rows && argument.as_literal().is_some()));
-        arguments.chain(self.order.iter_mut().map(|key| &mut key.expr))
+        self.values().filter(move |argument| !(counts_rows && argument.as_literal().is_some()))
     }
 
     pub fn into_expr(self) -> Expr {
@@ -66,7 +68,7 @@ impl AggregateCall {
             self.arguments,
             self.distinct,
             None,
-            self.order,
+            Vec::new(),
             nulls,
         ))
         .alias(self.name)
@@ -84,10 +86,19 @@ pub fn any_value() -> Arc<AggregateUDF> {
 
 /// How the written call applies: the engine's calls that it is made of all share this.
 #[derive(Clone, Copy)]
-struct Manner<'w> {
-    filter: Option<&'w Expr>,
-    distinct: bool,
-    window: Option<&'w Window>,
+pub(super) struct Manner<'w> {
+    pub filter: Option<&'w Expr>,
+    pub distinct: bool,
+    pub window: Option<&'w Window>,
+}
+
+impl Manner<'_> {
+    pub fn filtered(&self, argument: &Typed) -> Expr {
+        match self.filter {
+            Some(condition) => case(vec![(condition.clone(), argument.expr.clone())], None),
+            None => argument.expr.clone(),
+        }
+    }
 }
 
 /// PostgreSQL takes such an aggregate to belong to the outer query.
@@ -98,7 +109,7 @@ fn are_only_outer(arguments: &[Typed]) -> bool {
 
 pub fn is_aggregate(name: &str) -> Result<bool> {
     refuse([(UNSUPPORTED_NAMES.split(' ').any(|known| known == name), &format!("the aggregate {name}"))])?;
-    Ok(NAMES.split(' ').any(|known| known == name))
+    Ok(is_ordered(name) || NAMES.split(' ').any(|known| known == name))
 }
 
 impl Binder<'_> {
@@ -141,29 +152,43 @@ impl Binder<'_> {
         window: Option<&Window>,
     ) -> Result<Typed> {
         let FunctionArguments::List(list) = &call.args else { return Err(no_function(name, &[])) };
-        // Order changes none of these aggregates.
-        let has_other_clause = list.clauses.iter().any(|clause| !matches!(clause, FunctionArgumentClause::OrderBy(_)));
+        let (inner_order, has_other_clause) = match list.clauses.as_slice() {
+            [FunctionArgumentClause::OrderBy(order)] => (order.as_slice(), false),
+            others => (&[][..], !others.is_empty()),
+        };
+        match (call.within_group.is_empty(), needs_within_group(name)) {
+            (true, true) => bail!(WrongObjectType, "WITHIN GROUP is required for ordered-set aggregate {name}"),
+            (false, false) if name != "listagg" => {
+                bail!(WrongObjectType, "{name} is not an ordered-set aggregate, so it cannot have WITHIN GROUP")
+            }
+            (false, _) if !inner_order.is_empty() => {
+                bail!(SyntaxError, "cannot use multiple ORDER BY clauses with WITHIN GROUP")
+            }
+            _ => {}
+        }
         let distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
         refuse([
-            (
-                has_other_clause || call.null_treatment.is_some() || !call.within_group.is_empty(),
-                "this clause in an aggregate",
-            ),
+            (has_other_clause || call.null_treatment.is_some(), "this clause in an aggregate"),
             (distinct && window.is_some(), "DISTINCT in a window function"),
         ])?;
         let arguments = match list.args.as_slice() {
             [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] if name == "count" => vec![Typed::boolean(lit(true))],
             arguments => self.argument_list(arguments)?,
         };
-        let arguments: Vec<Typed> =
-            arguments.into_iter().map(|argument| self.settle(argument)).collect::<Result<_>>()?;
         refuse([(window.is_none() && are_only_outer(&arguments), OUTER_AGGREGATE)])?;
         let filter = call
             .filter
             .as_deref()
             .map(|condition| self.in_clause("FILTER", |binder| binder.boolean(condition, "FILTER")))
             .transpose()?;
-        self.compose(name, &arguments, Manner { filter: filter.as_ref(), distinct, window })
+        let manner = Manner { filter: filter.as_ref(), distinct, window };
+        if is_ordered(name) {
+            return self.ordered_aggregate(name, &arguments, &[inner_order, &call.within_group].concat(), manner);
+        }
+        // Order changes none of the others.
+        let arguments: Vec<Typed> =
+            arguments.into_iter().map(|argument| self.settle(argument)).collect::<Result<_>>()?;
+        self.compose(name, &arguments, manner)
     }
 
     fn compose(&mut self, name: &str, arguments: &[Typed], manner: Manner<'_>) -> Result<Typed> {
@@ -268,7 +293,6 @@ impl Binder<'_> {
         self.emit(function, &floats, SqlType::Float8, manner)
     }
 
-    /// Notes one call for the plan, unless the same is already there, and gives its column.
     fn emit(
         &mut self,
         function: Arc<AggregateUDF>,
@@ -276,13 +300,25 @@ impl Binder<'_> {
         returns: SqlType,
         manner: Manner<'_>,
     ) -> Result<Typed> {
-        let filtered = |argument: &Typed| match manner.filter {
-            Some(condition) => case(vec![(condition.clone(), argument.expr.clone())], None),
-            None => argument.expr.clone(),
-        };
-        let arguments: Vec<Expr> = arguments.iter().map(filtered).collect();
+        Ok(self.note_call(
+            function,
+            arguments.iter().map(|argument| manner.filtered(argument)).collect(),
+            returns,
+            manner,
+        ))
+    }
+
+    /// Notes one call for the plan, unless the same is already there, and gives its column.
+    pub(super) fn note_call(
+        &mut self,
+        function: Arc<AggregateUDF>,
+        arguments: Vec<Expr>,
+        returns: SqlType,
+        manner: Manner<'_>,
+    ) -> Typed {
+        let shown = Collected::described_by(&function);
         if let Some(window) = manner.window {
-            return Ok(self.window_call(for_windows(function).into(), arguments, window, false, returns));
+            return self.window_call(for_windows(function).into(), arguments, window, false, returns);
         }
         let distinct = manner.distinct && !matches!(function.name(), "min" | "max");
         let is_same = |call: &&AggregateCall| {
@@ -292,14 +328,15 @@ impl Binder<'_> {
         {
             Some(call) => call.name.clone(),
             None => {
-                let name = self.fresh_name(&format!("{}#", crate::explain::call_label(function.name(), &arguments)));
+                let name =
+                    self.fresh_name(&format!("{}#", crate::explain::call_label(function.name(), &arguments[shown..])));
                 self.frame
                     .aggregates
                     .push(AggregateCall { distinct, ..AggregateCall::new(name.clone(), function, arguments) });
                 name
             }
         };
-        Ok(Typed::new(column(name), returns))
+        Typed::new(column(name), returns)
     }
 }
 

@@ -6,6 +6,7 @@ use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 use staddle_catalog::{Error, Result, SqlType, bail, error};
 use staddle_engine::functions::cast::{Context, family_and_rank, required_context};
 use staddle_engine::functions::{Builtin, overloads};
+use staddle_engine::values::interval::Unit;
 
 use super::compare::no_operator;
 use super::scope::Typed;
@@ -119,6 +120,26 @@ impl Binder<'_> {
         arguments.iter().map(bind).collect()
     }
 
+    /// `DATEADD` or `DATEDIFF`, whose unit is a bare word or a string.
+    fn in_date_units(&mut self, name: &str, unit: &ast::Expr, rest: &[FunctionArg]) -> Result<Typed> {
+        let unit = match unit {
+            ast::Expr::Identifier(word) => Typed::text(word.value.as_str()),
+            other => self.expr(other)?,
+        };
+        let is_whole_days = unit.as_text().and_then(Unit::parse).is_some_and(|unit| unit >= Unit::Day);
+        let mut arguments = [vec![unit], self.argument_list(rest)?].concat();
+        let gives_date =
+            name == "dateadd" && is_whole_days && arguments.get(2).is_some_and(|at| at.sql_type == SqlType::Date);
+        // An implicit cast would bring in the session's time zone.
+        for instant in arguments.iter_mut().skip(if name == "dateadd" { 2 } else { 1 }) {
+            if instant.sql_type == SqlType::Date || instant.untyped.is_some() {
+                *instant = self.coerce(instant.clone(), SqlType::Timestamp, Context::Implicit)?;
+            }
+        }
+        let result = self.call(&format!("${name}"), arguments)?;
+        if gives_date { self.coerce(result, SqlType::Date, Context::Explicit) } else { Ok(result) }
+    }
+
     pub(super) fn function(&mut self, call: &ast::Function) -> Result<Typed> {
         let name = match name_parts(&call.name).as_slice() {
             [name] if !name.starts_with('$') => name.clone(),
@@ -135,6 +156,11 @@ impl Binder<'_> {
         let has_modifier = matches!(&call.args, FunctionArguments::List(list) if list.duplicate_treatment.is_some() || !list.clauses.is_empty());
         if has_modifier || call.filter.is_some() || !call.within_group.is_empty() || call.null_treatment.is_some() {
             bail!(WrongObjectType, "{name} is not an aggregate function");
+        }
+        if let ("dateadd" | "datediff", FunctionArguments::List(list)) = (name.as_str(), &call.args)
+            && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(unit)), rest @ ..] = list.args.as_slice()
+        {
+            return self.in_date_units(&name, unit, rest);
         }
         let arguments = self.arguments(call)?;
         let target = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name.as_str(), |(_, target)| target);

@@ -199,7 +199,7 @@ impl Binder<'_> {
             *key = case(vec![(number.clone().in_list(including.collect(), false), key.clone())], None);
         }
         let mut inputs: Vec<&mut Expr> =
-            keys.iter_mut().chain(calls.iter_mut().flat_map(|call| &mut call.arguments)).collect();
+            keys.iter_mut().chain(calls.iter_mut().flat_map(AggregateCall::values)).collect();
         let plan = self.materialize(
             plans::join(plan, numbers.plan, JoinType::Inner, Vec::new())?,
             inputs.iter_mut().map(|input| &mut **input),

@@ -15,6 +15,7 @@ mod from;
 mod grouping;
 mod insert;
 mod names;
+mod ordered;
 mod query;
 mod scope;
 mod select;
@@ -240,7 +241,10 @@ impl<'a> Binder<'a> {
 
     fn nested<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth == MAX_DEPTH || self.scans > MAX_SCANS {
-            return Err(too_complex());
+            let limits = format!(
+                "With views and WITH queries expanded, the limits are {MAX_DEPTH} levels and {MAX_SCANS} scans."
+            );
+            return Err(too_complex().detail(limits));
         }
         self.depth += 1;
         let bound = bind(self);

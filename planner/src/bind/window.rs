@@ -8,6 +8,7 @@ use datafusion::logical_expr::{
 };
 use sqlparser::ast::{self, FunctionArgumentClause, FunctionArguments, NamedWindowExpr, WindowType};
 use staddle_catalog::{Error, Numeric, Result, SqlType, bail, error};
+use staddle_engine::aggregate::Collected;
 use staddle_engine::functions::cast::Context;
 
 use super::aggregate::is_aggregate;
@@ -40,12 +41,12 @@ pub struct WindowCall {
 impl WindowCall {
     /// What must become a column before the call can run. Offsets and counts stay constants.
     pub fn exprs(&mut self) -> impl Iterator<Item = &mut Expr> {
-        let values = match &self.function {
-            WindowFunctionDefinition::AggregateUDF(_) => usize::MAX,
-            function => usize::from(function.name() != "ntile"),
+        let (first, count) = match &self.function {
+            WindowFunctionDefinition::AggregateUDF(function) => (Collected::described_by(function), usize::MAX),
+            function => (0, usize::from(function.name() != "ntile")),
         };
         let keys = self.window.partition.iter_mut().chain(self.window.order.iter_mut().map(|key| &mut key.expr));
-        self.arguments.iter_mut().take(values).chain(keys)
+        self.arguments.iter_mut().skip(first).take(count).chain(keys)
     }
 
     fn into_expr(self) -> Expr {
