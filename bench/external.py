@@ -11,7 +11,7 @@ from bench.errors import BenchError
 from bench.server import Server
 
 # By the suite's folder name. Raise a figure as features arrive; a suite that is not listed must pass whole.
-RECORDS_PASSING = {"conformance": 791}
+RECORDS_PASSING = {"conformance": 820}
 
 
 def run_suites(folder: Path, binary: Path, memory_limit_bytes: int) -> bool:
