@@ -34,6 +34,8 @@ pub enum Change {
     Append(Append),
     Truncate {
         table: ObjectId,
+        /// The table's `appends` when the statement ran. Rows added since are not its to remove.
+        after_appends: u64,
     },
     /// Replaces manifests by one that lists the same files.
     MergeManifests {

@@ -136,6 +136,8 @@ pub struct Table {
     pub manifests: Vec<ManifestRef>,
     /// How many loads from stages have committed, so that two at once cannot load one file twice.
     pub loads: u64,
+    /// How many writes have added rows.
+    pub appends: u64,
 }
 
 impl Table {

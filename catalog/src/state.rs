@@ -5,7 +5,7 @@
 //! to whatever the catalog has become. If any change no longer fits, none is kept.
 //!
 //! Say two sessions each create a table `t`. Both succeed locally. The first commit takes the name;
-//! the second finds it taken and is refused whole. Two appends to one table never conflict, because
+//! the second finds it taken and is refused whole. Two inserts into one table never conflict, because
 //! each only adds a manifest.
 
 use std::collections::BTreeSet;
@@ -123,11 +123,16 @@ impl Catalog {
                     }
                     table.loads += 1;
                 }
+                table.appends += 1;
                 table.manifests.push(manifest.clone());
                 Ok(())
             }
-            Change::Truncate { table } => {
-                self.table_mut(*table)?.manifests.clear();
+            Change::Truncate { table, after_appends } => {
+                let table = self.table_mut(*table)?;
+                if table.appends != *after_appends {
+                    bail!(SerializationFailure, "rows were added to the table while it was being truncated");
+                }
+                table.manifests.clear();
                 Ok(())
             }
             Change::MergeManifests { table, old, merged } => {

@@ -50,7 +50,8 @@ impl Coordinator {
     pub async fn open(folder: &Path, bucket: Arc<Bucket>, secret: ClusterSecret) -> Result<Arc<Self>> {
         let metadata = Metadata::open(&folder.join("catalog.redb"))?;
         let warehouse_id = metadata.initialize().await?;
-        bucket.claim(warehouse_id).await?;
+        let is_new = metadata.latest().objects().next().is_none();
+        bucket.claim(warehouse_id, is_new).await?;
         let (manifests, workers) = (Manifests::new(Arc::clone(&bucket)), Arc::new(Workers::new(warehouse_id)));
         Ok(Arc::new(Self {
             metadata,

@@ -67,10 +67,12 @@ impl Bucket {
         &self.url
     }
 
-    /// Marks an unused bucket as this warehouse's, and refuses one that is another's.
-    pub async fn claim(&self, warehouse: Uuid) -> Result<()> {
+    /// Marks an unused bucket as a new warehouse's, and refuses any but its own to an existing one.
+    pub async fn claim(&self, warehouse: Uuid, is_new: bool) -> Result<()> {
         match self.owner().await? {
-            None => self.put(OWNER_PATH, format::encode(&warehouse)?).await,
+            None if is_new => self.put(OWNER_PATH, format::encode(&warehouse)?).await,
+            None => Err(error!(UndefinedFile, "storage \"{}\" does not hold this warehouse's tables", self.url)
+                .hint("Start with the same --storage as when the data folder was made.")),
             Some(owner) if owner == warehouse => Ok(()),
             Some(_) => Err(error!(ObjectInUse, "storage \"{}\" belongs to another warehouse", self.url)
                 .hint("Start with the data folder that it was made with, or choose an empty location.")),

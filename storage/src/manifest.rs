@@ -29,6 +29,8 @@ pub struct FileRef {
     pub path: String,
     pub bytes: u64,
     pub footer_bytes: u32,
+    /// The footer in turn holds the checksum of each column chunk.
+    pub footer_checksum: u64,
     pub row_groups: u32,
     pub rows: u64,
     pub range: HashRange,

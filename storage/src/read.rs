@@ -17,13 +17,14 @@ use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::reader::{ChunkReader, Length};
 use quick_cache::sync::Cache;
 use staddle_catalog::{ColumnId, Error, Result, bail, error, format};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::bucket::Bucket;
 use crate::hot::HotColumn;
 use crate::manifest::FileRef;
 use crate::stats::ColumnStats;
 use crate::types::from_stored;
-use crate::write::{FORMAT_KEY, TRAILER_BYTES};
+use crate::write::{CHECKSUMS_KEY, FORMAT_KEY, TRAILER_BYTES};
 
 const CACHED_FOOTERS: usize = 8192;
 const DISK_BLOCK_BYTES: usize = 32 << 20;
@@ -49,6 +50,7 @@ pub struct ReadCounts {
 pub struct Footer {
     metadata: ArrowReaderMetadata,
     positions: HashMap<ColumnId, usize>,
+    checksums: Vec<u64>,
 }
 
 impl Footer {
@@ -149,6 +151,11 @@ impl PartitionReader {
         let ranges: Vec<_> = ranges.map(|(start, length)| start..start + length).collect();
         let fetched = self.bucket.get_ranges(&file.path, &ranges).await?;
         counts.bytes_fetched += fetched.iter().map(Bytes::len).sum::<usize>();
+        let expected =
+            positions.iter().map(|position| footer.checksums.get(row_group * group.num_columns() + position));
+        if expected.zip(&fetched).any(|(expected, bytes)| expected != Some(&xxh3_64(bytes))) {
+            return Err(damaged(file, "a column fails its checksum"));
+        }
         let chunks =
             Chunks { file_bytes: file.bytes, parts: ranges.iter().map(|range| range.start).zip(fetched).collect() };
         let mut reader = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, footer.metadata.clone())
@@ -167,9 +174,18 @@ impl PartitionReader {
 }
 
 fn parse_footer(file: &FileRef, bytes: &[u8]) -> Result<Footer> {
+    if xxh3_64(bytes) != file.footer_checksum {
+        return Err(damaged(file, "its footer fails its checksum"));
+    }
     let metadata = ParquetMetaDataReader::decode_metadata(bytes).map_err(|cause| damaged(file, cause))?;
-    let mut properties = metadata.file_metadata().key_value_metadata().into_iter().flatten();
-    let version = properties.find(|property| property.key == FORMAT_KEY).and_then(|property| property.value.as_ref());
+    let properties = || metadata.file_metadata().key_value_metadata().into_iter().flatten();
+    let [version, checksums] =
+        [FORMAT_KEY, CHECKSUMS_KEY].map(|key| properties().find(|property| property.key == key)?.value.as_ref());
+    let checksums = checksums
+        .into_iter()
+        .flat_map(|text| text.split(' '))
+        .map_while(|hex| u64::from_str_radix(hex, 16).ok())
+        .collect();
     if let Some(version) = version.filter(|version| **version != format::VERSION.to_string()) {
         bail!(FeatureNotSupported, "micro-partition \"{}\" has the newer format version {version}", file.path);
     }
@@ -177,7 +193,7 @@ fn parse_footer(file: &FileRef, bytes: &[u8]) -> Result<Footer> {
     let ids = fields.enumerate().filter(|(_, field)| field.has_id());
     let positions = ids.map(|(position, field)| (field.id() as ColumnId, position)).collect();
     let metadata = ArrowReaderMetadata::try_new(Arc::new(metadata), ArrowReaderOptions::new());
-    Ok(Footer { metadata: metadata.map_err(|cause| damaged(file, cause))?, positions })
+    Ok(Footer { metadata: metadata.map_err(|cause| damaged(file, cause))?, positions, checksums })
 }
 
 fn damaged(file: &FileRef, cause: impl ToString) -> Error {

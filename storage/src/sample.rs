@@ -13,6 +13,10 @@ use crate::types::{compact, used_bytes};
 const MAX_ROWS: usize = 2048;
 const MAX_BYTES: usize = 1 << 20;
 
+fn compacted(rows: RecordBatch) -> Result<RecordBatch, arrow::error::ArrowError> {
+    RecordBatch::try_new(rows.schema(), rows.columns().iter().map(compact).collect())
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sample {
     /// Columns are named by their ids.
@@ -49,7 +53,7 @@ impl Sample {
         }
         let Some(first) = drawn.first() else { return Ok(Self { rows: None, population }) };
         let rows = concat_batches(first.schema_ref(), &drawn).map_err(Error::internal)?;
-        let rows = RecordBatch::try_new(rows.schema(), rows.columns().iter().map(compact).collect());
+        let rows = compacted(rows);
         Ok(Self { rows: Some(Batch(rows.map_err(Error::internal)?)), population })
     }
 }
@@ -71,7 +75,7 @@ impl Sampler {
         let share = (MAX_ROWS as u64 * rows as u64).div_ceil(self.population.max(1)) as usize;
         let picks = rand::seq::index::sample(&mut random, rows, share.min(rows));
         let picks = UInt32Array::from_iter_values(picks.into_iter().map(|row| row as u32));
-        let picked = take_record_batch(&batch, &picks).map_err(Error::internal)?;
+        let picked = take_record_batch(&batch, &picks).and_then(compacted).map_err(Error::internal)?;
         self.parts.push(Sample { population: rows as u64, ..Sample::of(picked) });
         if self.parts.len() == Self::MAX_PARTS {
             self.parts = vec![self.finish()?];

@@ -55,8 +55,8 @@ impl StagedFile {
 /// What a Parquet file's footer says.
 #[derive(Clone, Debug)]
 pub struct FileDescription {
-    /// The error is for a column of a type that cannot be read. It matters only if the column is used.
-    pub columns: Vec<(String, Result<SqlType>)>,
+    /// A column that can only be NULL has no type. One that cannot be read passes for text until it is read.
+    pub columns: Vec<(String, Option<SqlType>)>,
     /// Rows and uncompressed bytes.
     pub row_groups: Vec<(u64, u64)>,
 }
@@ -115,7 +115,12 @@ impl StageReader {
 
     pub async fn describe(&self, file: &StagedFile) -> Result<FileDescription> {
         let footer = self.footer(file).await?.1;
-        let columns = footer.schema().fields().iter().map(|field| (field.name().clone(), sql_type(field)));
+        let fields = footer.schema().fields();
+        if fields.iter().any(|field| field.name().contains('\0')) {
+            bail!(BadCopyFileFormat, "a column's name in \"{}\" contains a zero byte", file.url());
+        }
+        let describe = |field: &Field| (!field.data_type().is_null()).then(|| sql_type(field).unwrap_or(SqlType::Text));
+        let columns = fields.iter().map(|field| (field.name().clone(), describe(field)));
         let row_groups = footer.metadata().row_groups().iter();
         let row_groups = row_groups.map(|group| (group.num_rows() as u64, group.total_byte_size() as u64));
         Ok(FileDescription { columns: columns.collect(), row_groups: row_groups.collect() })
@@ -134,6 +139,7 @@ impl StageReader {
         let mut positions: Vec<usize> = columns.clone();
         positions.sort_unstable();
         positions.dedup();
+        positions.iter().try_for_each(|&position| sql_type(footer.schema().field(position)).map(drop))?;
         let projection = ProjectionMask::roots(footer.parquet_schema(), positions.iter().copied());
         let url = file.url();
         let batches = ParquetRecordBatchStreamBuilder::new_with_metadata(source, footer)

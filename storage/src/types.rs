@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray, IntervalMonthDayNanoArray, StringViewArray};
-use arrow::datatypes::{DataType, IntervalMonthDayNanoType, IntervalUnit, TimeUnit};
+use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray, IntervalMonthDayNanoArray};
+use arrow::datatypes::{
+    BinaryViewType, ByteViewType, DataType, IntervalMonthDayNanoType, IntervalUnit, StringViewType, TimeUnit,
+};
 use staddle_catalog::{Numeric, SqlType};
 
 const INTERVAL_BYTES: i32 = 16;
@@ -67,14 +69,14 @@ pub fn canonical(value: f64) -> f64 {
 
 /// Lets go of string buffers that the array mostly does not use, before it is kept for long.
 pub fn compact(array: &ArrayRef) -> ArrayRef {
-    let is_sparse = |strings: &&StringViewArray| {
-        let held: usize = strings.data_buffers().iter().map(|buffer| buffer.capacity()).sum();
-        held > 2 * strings.total_buffer_bytes_used()
-    };
-    match array.as_string_view_opt().filter(is_sparse) {
-        Some(strings) => Arc::new(strings.gc()),
-        None => Arc::clone(array),
+    fn compact_views<T: ByteViewType>(array: &ArrayRef) -> Option<ArrayRef> {
+        let views = array.as_byte_view_opt::<T>()?;
+        let held: usize = views.data_buffers().iter().map(|buffer| buffer.capacity()).sum();
+        (held > 2 * views.total_buffer_bytes_used()).then(|| Arc::new(views.gc()) as ArrayRef)
     }
+    compact_views::<StringViewType>(array)
+        .or_else(|| compact_views::<BinaryViewType>(array))
+        .unwrap_or_else(|| Arc::clone(array))
 }
 
 /// The bytes that the array's own values take, whatever larger buffers they lie in.

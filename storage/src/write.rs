@@ -14,6 +14,7 @@ use parquet::schema::types::ColumnPath;
 use serde::{Deserialize, Serialize};
 use staddle_catalog::{Column, ColumnId, Error, ObjectId, Result, format};
 use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::bucket::Bucket;
 use crate::hash::{HashRange, hash_column, hash_rows};
@@ -30,6 +31,8 @@ const FILE_BYTES: usize = 400 << 20;
 const DICTIONARY_BYTES: usize = 64 << 10;
 /// The footer's length and the magic number.
 pub(crate) const TRAILER_BYTES: usize = 8;
+/// The XXH3 of each column chunk in hex, in the order of the file.
+pub(crate) const CHECKSUMS_KEY: &str = "staddle.checksums";
 pub(crate) const FORMAT_KEY: &str = "staddle.format";
 
 /// Where rows go and how they are laid out.
@@ -72,6 +75,13 @@ impl OpenFile {
     fn memory_bytes(&self) -> usize {
         self.writer.memory_size() + self.writer.inner().capacity()
     }
+}
+
+/// The writer must have been flushed.
+fn checksums(writer: &ArrowWriter<Vec<u8>>) -> String {
+    let checksum = |(start, length): (u64, u64)| xxh3_64(&writer.inner()[start as usize..][..length as usize]);
+    let chunks = writer.flushed_row_groups().iter().flat_map(|group| group.columns());
+    chunks.map(|chunk| format!("{:x}", checksum(chunk.byte_range()))).collect::<Vec<_>>().join(" ")
 }
 
 impl TableWriter {
@@ -160,15 +170,20 @@ impl TableWriter {
 
     async fn upload(&mut self, range: usize, mut open: OpenFile) -> Result<()> {
         open.writer.flush().map_err(Error::internal)?;
+        open.writer.sync().map_err(Error::internal)?;
+        let checksums = checksums(&open.writer);
+        open.writer.append_key_value_metadata(KeyValue::new(CHECKSUMS_KEY.into(), checksums));
         let row_groups = open.writer.flushed_row_groups().len() as u32;
         let bytes = open.writer.into_inner().map_err(Error::internal)?;
-        let trailer = &bytes[bytes.len() - TRAILER_BYTES..];
+        let (body, trailer) = bytes.split_at(bytes.len() - TRAILER_BYTES);
+        let footer_bytes = u32::from_le_bytes([trailer[0], trailer[1], trailer[2], trailer[3]]);
         let id = Uuid::now_v7();
         let file = FileRef {
             id,
             path: format!("tables/{}/{}.parquet", self.layout.table, id.simple()),
             bytes: bytes.len() as u64,
-            footer_bytes: u32::from_le_bytes([trailer[0], trailer[1], trailer[2], trailer[3]]),
+            footer_bytes,
+            footer_checksum: xxh3_64(&body[body.len() - footer_bytes as usize..]),
             row_groups,
             rows: open.rows,
             range: HashRange { bits: self.layout.range_bits, index: range as u32 },

@@ -154,3 +154,10 @@ def test_copy_touches_no_file_on_the_server(db: Connection, tmp_path: Path) -> N
         with fails("0A000"):
             db.execute(f"COPY t {direction} '{tmp_path / 'rows'}'")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_copy_whose_table_is_replaced_loads_nothing(db: Connection, other: Connection) -> None:
+    with fails("40001"), db.cursor().copy("COPY t FROM STDIN") as copy:
+        other.execute("ALTER TABLE t RENAME TO u; CREATE TABLE t (m int, s text)")
+        copy.write(b"1\tone\n")
+    assert rows(db, "SELECT * FROM t UNION ALL SELECT * FROM u") == []

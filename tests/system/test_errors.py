@@ -112,3 +112,19 @@ def test_a_stalled_client_holds_up_nobody(warehouse: Running, wire: Wire, db: Co
         wire.socket.sendall(query("SELECT 1")[:7])
         assert rows(db, "SELECT count(*) FROM t") == [(100,)]
     assert wire.ask(query("SELECT 1")[7:]).rows == [[b"1"]]
+
+
+def test_a_batch_of_huge_strings_is_refused(db: Connection) -> None:
+    with fails("54000"):
+        db.execute("SELECT sum(length(repeat('x', 50000000 + n))) FROM generate_series(1, 8192) n")
+
+
+@pytest.mark.parametrize(
+    ("level", "expected"), [("notice", ["NOTICE", "WARNING"]), ("warning", ["WARNING"]), ("error", [])]
+)
+def test_client_min_messages_hides_lesser_messages(db: Connection, level: str, expected: list[str]) -> None:
+    received: list[str | None] = []
+    db.add_notice_handler(lambda notice: received.append(notice.severity))
+    for statement in (f"SET client_min_messages = {level}", "DROP TABLE IF EXISTS absent", "COMMIT"):
+        db.execute(statement)
+    assert received == expected

@@ -155,3 +155,12 @@ def test_a_worker_with_the_wrong_secret_is_refused(cluster: Cluster) -> None:
     eventually(lambda: "secret" in stranger.output(), "the worker says why it was refused")
     assert re.search(r"on 1 worker\b", explain(db, JOIN))
     assert rows(db, JOIN) == JOINED
+
+
+def test_two_workers_cannot_share_a_folder(cluster: Cluster, tmp_path: Path) -> None:
+    cluster.start_coordinator()
+    cluster.start_worker("first")
+    cluster.connect()
+    (tmp_path / "second").symlink_to(tmp_path / "first")
+    second = cluster.start_worker("second")
+    eventually(lambda: "another worker is using" in second.output(), "the second worker is refused")

@@ -201,3 +201,62 @@ def test_a_stage_cannot_reach_the_warehouse_s_prefix(binary: Path, tmp_path: Pat
         for url in (bucket.url, f"{bucket.url}/tables", whole_bucket):
             with fails("42501", "own storage"):
                 db.execute(f"CREATE STAGE files URL = '{url}/' STORAGE_INTEGRATION = {integration}")
+
+
+def test_hidden_folders_hold_no_data_unless_named(db: Connection, stage: Stage) -> None:
+    for name, n in [("part.parquet", 1), ("_temporary/part.parquet", 2), (".checkpoints/part.parquet", 3)]:
+        stage.put(name, parquet(n=[n]))
+    assert column(db, "SELECT n FROM @files") == [1]
+    assert column(db, "SELECT n FROM @files/_temporary/") == [2]
+
+
+def test_a_column_that_cannot_be_read_matters_only_if_used(db: Connection, stage: Stage) -> None:
+    stage.put("a.parquet", parquet(tags=[["x"]], n=[7]))
+    assert column(db, "SELECT n FROM @files") == [7]
+    with fails("0A000", "tags"):
+        db.execute("SELECT * FROM @files")
+
+
+def test_a_column_of_only_nulls_takes_the_other_files_type(db: Connection, stage: Stage) -> None:
+    stage.put("a.parquet", parquet(n=[None]))
+    assert column(db, "SELECT * FROM @files") == [None]
+    stage.put("b.parquet", parquet(n=[4]))
+    assert column(db, "SELECT n + 1 FROM @files ORDER BY 1") == [5, None]
+    db.execute("COPY INTO t FROM @files")
+    assert column(db, CONTENTS) == [4, None]
+
+
+def test_a_column_in_folder_names_is_not_loaded_as_null(db: Connection, stage: Stage) -> None:
+    db.execute("CREATE TABLE h (n int, year int)")
+    stage.put("year=2030/a.parquet", parquet(n=[1]))
+    with fails("0A000", '"year"'):
+        db.execute("COPY INTO h FROM @files")
+    db.execute("COPY INTO t FROM @files")
+    assert column(db, CONTENTS) == [1]
+
+
+@pytest.mark.parametrize(
+    ("columns", "sqlstate"),
+    [
+        ({"v": pa.array([200_000_000], pa.date32())}, "22008"),
+        ({"v": pa.array([-(2**62)], pa.timestamp("us"))}, "22008"),
+        ({"v": pa.array([10**12], pa.time64("us"))}, "22008"),
+        ({"v": ["a\0b"]}, "22021"),
+        ({"a\0b": [1]}, "22P04"),
+    ],
+)
+def test_what_sql_cannot_hold_is_refused(
+    db: Connection, tmp_path: Path, columns: dict[str, object], sqlstate: str
+) -> None:
+    (tmp_path / "odd.parquet").write_bytes(parquet(**columns))
+    db.execute(f"CREATE STAGE files URL = 'file://{tmp_path}/'")
+    with fails(sqlstate, "odd.parquet"):
+        db.execute("SELECT * FROM @files")
+
+
+def test_a_path_with_ignored_characters_cannot_leave_its_stage(db: Connection, tmp_path: Path) -> None:
+    (tmp_path / "outside.parquet").write_bytes(parquet(n=[1]))
+    (tmp_path / "inner").mkdir()
+    db.execute(f"CREATE STAGE files URL = 'file://{tmp_path}/inner/'")
+    with fails("42501"):
+        db.execute("SELECT * FROM '@files/.\t.'")

@@ -87,3 +87,28 @@ def test_a_damaged_micro_partition_fails_only_its_readers(
         with fails(sqlstate, file.name):
             db.execute("SELECT n FROM t")
         assert value(db, "SELECT n FROM u") == 1
+
+
+def test_a_start_with_other_storage_is_refused(binary: Path, tmp_path: Path, bucket: Bucket) -> None:
+    server = Server(binary, tmp_path, MEMORY_BYTES, bucket=bucket)
+    with server.start() as session:
+        session.execute("CREATE TABLE t AS SELECT 1 AS n")
+    with pytest.raises(BenchError, match="same --storage"), replace(server, bucket=None).launch():
+        pass
+
+
+def test_one_changed_byte_in_a_micro_partition_is_noticed(binary: Path, tmp_path: Path) -> None:
+    server = Server(binary, tmp_path, MEMORY_BYTES)
+    with server.start() as session:
+        session.execute("CREATE TABLE t AS SELECT 'pay 100' AS order_text")
+        [file] = (server.data_dir / "bucket").rglob("*.parquet")
+        file.write_bytes(file.read_bytes().replace(b"pay 100", b"pay 900", 1))
+        with fails("XX001", "checksum"):
+            session.connection.execute("SELECT * FROM t")
+
+
+def test_a_manifest_holds_only_a_sample_of_a_bytea_column(binary: Path, tmp_path: Path) -> None:
+    server = Server(binary, tmp_path, MEMORY_BYTES)
+    with server.start() as session:
+        session.execute("CREATE TABLE t AS SELECT (repeat('x', 500) || n)::bytea FROM generate_series(1, 100000) n")
+    assert server.stored_bytes() < 5 * MIB

@@ -122,3 +122,12 @@ def test_concurrent_inserts_all_land_and_each_is_seen_whole(dsn: str, db: Connec
         for future in writing:
             future.result()
     assert column(db, CONTENTS) == [n for n in range(-writers * inserts, writers * inserts + 1) if n]
+
+
+@pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ"])
+def test_truncate_does_not_remove_rows_committed_after_it(db: Connection, other: Connection, level: str) -> None:
+    db.execute(f"BEGIN ISOLATION LEVEL {level}; INSERT INTO t VALUES (1); TRUNCATE t")
+    other.execute("INSERT INTO t VALUES (2)")
+    with fails("40001"):
+        db.execute("COMMIT")
+    assert column(db, CONTENTS) == [2]

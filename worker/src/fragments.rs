@@ -1,12 +1,12 @@
 //! Running the fragments that datafusion-distributed delivers.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use datafusion::error::Result as DataFusionResult;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion_distributed::{DistributedExt, WorkerQueryContext, WorkerSessionBuilder};
@@ -20,6 +20,7 @@ use staddle_storage::read::{CacheSize, PartitionReader};
 use tonic::codegen::http::HeaderValue;
 
 use crate::Channels;
+use crate::memory::QueryPool;
 
 /// Tells which fragments belong to one query.
 pub const QUERY_HEADER: &str = "staddle-query";
@@ -44,6 +45,8 @@ pub struct Worker {
 impl Worker {
     /// Keeps its cache and spilled rows under `folder`.
     pub async fn open(bucket: Arc<Bucket>, folder: &Path, limits: Limits, channels: Channels) -> Result<Self> {
+        let folder = folder.join("staddle-scratch");
+        let lock = lock_folder(&folder)?;
         let [cache, spill] = ["cache", "spill"].map(|name| folder.join(name));
         for leftovers in [&cache, &spill] {
             let _ = std::fs::remove_dir_all(leftovers);
@@ -56,20 +59,34 @@ impl Worker {
             reader: PartitionReader::open(Arc::clone(&bucket), &cache, size).await?,
             bucket: Arc::clone(&bucket),
         };
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let runtime = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(FairSpillPool::new(share(QUERY_SHARE))))
+            .with_memory_pool(Arc::new(QueryPool::new(share(QUERY_SHARE), cores)))
             .with_temp_file_path(spill);
-        let sessions = Sessions { storage: Arc::new(storage), channels: channels.clone(), queries: Mutex::default() };
+        let sessions =
+            Sessions { storage: Arc::new(storage), channels: channels.clone(), queries: Mutex::default(), _lock: lock };
         let fragments = datafusion_distributed::Worker::from_session_builder(sessions)
             .with_runtime_env(runtime.build_arc().for_client()?);
-        Ok(Self { fragments, cores: std::thread::available_parallelism().map_or(1, usize::from), bucket, channels })
+        Ok(Self { fragments, cores, bucket, channels })
     }
+}
+
+fn lock_folder(folder: &Path) -> Result<File> {
+    let lock = std::fs::create_dir_all(folder).and_then(|()| File::create(folder.join("lock")));
+    let lock = lock.map_err(|cause| error!(IoError, "cannot make \"{}\": {cause}", folder.display()))?;
+    lock.try_lock().map_err(|_| {
+        error!(ObjectInUse, "another worker is using \"{}\"", folder.display())
+            .hint("Give each worker its own --data-dir.")
+    })?;
+    Ok(lock)
 }
 
 struct Sessions {
     storage: Arc<WorkerStorage>,
     channels: Channels,
     queries: Mutex<HashMap<Option<HeaderValue>, Weak<QueryRuntime>>>,
+    /// Held for as long as fragments can run.
+    _lock: File,
 }
 
 impl Sessions {

@@ -3,6 +3,7 @@
 
 mod channels;
 mod fragments;
+mod memory;
 mod secret;
 mod service;
 

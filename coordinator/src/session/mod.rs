@@ -34,6 +34,8 @@ pub struct Session {
     pub prepared: HashMap<String, Arc<Prepared>>,
     /// For the protocol to send on.
     pub notices: Vec<Error>,
+    /// The table of the latest `COPY FROM STDIN`.
+    copying_into: ObjectId,
 }
 
 pub struct Prepared {
@@ -63,6 +65,7 @@ impl Session {
             transaction: None,
             prepared,
             notices,
+            copying_into: ROOT,
         })
     }
 
@@ -146,6 +149,7 @@ impl Session {
                 })
             }
             (Statement::CopyFrom { options, .. }, Action::Write(write)) => {
+                self.copying_into = write.table.id;
                 self.check_writable().map(|()| Outcome::CopyIn(write.targets, options.clone()))
             }
             (Statement::CopyInto(_), Action::Write(write)) => {
@@ -167,6 +171,9 @@ impl Session {
     /// Adds some of the rows of a `COPY FROM STDIN` to the transaction.
     pub async fn copy_in(&mut self, statement: &Statement, rows: &[RecordBatch]) -> Result<()> {
         match self.bind(statement, &[], rows).await?.action {
+            Action::Write(write) if write.table.id != self.copying_into => {
+                bail!(SerializationFailure, "table \"{}\" was replaced during COPY", write.table.name)
+            }
             Action::Write(write) => self.write(&write, false).await.map(drop),
             _ => Err(Error::internal("not a COPY")),
         }

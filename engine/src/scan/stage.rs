@@ -1,15 +1,19 @@
 //! Reads Parquet files from a stage.
 
+use std::future::ready;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Date32Type, Time64MicrosecondType, TimestampMicrosecondType};
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
-use staddle_catalog::Result;
+use staddle_catalog::{Error, Result, bail};
 use staddle_storage::stage::{Location, StageReader, StagedFile};
 
 use crate::operator::{Batches, Run};
+use crate::values::datetime::{MICROS_PER_DAY, checked_date, checked_timestamp, is_infinite, out_of_range};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StageScan {
@@ -32,8 +36,40 @@ impl StageScan {
         let splits = std::iter::from_fn(move || self.splits.get(next.fetch_add(1, Ordering::Relaxed)).cloned());
         let batches = futures::stream::iter(splits).then(move |split| {
             let (reader, schema) = (Arc::clone(&reader), Arc::clone(&run.schema));
-            async move { reader.read(&split.file, split.row_groups, split.columns, schema).await }
+            async move {
+                let batches = reader.read(&split.file, split.row_groups, split.columns, schema).await?;
+                let in_file = move |error: Error| error.context(format!("reading \"{}\"", split.file.url()));
+                Ok::<_, Error>(batches.and_then(move |batch| {
+                    ready(batch.columns().iter().try_for_each(check_values).map(|()| batch).map_err(&in_file))
+                }))
+            }
         });
         Ok(batches.try_flatten().boxed())
+    }
+}
+
+/// Parquet can hold values that SQL's types cannot.
+fn check_values(array: &ArrayRef) -> Result<()> {
+    match array.data_type() {
+        DataType::Date32 => {
+            let dates = array.as_primitive::<Date32Type>().iter().flatten();
+            dates
+                .filter(|days| days.unsigned_abs() < i32::MAX as u32)
+                .try_for_each(|days| checked_date(days.into()).map(drop))
+        }
+        DataType::Timestamp(..) => {
+            let instants = array.as_primitive::<TimestampMicrosecondType>().iter().flatten();
+            instants
+                .filter(|&micros| !is_infinite(micros))
+                .try_for_each(|micros| checked_timestamp(micros.into()).map(drop))
+        }
+        DataType::Time64(_) => {
+            let mut times = array.as_primitive::<Time64MicrosecondType>().iter().flatten();
+            if times.all(|micros| (0..=MICROS_PER_DAY).contains(&micros)) { Ok(()) } else { Err(out_of_range("time")) }
+        }
+        DataType::Utf8View if array.as_string_view().iter().flatten().any(|text| text.as_bytes().contains(&0)) => {
+            bail!(CharacterNotInRepertoire, "invalid byte sequence for encoding \"UTF8\": 0x00")
+        }
+        _ => Ok(()),
     }
 }

@@ -17,6 +17,9 @@ use super::decimal::{Decimal, digit_count};
 use super::interval::Interval;
 use super::{BINARY_EPOCH_DAYS, Zone};
 
+/// Batches are outside the memory pool, so one must not be able to exhaust the process.
+const MAX_STRING_BYTES: usize = 1 << 30;
+
 /// Builds a column of any SQL type. A value that is refused leaves the column as it was.
 pub struct ColumnBuilder {
     sql_type: SqlType,
@@ -27,6 +30,7 @@ pub struct ColumnBuilder {
     nulls: NullBufferBuilder,
     strings: Option<StringViewBuilder>,
     binaries: Option<BinaryViewBuilder>,
+    string_bytes: usize,
 }
 
 impl ColumnBuilder {
@@ -42,6 +46,7 @@ impl ColumnBuilder {
             nulls: NullBufferBuilder::new(0),
             strings,
             binaries,
+            string_bytes: 0,
         }
     }
 
@@ -82,6 +87,13 @@ impl ColumnBuilder {
     #[inline]
     pub(crate) fn push_string(&mut self, text: &str) -> Result<()> {
         let text = fit_text(text, self.sql_type, false)?;
+        self.string_bytes += text.len();
+        if self.string_bytes > MAX_STRING_BYTES {
+            return Err(error!(
+                ProgramLimitExceeded,
+                "the strings of one batch of rows exceed {MAX_STRING_BYTES} bytes"
+            ));
+        }
         self.strings.iter_mut().for_each(|strings| strings.append_value(text));
         Ok(())
     }

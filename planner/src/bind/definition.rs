@@ -70,7 +70,10 @@ impl<'a> Binder<'a> {
                 Ok(define(rename.into_iter().collect(), "ALTER", *kind))
             }
             parse::Definition::Truncate(names) => {
-                let truncate = |name| Ok(Change::Truncate { table: self.find_exactly(Kind::Table, name)?.id });
+                let truncate = |name| {
+                    let table = self.find_exactly(Kind::Table, name)?;
+                    Ok(Change::Truncate { table: table.id, after_appends: super::insert::table_of(table)?.appends })
+                };
                 Ok(define(names.iter().map(truncate).collect::<Result<_>>()?, "TRUNCATE", Kind::Table))
             }
             parse::Definition::Analyze { tag, tables } => {

@@ -38,6 +38,18 @@ fn resolved(url: &Url) -> String {
 
 type Described = Vec<(StagedFile, FileDescription)>;
 
+/// A column whose values are in folder names, as in `year=2030/`, must not be loaded as its default.
+fn refuse_folder_columns(files: &Described, columns: &[Column]) -> Result<()> {
+    let is_in_file = |name: &str| files[0].1.columns.iter().any(|(other, _)| other.eq_ignore_ascii_case(name));
+    let folders = files.iter().flat_map(|(file, _)| file.path.split('/'));
+    let mut names = folders.filter_map(|folder| Some(folder.split_once('=')?.0));
+    match names.find(|name| !is_in_file(name) && columns.iter().any(|column| column.name.eq_ignore_ascii_case(name))) {
+        Some(name) => Err(Error::unsupported(format_args!("taking column \"{name}\" from folder names"))
+            .hint("Load each folder with INSERT INTO ... SELECT, giving the column's value.")),
+        None => Ok(()),
+    }
+}
+
 impl<'a> Binder<'a> {
     pub(super) fn check_reach(&self, url: &Url, integration: Option<&Integration>) -> Result<()> {
         let (reached, own) = (resolved(url), resolved(self.environment.storage_url));
@@ -66,12 +78,12 @@ impl<'a> Binder<'a> {
     ) -> Result<(Location, Vec<StagedFile>, Option<FileFormat>)> {
         let object = self.find(Kind::Stage, &path.stage)?;
         let Definition::Stage(stage) = &object.definition else { return Err(Error::internal("not a stage")) };
-        if path.path.split('/').any(|segment| segment == "..") {
-            bail!(InsufficientPrivilege, "a path cannot leave its stage");
-        }
         let (root, mut url) = (folder_url(&stage.url)?, folder_url(&stage.url)?);
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(path.path.trim_start_matches('/').split('/'));
+        }
+        if path.path.split('/').any(|segment| segment == "..") || !url.as_str().starts_with(root.as_str()) {
+            bail!(InsufficientPrivilege, "a path cannot leave its stage");
         }
         let integration = stage.integration.and_then(|id| self.environment.catalog.get(id)?.as_integration());
         self.check_reach(&url, integration)?;
@@ -103,7 +115,7 @@ impl<'a> Binder<'a> {
         self.rows(rows, columns.map(|(name, sql_type)| (name.into(), sql_type)).into())
     }
 
-    /// The files that hold data. Markers such as `_SUCCESS` and `.part.crc` do not.
+    /// The files that hold data. Markers and folders such as `_SUCCESS`, `.part.crc` and `_temporary` do not.
     fn data_files(
         &mut self,
         path: &StagePath,
@@ -111,10 +123,8 @@ impl<'a> Binder<'a> {
         format: Option<FileFormat>,
     ) -> Result<(Location, Vec<StagedFile>)> {
         let (location, mut files, stage_format) = self.staged_files(path, pattern)?;
-        let is_marker = |file: &StagedFile| {
-            file.path.rsplit('/').next().is_some_and(|name| name.starts_with(['_', '.']) && !path.path.ends_with(name))
-        };
-        files.retain(|file| !is_marker(file));
+        let named_depth = location.url.path().split('/').filter(|segment| !segment.is_empty()).count();
+        files.retain(|file| !file.path.split('/').skip(named_depth).any(|name| name.starts_with(['_', '.'])));
         if files.is_empty() {
             return Err(error!(UndefinedFile, "no files found at \"{}\"", location.url)
                 .hint("LIST @stage shows what a stage holds."));
@@ -149,15 +159,20 @@ impl<'a> Binder<'a> {
 
     /// Names are folded to lower case, as they would be in SQL, unless two would then be the same.
     fn scan_files(&mut self, location: &Location, files: Described, path: &StagePath) -> Result<Relation> {
-        let columns = &files[0].1.columns;
+        let columns = files[0].1.columns.clone();
         let mut named = Vec::new();
-        for (name, sql_type) in columns {
+        for (name, sql_type) in &columns {
             let is_unique = columns.iter().filter(|(other, _)| other.eq_ignore_ascii_case(name)).count() == 1;
             let name = if is_unique { name.to_ascii_lowercase() } else { name.clone() };
-            named.push(Named::new(&name, Typed::new(column(self.fresh_name(&format!("{name}#"))), sql_type.clone()?)));
+            let value = Typed::new(column(self.fresh_name(&format!("{name}#"))), sql_type.unwrap_or(SqlType::Text));
+            named.push(Named::new(&name, value));
         }
         let label = format!("@{}/{}", path.stage.join("."), path.path);
-        self.scan(Origin::Stage { location: location.clone(), files, label }, named, false)
+        let mut rows = self.scan(Origin::Stage { location: location.clone(), files, label }, named, false)?;
+        for (named, _) in rows.scope.0.iter_mut().zip(&columns).filter(|(_, (_, sql_type))| sql_type.is_none()) {
+            named.value = Typed::untyped(None);
+        }
+        Ok(rows)
     }
 
     /// Columns are matched across files by name, and are NULL in a file that lacks them.
@@ -197,6 +212,7 @@ impl<'a> Binder<'a> {
                     (file.clone(), description.row_groups.iter().map(|group| group.0).sum())
                 }),
             );
+            refuse_folder_columns(&files, columns)?;
             let url = files[0].0.url();
             let source = self.scan_files(&location, files, &copy.source)?;
             inputs.push(
