@@ -129,3 +129,10 @@ def test_explain_analyze_is_laid_out_for_people(keyed: Warehouse) -> None:
     plan = explain(keyed.db, f"ANALYZE SELECT {ON_THE_KEY}")
     for expected in ("estimated rows: ", "actual: 60175", "time: ", "bytes read: ", "cache hits: ", "partitions: "):
         assert expected in plan
+
+
+def test_a_hint_that_names_no_table_gets_a_notice(db: Connection) -> None:
+    received: list[str | None] = []
+    db.add_notice_handler(lambda notice: received.append(notice.message_primary))
+    db.execute("SELECT /*+ broadcast(a, typo) */ * FROM (VALUES (1)) a, (VALUES (2)) b")
+    assert received == ['the hint for "typo" names no table, and is ignored']

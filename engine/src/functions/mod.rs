@@ -9,6 +9,7 @@ pub mod cast;
 pub(crate) mod conditional;
 mod formatting;
 mod guards;
+mod interval_parts;
 pub(crate) mod kernel;
 mod math;
 mod pattern;
@@ -100,6 +101,7 @@ static BUILTINS: LazyLock<HashMap<&str, Vec<Builtin>>> = LazyLock::new(|| {
         conditional::all(),
         formatting::all(),
         guards::all(),
+interval_parts::all(),
         math::all(),
         pattern::all(),
         strings::all(),

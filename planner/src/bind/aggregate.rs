@@ -226,7 +226,25 @@ impl Binder<'_> {
                 let count = self.compose("count", arguments, manner)?;
                 self.call("/", vec![total, count])
             }
-            ("sum" | "avg" | "min" | "max", [Interval]) => Err(Error::unsupported(format_args!("{name} of intervals"))),
+            ("sum" | "avg", [Interval]) => {
+                refuse([(manner.distinct, &format!("{name} of distinct intervals"))])?;
+                let mut totals = Vec::new();
+                for field in ["$months", "$days", "$micros"] {
+                    let field = self.call(field, arguments.to_vec())?;
+                    totals.push(self.exact_sum(&field, manner)?);
+                }
+                let total = self.call("$interval", totals)?;
+                if name == "sum" {
+                    return Ok(total);
+                }
+                let count = self.compose("count", arguments, manner)?;
+                self.call("/", vec![total, count])
+            }
+            ("min" | "max", [Interval]) => {
+                let keys = [self.call("$interval_key", arguments.to_vec())?];
+                let extreme = self.compose(name, &keys, manner)?;
+                self.call("$key_interval", vec![extreme])
+            }
             ("min" | "max", [Float4 | Float8]) => {
                 let keys = [self.sortable(arguments[0].clone())?];
                 let extreme = self.compose(name, &keys, manner)?;

@@ -269,7 +269,11 @@ impl Binder<'_> {
     fn choose_among(&mut self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
         let arguments = self.unify(arguments, &name.to_uppercase())?;
         let sql_type = arguments[0].sql_type;
-        refuse([(sql_type == SqlType::Interval, &format!("{name} of intervals"))])?;
+        if sql_type == SqlType::Interval {
+            let keys = arguments.into_iter().map(|span| self.call("$interval_key", vec![span])).collect::<Result<_>>()?;
+            let chosen = self.choose_among(name, keys)?;
+            return self.call("$key_interval", vec![chosen]);
+        }
         self.apply(&format!("${name}"), 0, arguments, sql_type)
     }
 }

@@ -167,6 +167,7 @@ impl Binder<'_> {
         let label = alias.as_ref().map(|alias| normalize(&alias.name)).or(default);
         let before = self.movement;
         self.movement = label.as_ref().and_then(|label| self.hints.get(label)).copied().or(before);
+        self.hinted.extend(label.clone().filter(|label| self.hints.contains_key(label)));
         let relation = self.nested(|binder| binder.unaliased(factor, label.as_deref().unwrap_or_default()));
         self.movement = before;
         match alias {

@@ -179,6 +179,8 @@ struct Binder<'a> {
     ctes: Vec<Cte>,
     /// The columns of the domains that subqueries have been given.
     domain_columns: crate::plans::Names,
+    /// The aliases that a hint has applied to.
+    hinted: std::collections::HashSet<String>,
     /// The hints of the enclosing `SELECT`, by alias, and the one that applies to what is being bound.
     hints: HashMap<String, Movement>,
     movement: Option<Movement>,
@@ -207,6 +209,7 @@ impl<'a> Binder<'a> {
             outer: Vec::new(),
             ctes: Vec::new(),
             domain_columns: Default::default(),
+            hinted: Default::default(),
             hints: HashMap::new(),
             movement: None,
             view_sources: None,

@@ -50,7 +50,11 @@ impl Binder<'_> {
             .filter(|hint| hint.prefix.is_empty())
             .for_each(|hint| self.read_hints(&hint.text));
         let unsorted = self.in_frame(Scope::default(), |binder| binder.select_in_frame(select, order));
-        self.hints = outside;
+        let hints = std::mem::replace(&mut self.hints, outside);
+        let is_unused = |alias: &String| !self.hints.contains_key(alias) && !self.hinted.contains(alias);
+        for alias in hints.into_keys().filter(is_unused).collect::<std::collections::BTreeSet<_>>() {
+            self.notice(format!("the hint for \"{alias}\" names no table, and is ignored"));
+        }
         unsorted
     }
 
