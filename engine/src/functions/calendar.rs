@@ -106,7 +106,7 @@ pub(super) fn all() -> Vec<Builtin> {
             &[Int4, Int4, Int4, Int4, Int4, Float8],
             Timestamp,
             rowwise!(|year: i32, month: i32, day: i32, hour: i32, minute: i32, second: f64| {
-                date_to_timestamp(make_date(year, month, day)?) + make_time(hour, minute, second)?
+                make_timestamp([year, month, day, hour, minute], second)?
             }),
         ),
         builtin(
@@ -251,7 +251,11 @@ fn make_time(hour: i32, minute: i32, second: f64) -> Result<i64> {
     micros.ok_or_else(|| error!(DatetimeFieldOverflow, "time field value out of range: {hour}:{minute:02}:{second:02}"))
 }
 
-fn parse_unit(name: &str) -> Result<Unit> {
+pub(super) fn make_timestamp([year, month, day, hour, minute]: [i32; 5], second: f64) -> Result<i64> {
+    Ok(date_to_timestamp(make_date(year, month, day)?) + make_time(hour, minute, second)?)
+}
+
+pub(super) fn parse_unit(name: &str) -> Result<Unit> {
     Unit::parse(name).ok_or_else(|| error!(InvalidParameterValue, "unit \"{name}\" not recognized"))
 }
 

@@ -1,13 +1,14 @@
 //! Mathematical functions.
 
 use staddle_catalog::SqlType::{self, Float8, Int4, Int8};
-use staddle_catalog::{Numeric, Result, bail};
+use staddle_catalog::{Numeric, NumericStyle, Result, bail};
+use uuid::Uuid;
 
 use super::arithmetic::{float_overflow, numeric, out_of_range};
 use super::kernel::{Call, Output, rowwise};
 use super::{Builtin, builtin};
 use crate::values::ColumnBuilder;
-use crate::values::decimal::{Decimal, division_by_zero, power_of_ten};
+use crate::values::decimal::{Decimal, division_by_zero, overflow, power_of_ten};
 
 const NUMERIC: SqlType = SqlType::NUMERIC;
 /// Roots, powers and logarithms of numerics are computed as floats, which give this many digits.
@@ -38,6 +39,9 @@ pub(super) fn all() -> Vec<Builtin> {
     let whole = |name, kernel| builtin(name, &[NUMERIC], NUMERIC, kernel).typed_by(|types, _| rounded_type(types, &[]));
     let to_places =
         |name, kernel| builtin(name, &[NUMERIC, Int4], NUMERIC, kernel).with_defaults(&["0"]).typed_by(rounded_type);
+    let random_uuid = |name| {
+        builtin(name, &[], SqlType::Uuid, |call| generate(call, || Uuid::new_v4().as_bytes().to_vec())).volatile()
+    };
     let mut all = vec![
         to_places("round", rowwise!(|value: Decimal, places: i32| value.round(places, false)?)),
         to_places("trunc", rowwise!(|value: Decimal, places: i32| value.round(places, true)?)),
@@ -81,15 +85,26 @@ pub(super) fn all() -> Vec<Builtin> {
         ),
         builtin("pi", &[], Float8, |call| generate(call, || std::f64::consts::PI)),
         builtin("random", &[], Float8, |call| generate(call, rand::random::<f64>)).volatile(),
-        builtin("gen_random_uuid", &[], SqlType::Uuid, |call| {
-            generate(call, || uuid::Uuid::new_v4().as_bytes().to_vec())
-        })
-        .volatile(),
+        builtin("random", &[Int4, Int4], Int4, rowwise!(|low: Decimal, high: Decimal| random(low, high)?)).volatile(),
+        builtin("random", &[Int8, Int8], Int8, rowwise!(|low: Decimal, high: Decimal| random(low, high)?)).volatile(),
+        random_uuid("gen_random_uuid"),
+        random_uuid("uuidv4"),
+        builtin("uuidv7", &[], SqlType::Uuid, |call| generate(call, || Uuid::now_v7().as_bytes().to_vec())).volatile(),
+        builtin(
+            "factorial",
+            &[Int8],
+            SqlType::Numeric(Numeric::computed(Numeric::MAX_PRECISION, 0)),
+            rowwise!(|count: i64| factorial(count)?),
+        ),
+        // A scale belongs to a type, so only the way that the value is printed can change.
+        builtin("trim_scale", &[NUMERIC], NUMERIC, rowwise!(|value: Decimal| value))
+            .typed_by(|types, _| SqlType::Numeric(Numeric { style: NumericStyle::Trimmed, ..numeric(types[0]) })),
     ];
     all.extend(floats!(
         "round" => round_ties_even, "trunc" => trunc, "floor" => floor, "ceil" => ceil, "cbrt" => cbrt,
         "sin" => sin, "cos" => cos, "tan" => tan, "asin" => asin, "acos" => acos, "atan" => atan,
-        "sinh" => sinh, "cosh" => cosh, "tanh" => tanh, "degrees" => to_degrees, "radians" => to_radians
+        "sinh" => sinh, "cosh" => cosh, "tanh" => tanh, "asinh" => asinh, "acosh" => acosh,
+        "degrees" => to_degrees, "radians" => to_radians
     ));
     all.extend(inexact!("exp", |value| value.exp()));
     all.extend(inexact!("ln", |value| positive(value)?.ln()));
@@ -107,7 +122,7 @@ pub(super) fn all() -> Vec<Builtin> {
     all
 }
 
-fn generate<T: Output>(call: &Call<'_>, next: impl Fn() -> T) -> Result<arrow::array::ArrayRef> {
+pub(super) fn generate<T: Output>(call: &Call<'_>, next: impl Fn() -> T) -> Result<arrow::array::ArrayRef> {
     let mut column = ColumnBuilder::new(call.returns, call.zone);
     (0..call.rows).try_for_each(|_| next().push(&mut column))?;
     Ok(column.finish())
@@ -136,6 +151,20 @@ fn gcd(a: i128, b: i128) -> i128 {
 
 fn lcm(a: i128, b: i128) -> Decimal {
     Decimal::integer((a * b).abs() / gcd(a, b).max(1))
+}
+
+fn factorial(count: i64) -> Result<Decimal> {
+    if count < 0 {
+        bail!(NumericValueOutOfRange, "factorial of a negative number is undefined");
+    }
+    (2..=i128::from(count)).try_fold(1, i128::checked_mul).map(Decimal::integer).ok_or_else(overflow)
+}
+
+fn random(low: Decimal, high: Decimal) -> Result<Decimal> {
+    if low.digits > high.digits {
+        bail!(InvalidParameterValue, "lower bound must be less than or equal to upper bound");
+    }
+    Ok(Decimal { digits: rand::random_range(low.digits..=high.digits), scale: 0 })
 }
 
 fn finite(result: f64, arguments: &[f64]) -> Result<f64> {

@@ -7,18 +7,22 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::buffer::BooleanBuffer;
 use memchr::memmem::Finder;
 use quick_cache::sync::Cache;
-use regex::{Regex, RegexBuilder};
+use regex::{Captures, Regex, RegexBuilder};
 use staddle_catalog::SqlType::{Bool, Int4, Text};
 use staddle_catalog::{Error, Result, bail, error};
 
-use super::kernel::{Call, LastUsed, rowwise};
-use super::strings::{after, fits};
+use super::kernel::{self, Arguments, Call, LastUsed, rowwise};
+use super::strings::{after, first, fits, padding};
 use super::{Builtin, builtin};
+use crate::values::array::ArrayBuilder;
 
 const MAX_REGEX_BYTES: usize = 4 << 20;
+/// What an element of an array takes besides its text.
+const ELEMENT_BYTES: usize = 16;
 
 pub(super) fn all() -> Vec<Builtin> {
     let like = |name, kernel| builtin(name, &[Text, Text, Text], Bool, kernel).with_defaults(&["\\"]);
+    let listing = |name, kernel| builtin(name, &[Text, Text, Text], Text.array(), kernel).with_defaults(&[""]);
     vec![
         like("~~", |call| matches_like(call, false)),
         like("~~*", |call| matches_like(call, true)),
@@ -38,10 +42,24 @@ pub(super) fn all() -> Vec<Builtin> {
         builtin("regexp_replace", &[Text, Text, Text, Text], Text, |call| {
             let mut regexes = LastUsed::default();
             call.map::<(&str, &str, &str, &str), _>(|(text, pattern, replacement, flags)| {
-                replace(regexes.regex(pattern, flags)?, text, replacement, flags.contains('g'))
+                let found = matches_from(regexes.regex(pattern, flags)?, text, 0);
+                replace(text, found.take(most_matches(flags.contains('g'))), replacement)
             })
         })
         .with_defaults(&[""]),
+        builtin("regexp_replace", &[Text, Text, Text, Int4, Int4, Text], Text, |call| {
+            let mut regexes = LastUsed::default();
+            call.map::<(&str, &str, &str, i32, i32, &str), _>(|(text, pattern, replacement, start, nth, flags)| {
+                let offset = first(text, index_from("start", start)? as i64).len();
+                let skipped = if nth == 0 { 0 } else { index_from("n", nth)? };
+                let found = matches_from(regexes.regex(pattern, flags)?, text, offset);
+                replace(text, found.skip(skipped).take(most_matches(nth == 0)), replacement)
+            })
+        })
+        .with_defaults(&["1", ""]),
+        listing("regexp_match", |call| text_arrays(call, first_match)),
+        listing("$regexp_matches", |call| text_arrays(call, every_match)),
+        listing("regexp_split_to_array", |call| text_arrays(call, split)),
         builtin("regexp_count", &[Text, Text, Int4, Text], Int4, |call| {
             let mut regexes = LastUsed::default();
             call.map::<(&str, &str, i32, &str), _>(|(text, pattern, start, flags)| {
@@ -79,7 +97,7 @@ pub(super) fn all() -> Vec<Builtin> {
             "$pad",
             &[Text, Int4],
             Text,
-            rowwise!(|text: &str, length: i32| format!("{text:<0$}", length as usize)),
+            rowwise!(|text: &str, length: i32| text.to_owned() + &padding(text, length, " ")?),
         ),
     ]
 }
@@ -146,9 +164,94 @@ fn from_postgres(pattern: &str) -> Result<String> {
     Ok(regex)
 }
 
-fn replace(regex: &Regex, text: &str, replacement: &str, all: bool) -> Result<String> {
+/// Unlike the regex crate's iterators, finds an empty match right after another match, as PostgreSQL does.
+fn matches_from<'a>(regex: &Regex, text: &'a str, offset: usize) -> impl Iterator<Item = Captures<'a>> {
+    let mut next = Some(offset);
+    std::iter::from_fn(move || {
+        let groups = regex.captures_at(text, next?)?;
+        let (end, is_empty) = (groups.get_match().end(), groups.get_match().is_empty());
+        next = if is_empty { text[end..].chars().next().map(|skipped| end + skipped.len_utf8()) } else { Some(end) };
+        Some(groups)
+    })
+}
+
+fn most_matches(is_global: bool) -> usize {
+    if is_global { usize::MAX } else { 1 }
+}
+
+type PushElement<'a> = &'a mut dyn FnMut(Option<&str>) -> Result<()>;
+/// Gets a pattern, a text, and whether the flags have `g`.
+type ListElements = fn(&Regex, &str, bool, PushElement<'_>) -> Result<()>;
+
+/// An array for each text, pattern and flags. It is NULL if `list` gives no element.
+fn text_arrays(call: &Call<'_>, list: ListElements) -> Result<ArrayRef> {
+    let (readers, nulls) = (<(&str, &str, &str)>::readers(call), call.nulls());
+    let (mut arrays, mut regexes) = (ArrayBuilder::new(Text, call.zone), LastUsed::default());
+    for row in 0..call.rows {
+        let (mut count, mut bytes) = (0, 0);
+        if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+            let (text, pattern, flags) = <(&str, &str, &str)>::read(&readers, row);
+            let mut push = |element: Option<&str>| -> Result<()> {
+                count += 1;
+                bytes += ELEMENT_BYTES + element.map_or(0, str::len);
+                fits(bytes)?;
+                kernel::Output::push(element, arrays.elements())
+            };
+            list(regexes.regex(pattern, flags)?, text, flags.contains('g'), &mut push)?;
+        }
+        if count == 0 {
+            arrays.push_null();
+        } else {
+            arrays.end_row(count)?;
+        }
+    }
+    Ok(arrays.finish())
+}
+
+fn refuse_global(function: &str, is_global: bool) -> Result<()> {
+    if is_global {
+        bail!(InvalidParameterValue, "{function}() does not support the \"global\" option");
+    }
+    Ok(())
+}
+
+/// A pattern without groups gives the whole match.
+fn group_texts<'a>(groups: &Captures<'a>) -> Vec<Option<&'a str>> {
+    groups.iter().skip(usize::from(groups.len() > 1)).map(|group| group.map(|group| group.as_str())).collect()
+}
+
+fn first_match(regex: &Regex, text: &str, is_global: bool, push: PushElement<'_>) -> Result<()> {
+    refuse_global("regexp_match", is_global)?;
+    regex.captures(text).map_or(Ok(()), |groups| group_texts(&groups).into_iter().try_for_each(push))
+}
+
+/// Arrays have one dimension, so each match's groups are given as an array literal.
+fn every_match(regex: &Regex, text: &str, is_global: bool, push: PushElement<'_>) -> Result<()> {
+    let quote = |group: &str| format!("\"{}\"", group.replace('\\', "\\\\").replace('"', "\\\""));
+    for groups in matches_from(regex, text, 0).take(most_matches(is_global)) {
+        let texts = group_texts(&groups);
+        fits(texts.iter().flatten().map(|group| group.len()).sum())?;
+        let quoted: Vec<String> = texts.into_iter().map(|group| group.map_or("NULL".into(), quote)).collect();
+        let literal = format!("{{{}}}", quoted.join(","));
+        push(Some(literal.as_str()))?;
+    }
+    Ok(())
+}
+
+/// An empty match separates nothing at either end of the text, or right after another match.
+fn split(regex: &Regex, text: &str, is_global: bool, push: PushElement<'_>) -> Result<()> {
+    refuse_global("regexp_split_to_array", is_global)?;
+    let mut start = 0;
+    for separator in regex.find_iter(text).filter(|found| found.end() > 0 && found.start() < text.len()) {
+        push(Some(&text[start..separator.start()]))?;
+        start = separator.end();
+    }
+    push(Some(&text[start..]))
+}
+
+fn replace<'a>(text: &str, found: impl Iterator<Item = Captures<'a>>, replacement: &str) -> Result<String> {
     let (mut result, mut copied) = (String::new(), 0);
-    for groups in regex.captures_iter(text).take(if all { usize::MAX } else { 1 }) {
+    for groups in found {
         let whole = groups.get_match();
         result.push_str(&text[copied..whole.start()]);
         copied = whole.end();

@@ -1,13 +1,14 @@
 //! String functions. Positions count characters, from 1. Case follows the `C` collation: only ASCII
 //! letters have one.
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, AsArray};
 use md5::{Digest, Md5};
 use staddle_catalog::SqlType::{Bool, Bytea, Char, Int4, Int8, Text};
 use staddle_catalog::{Result, bail};
 
-use super::kernel::{Call, rowwise};
-use super::{Builtin, builtin};
+use super::arithmetic::out_of_range;
+use super::kernel::{Call, Output, rowwise};
+use super::{Builtin, Parameter, builtin, generic};
 use crate::values::{ColumnBuilder, text_writer};
 
 /// The longest string that a function will build.
@@ -109,6 +110,18 @@ pub(super) fn all() -> Vec<Builtin> {
                 text.find(part).map_or(0, |at| text[..at].chars().count() as i32 + 1)
             }),
         ),
+        builtin(
+            "overlay",
+            &[Text, Text, Int4],
+            Text,
+            rowwise!(|text: &str, new: &str, start: i32| overlay(text, new, start, new.chars().count() as i32)?),
+        ),
+        builtin(
+            "overlay",
+            &[Text, Text, Int4, Int4],
+            Text,
+            rowwise!(|text: &str, new: &str, start: i32, count: i32| overlay(text, new, start, count)?),
+        ),
         builtin("starts_with", &[Text, Text], Bool, rowwise!(|text: &str, start: &str| text.starts_with(start))),
         builtin(
             "replace",
@@ -158,6 +171,11 @@ pub(super) fn all() -> Vec<Builtin> {
         ),
         builtin("to_hex", &[Int4], Text, rowwise!(|value: i32| format!("{value:x}"))),
         builtin("to_hex", &[Int8], Text, rowwise!(|value: i64| format!("{value:x}"))),
+        builtin("to_oct", &[Int4], Text, rowwise!(|value: i32| format!("{value:o}"))),
+        builtin("to_oct", &[Int8], Text, rowwise!(|value: i64| format!("{value:o}"))),
+        builtin("to_bin", &[Int4], Text, rowwise!(|value: i32| format!("{value:b}"))),
+        builtin("to_bin", &[Int8], Text, rowwise!(|value: i64| format!("{value:b}"))),
+        generic("$input_is_valid", &[Parameter::Of(Text), Parameter::Any], |_, _| Bool, input_is_valid).sees_nulls(),
     ]
 }
 
@@ -184,10 +202,31 @@ pub(super) fn after(text: &str, count: i64) -> &str {
     &text[first(text, count).len()..]
 }
 
-fn padding(text: &str, length: i32, fill: &str) -> Result<String> {
+pub(super) fn padding(text: &str, length: i32, fill: &str) -> Result<String> {
     let missing = (length.max(0) as usize).saturating_sub(text.chars().count());
     fits(missing)?;
     Ok(fill.chars().cycle().take(missing).collect())
+}
+
+fn overlay(text: &str, new: &str, start: i32, count: i32) -> Result<String> {
+    if start < 1 {
+        bail!(SubstringError, "negative substring length not allowed");
+    }
+    let end = start.checked_add(count).ok_or_else(|| out_of_range(Int4))?;
+    let parts = [first(text, i64::from(start) - 1), new, after(text, i64::from(end) - 1)];
+    fits(parts.iter().map(|part| part.len()).sum())?;
+    Ok(parts.concat())
+}
+
+/// Whether text can be read as the type of the second argument, whose value does not matter.
+fn input_is_valid(call: &Call<'_>) -> Result<ArrayRef> {
+    let texts = call.arrays[0].as_string_view();
+    let mut parsed = ColumnBuilder::new(call.types[1], call.zone);
+    let mut column = ColumnBuilder::new(Bool, call.zone);
+    for row in (0..call.rows).map(|row| call.row_of(0, row)) {
+        texts.is_valid(row).then(|| parsed.push_text(texts.value(row)).is_ok()).push(&mut column)?;
+    }
+    Ok(column.finish())
 }
 
 fn initcap(text: &str) -> String {

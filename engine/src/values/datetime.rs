@@ -98,7 +98,7 @@ pub fn parse_timestamp(text: &str, zone: Option<Zone>) -> Result<i64> {
 }
 
 fn invalid(text: &str, sql_type: SqlType) -> Error {
-    let name = if sql_type == SqlType::TimestampTz { sql_type.name() } else { sql_type.internal_name() };
+    let name = if sql_type == SqlType::TimestampTz { sql_type.name() } else { sql_type.internal_name().into() };
     error!(InvalidDatetimeFormat, "invalid input syntax for type {name}: \"{text}\"")
 }
 

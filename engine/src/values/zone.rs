@@ -52,6 +52,15 @@ impl Zone {
             .ok_or_else(|| error!(InvalidParameterValue, "time zone \"{name}\" not recognized"))
     }
 
+    /// Like [`Self::parse`], but a bare offset such as `+05:30` counts eastward, as it does in a timestamp.
+    pub fn parse_iso(name: &str) -> Result<Self> {
+        match parse_offset(name) {
+            Some(east) if name.starts_with(['+', '-']) => Ok(Self::Fixed(east)),
+            Some(_) => Err(error!(InvalidParameterValue, "numeric time zone \"{name}\" must start with a sign")),
+            None => Self::parse(name),
+        }
+    }
+
     /// Seconds east of Greenwich at an instant.
     pub fn offset_at(self, utc_micros: i64) -> i32 {
         match self {

@@ -2,17 +2,20 @@
 
 use std::fmt::Write;
 
-use chrono::{Datelike, NaiveDate};
+use chrono::{Datelike, NaiveDate, Weekday};
 use staddle_catalog::{Error, Result, bail, error};
 
+use super::numerals::{ordinal_suffix, roman};
 use crate::values::Zone;
 use crate::values::datetime::{self, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, MONTHS, WEEKDAYS};
 use crate::values::interval::Interval;
 
 /// Where one starts another, the longer comes first. With each, how many digits it is padded to.
-const FIELDS: [(&str, usize); 46] = [
+const FIELDS: [(&str, usize); 53] = [
     ("A.M.", 0),
     ("P.M.", 0),
+    ("A.D.", 0),
+    ("B.C.", 0),
     ("AM", 0),
     ("PM", 0),
     ("AD", 0),
@@ -36,6 +39,9 @@ const FIELDS: [(&str, usize); 46] = [
     ("ID", 1),
     ("IW", 2),
     ("IYYY", 4),
+    ("IYY", 3),
+    ("IY", 2),
+    ("I", 1),
     ("J", 1),
     ("MI", 2),
     ("MM", 2),
@@ -44,6 +50,7 @@ const FIELDS: [(&str, usize); 46] = [
     ("MS", 3),
     ("OF", 0),
     ("Q", 1),
+    ("RM", 0),
     ("SSSSS", 1),
     ("SSSS", 1),
     ("SS", 2),
@@ -53,12 +60,15 @@ const FIELDS: [(&str, usize); 46] = [
     ("US", 6),
     ("WW", 2),
     ("W", 1),
+    ("Y,YYY", 0),
     ("YYYY", 4),
     ("YYY", 3),
     ("YY", 2),
     ("Y", 1),
 ];
-const UNSUPPORTED: [&str; 6] = ["Y,YYY", "IYY", "IY", "RM", "FX", "TM"];
+/// The fields of two calendars, which cannot be read together.
+const GREGORIAN_FIELDS: [&str; 8] = ["YYYY", "YY", "MM", "MON", "MONTH", "DD", "DDD", "WW"];
+const ISO_FIELDS: [&str; 3] = ["IYYY", "IW", "ID"];
 /// The longest name of a month or day, to which the others are padded.
 const NAME_WIDTH: usize = 9;
 const JULIAN_DAY_OF_1970: i64 = 2_440_588;
@@ -134,6 +144,7 @@ impl Moment {
             "IW" => self.date()?.iso_week().week().into(),
             "IDDD" => (self.date()?.iso_week().week0() * 7 + self.date()?.weekday().number_from_monday()).into(),
             "IYYY" => self.date()?.iso_week().year().into(),
+            "IYY" | "IY" | "I" => i64::from(self.date()?.iso_week().year()) % 10i64.pow(width as u32),
             "J" => i64::from(datetime::days_of(self.date()?)) + JULIAN_DAY_OF_1970,
             _ => self.micros % MICROS_PER_SECOND / 10i64.pow(6 - width as u32),
         })
@@ -146,6 +157,9 @@ impl Moment {
             "AM" | "PM" => if is_afternoon { "PM" } else { "AM" }.into(),
             "A.M." | "P.M." => if is_afternoon { "P.M." } else { "A.M." }.into(),
             "AD" | "BC" => if self.date()?.year_ce().0 { "AD" } else { "BC" }.into(),
+            "A.D." | "B.C." => if self.date()?.year_ce().0 { "A.D." } else { "B.C." }.into(),
+            "RM" => roman(self.date()?.month().into()).unwrap_or_default(),
+            "Y,YYY" => format!("{},{:03}", self.calendar[0] / 1000, self.calendar[0] % 1000),
             "MONTH" => MONTHS[self.date()?.month0() as usize].into(),
             "MON" => MONTHS[self.date()?.month0() as usize][..3].into(),
             "DAY" => WEEKDAYS[self.date()?.weekday().num_days_from_sunday() as usize].into(),
@@ -171,24 +185,14 @@ fn in_case_of(written: &str, word: &str) -> String {
     }
 }
 
-fn ordinal_suffix(number: i64) -> &'static str {
-    match (number.abs() % 100 / 10, number.abs() % 10) {
-        (1, _) | (_, 0 | 4..) => "th",
-        (_, 1) => "st",
-        (_, 2) => "nd",
-        _ => "rd",
-    }
-}
-
 impl<'a> DatePattern<'a> {
-    pub fn new(mut rest: &'a str) -> Result<Self> {
+    pub fn new(mut rest: &'a str) -> Self {
         let (mut parts, mut in_quotes) = (Vec::new(), false);
         while let Some(next) = rest.chars().next() {
-            let is_tight = !in_quotes && take(&mut rest, "FM").is_some();
-            let refused =
-                UNSUPPORTED.iter().find(|word| !in_quotes && rest.starts_with(**word) && !rest.starts_with("IYYY"));
-            if let Some(word) = refused {
-                return Err(Error::unsupported(format_args!("\"{word}\" in a date pattern")));
+            // `FX` asks for strict reading, and changes nothing for text that passes it.
+            let prefix = ["FM", "TM", "FX"].into_iter().find(|word| !in_quotes && take(&mut rest, word).is_some());
+            if prefix == Some("FX") {
+                continue;
             }
             match FIELDS
                 .iter()
@@ -197,9 +201,11 @@ impl<'a> DatePattern<'a> {
             {
                 Some((name, width, written)) => {
                     let suffix = if width > 0 { take(&mut rest, "TH") } else { None };
+                    // `TM` gives names in the locale's language, here English, and unpadded.
+                    let is_tight = prefix == Some("FM") || prefix.is_some() && width == 0;
                     parts.push(Part::Field { name, width, written, is_tight, suffix });
                 }
-                None if is_tight => {}
+                None if prefix.is_some() => {}
                 None => {
                     let is_escaped_quote = take(&mut rest, "\\\"").is_some();
                     in_quotes ^= next == '"';
@@ -208,7 +214,7 @@ impl<'a> DatePattern<'a> {
                 }
             }
         }
-        Ok(Self(parts))
+        Self(parts)
     }
 
     pub fn format(&self, moment: &Moment) -> Result<String> {
@@ -217,7 +223,11 @@ impl<'a> DatePattern<'a> {
             let _ = match *part {
                 Part::Literal(literal) => out.write_char(literal),
                 Part::Field { name, width: 0, written, is_tight, .. } => {
-                    let width = if matches!(name, "MONTH" | "DAY") && !is_tight { NAME_WIDTH } else { 0 };
+                    let width = match name {
+                        "MONTH" | "DAY" if !is_tight => NAME_WIDTH,
+                        "RM" if !is_tight => "VIII".len(),
+                        _ => 0,
+                    };
                     write!(out, "{:width$}", in_case_of(written, &moment.word(name)?))
                 }
                 Part::Field { name, width, is_tight, suffix, .. } => {
@@ -236,6 +246,12 @@ impl<'a> DatePattern<'a> {
 
     /// The local time that `text` gives, and its zone if it has one.
     pub fn read(&self, text: &str) -> Result<(i64, Option<Zone>)> {
+        let has_any =
+            |names: &[&str]| self.0.iter().any(|part| matches!(part, Part::Field { name, .. } if names.contains(name)));
+        if has_any(&GREGORIAN_FIELDS) && has_any(&ISO_FIELDS) {
+            return Err(error!(InvalidDatetimeFormat, "invalid combination of date conventions")
+                .hint("Do not mix Gregorian and ISO week date conventions in a formatting template."));
+        }
         let (mut rest, mut fields) = (text, Fields { year: 0, month: 1, day: 1, ..Fields::default() });
         for (index, part) in self.0.iter().enumerate() {
             match *part {
@@ -262,7 +278,7 @@ impl<'a> DatePattern<'a> {
     }
 
     fn expects_sign(&self, index: usize, next: char) -> bool {
-        matches!(next, '+' | '-') && matches!(self.0.get(index), Some(Part::Field { name: "TZH" | "OF", .. }))
+        matches!(next, '+' | '-') && matches!(self.0.get(index), Some(Part::Field { name: "TZH" | "TZ" | "OF", .. }))
     }
 }
 
@@ -272,10 +288,15 @@ struct Fields {
     month: i64,
     day: i64,
     day_of_year: Option<i64>,
+    iso_week: Option<i64>,
+    iso_weekday: Option<i64>,
+    julian_day: Option<i64>,
+    is_before_christ: bool,
     clock: [i64; 3],
     micros: i64,
     is_afternoon: Option<bool>,
     offset_seconds: Option<i64>,
+    zone: Option<Zone>,
 }
 
 impl Fields {
@@ -295,6 +316,17 @@ impl Fields {
                     one_of(&["AM", "PM", "A.M.", "P.M."], 4).map(|index| self.is_afternoon = Some(index % 2 == 1))
                 );
             }
+            "AD" | "BC" | "A.D." | "B.C." => {
+                let era = one_of(&["AD", "BC", "A.D.", "B.C."], 4);
+                return Ok(era.map(|index| self.is_before_christ = index % 2 == 1));
+            }
+            "TZ" | "OF" => {
+                let is_outside = |next: char| !next.is_ascii_alphanumeric() && !matches!(next, '+' | '-' | ':');
+                let (name, after) = rest.split_at(rest.find(is_outside).unwrap_or(rest.len()));
+                *rest = after;
+                self.zone = Zone::parse_iso(name).ok();
+                return Ok(self.zone.map(drop));
+            }
             _ => {}
         }
         let sign = if field == "TZH" && take(rest, "+").is_none() && take(rest, "-").is_some() { -1 } else { 1 };
@@ -303,12 +335,17 @@ impl Fields {
         let Ok(number) = digits.parse::<i64>() else { return Ok(None) };
         *rest = after;
         match field {
-            "YYYY" => self.year = number,
+            "YYYY" | "IYYY" => self.year = number,
             "YY" if digits.len() < 3 => self.year = number + if number < 70 { 2000 } else { 1900 },
             "YY" => self.year = number,
             "MM" => self.month = number,
             "DD" => self.day = number,
             "DDD" => self.day_of_year = Some(number),
+            "WW" => self.day_of_year = Some(number * 7 - 6),
+            "IW" => self.iso_week = Some(number),
+            "ID" => self.iso_weekday = Some(number),
+            "J" => self.julian_day = Some(number),
+            "SSSS" | "SSSSS" => self.clock = [number / 3600, number / 60 % 60, number % 60],
             "HH" | "HH12" if !(1..=12).contains(&number) => {
                 bail!(InvalidDatetimeFormat, "hour \"{number}\" is invalid for the 12-hour clock")
             }
@@ -329,11 +366,24 @@ impl Fields {
         Ok(Some(()))
     }
 
-    fn resolve(&self) -> Option<(i64, Option<Zone>)> {
+    /// Counted from 1970.
+    fn days(&self) -> Option<i64> {
+        if let Some(day) = self.julian_day {
+            return Some(day - JULIAN_DAY_OF_1970);
+        }
+        let year = (if self.is_before_christ { 1 - self.year } else { self.year }) as i32;
+        if let Some(week) = self.iso_week {
+            let first_monday = datetime::days_of(NaiveDate::from_isoywd_opt(year, 1, Weekday::Mon)?);
+            return Some(i64::from(first_monday) + (week - 1) * 7 + self.iso_weekday.unwrap_or(1) - 1);
+        }
         let date = match self.day_of_year {
-            Some(day) => NaiveDate::from_yo_opt(self.year as i32, day as u32),
-            None => NaiveDate::from_ymd_opt(self.year as i32, self.month as u32, self.day as u32),
+            Some(day) => NaiveDate::from_yo_opt(year, day.try_into().ok()?),
+            None => NaiveDate::from_ymd_opt(year, self.month as u32, self.day as u32),
         };
+        Some(datetime::days_of(date?).into())
+    }
+
+    fn resolve(&self) -> Option<(i64, Option<Zone>)> {
         let [hour, minute, second] = self.clock;
         let hour = self.is_afternoon.map_or(hour, |is_afternoon| hour % 12 + 12 * i64::from(is_afternoon));
         let is_valid = hour < 24
@@ -341,7 +391,8 @@ impl Fields {
             && second < 60
             && self.offset_seconds.is_none_or(|offset| offset.abs() < 16 * 3600);
         let time = is_valid.then(|| ((hour * 60 + minute) * 60 + second) * MICROS_PER_SECOND + self.micros)?;
-        let days = datetime::checked_date(datetime::days_of(date?).into()).ok()?;
-        Some((datetime::date_to_timestamp(days) + time, self.offset_seconds.map(|offset| Zone::Fixed(offset as i32))))
+        let days = datetime::checked_date(self.days()?).ok()?;
+        let zone = self.offset_seconds.map(|offset| Zone::Fixed(offset as i32)).or(self.zone);
+        Some((datetime::date_to_timestamp(days) + time, zone))
     }
 }

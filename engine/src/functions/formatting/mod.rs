@@ -2,12 +2,14 @@
 
 mod dates;
 mod numbers;
+mod numerals;
 
 use staddle_catalog::SqlType::{self, Date, Float8, Int4, Int8, Interval, Text, Timestamp, TimestampTz};
 use staddle_catalog::{Numeric, Result};
 
 use self::dates::{DatePattern, Moment};
 use self::numbers::NumberPattern;
+use self::numerals::pretty_size;
 use super::kernel::{Call, LastUsed, rowwise};
 use super::{Builtin, builtin};
 use crate::values::datetime::{is_infinite, timestamp_to_date};
@@ -26,30 +28,27 @@ pub(super) fn all() -> Vec<Builtin> {
             &[Interval, Text],
             Text,
             rowwise!(|span: interval::Interval, pattern: &str| {
-                DatePattern::new(pattern)?.format(&Moment::of_interval(span))?
+                DatePattern::new(pattern).format(&Moment::of_interval(span))?
             }),
         ),
         builtin(
             "to_char",
             &[Float8, Text],
             Text,
-            rowwise!(|value: f64, pattern: &str| {
-                let pattern = NumberPattern::new(pattern)?;
-                pattern.format(Decimal::parse(&format!("{value:.*}", pattern.fraction_digits()), None)?)?
-            }),
+            rowwise!(|value: f64, pattern: &str| NumberPattern::new(pattern)?.format_float(value)?),
         ),
         builtin(
             "to_date",
             &[Text, Text],
             Date,
-            rowwise!(|text: &str, pattern: &str| { timestamp_to_date(DatePattern::new(pattern)?.read(text)?.0) }),
+            rowwise!(|text: &str, pattern: &str| { timestamp_to_date(DatePattern::new(pattern).read(text)?.0) }),
         ),
         builtin(
             "to_timestamp",
             &[Text, Text],
             TimestampTz,
             rowwise!(call, |text: &str, pattern: &str| {
-                let (local, zone) = DatePattern::new(pattern)?.read(text)?;
+                let (local, zone) = DatePattern::new(pattern).read(text)?;
                 zone.unwrap_or(call.zone).to_utc(local)
             }),
         ),
@@ -68,6 +67,10 @@ pub(super) fn all() -> Vec<Builtin> {
             })
         })
     }));
+    all.extend(
+        [Int8, SqlType::NUMERIC]
+            .map(|exact| builtin("pg_size_pretty", &[exact], Text, rowwise!(|bytes: Decimal| pretty_size(bytes)))),
+    );
     all
 }
 
@@ -77,6 +80,6 @@ fn format_instants(call: &Call<'_>, zone: Option<Zone>) -> Result<arrow::array::
         if is_infinite(micros) || pattern.is_empty() {
             return Ok(None);
         }
-        patterns.get(pattern, || DatePattern::new(pattern))?.format(&Moment::of_instant(micros, zone)?).map(Some)
+        patterns.get(pattern, || Ok(DatePattern::new(pattern)))?.format(&Moment::of_instant(micros, zone)?).map(Some)
     })
 }
