@@ -1,0 +1,79 @@
+//! `pg_tables` and its kin, which list relations by name.
+
+use super::System;
+use super::relation::{Rows, SystemRelation, relation};
+
+pub(super) fn all() -> Vec<SystemRelation> {
+    vec![
+        relation(12028, "pg_views", "schemaname viewname viewowner=$owner definition", views),
+        relation(
+            12033,
+            "pg_tables",
+            "schemaname tablename tableowner=$owner tablespace=null hasindexes:bool hasrules:bool=f hastriggers:bool=f
+             rowsecurity:bool=f",
+            tables,
+        ),
+        relation(
+            12038,
+            "pg_matviews",
+            "schemaname matviewname matviewowner=$owner tablespace=null hasindexes:bool ispopulated:bool definition",
+            materialized_views,
+        ),
+        relation(12043, "pg_indexes", "schemaname tablename indexname tablespace=null indexdef", indexes),
+        relation(
+            12048,
+            "pg_sequences",
+            "schemaname sequencename sequenceowner=$owner data_type:regtype start_value:int8 min_value:int8
+             max_value:int8 increment_by:int8 cycle:bool cache_size:int8=1 last_value:int8",
+            sequences,
+        ),
+    ]
+}
+
+fn views(system: &System<'_>, rows: &mut Rows) {
+    for class in system.classes(None).iter().filter(|class| class.kind() == "v") {
+        rows.add(&[&class.schema.name, &class.name, &class.query()]);
+    }
+}
+
+fn tables(system: &System<'_>, rows: &mut Rows) {
+    for class in system.classes(None).iter().filter(|class| class.kind() == "r") {
+        rows.add(&[&class.schema.name, &class.name, &class.has_index()]);
+    }
+}
+
+fn materialized_views(system: &System<'_>, rows: &mut Rows) {
+    for class in system.objects() {
+        if let Some(stored) = class.table().and_then(|table| table.materializes.as_ref()) {
+            let is_populated = stored.fingerprint.is_some();
+            rows.add(&[&class.schema.name, &class.name, &class.has_index(), &is_populated, &class.query()]);
+        }
+    }
+}
+
+fn indexes(system: &System<'_>, rows: &mut Rows) {
+    for each in system.constraints(None) {
+        if let Some(sql) = system.index_sql(&each, false) {
+            rows.add(&[&each.schema.name, &each.table_name, &each.name, &sql]);
+        }
+    }
+}
+
+fn sequences(system: &System<'_>, rows: &mut Rows) {
+    for class in system.objects().iter().filter(|class| !system.belongs_to_another_session(class.schema)) {
+        let Some(sequence) = class.sequence() else { continue };
+        // As with PostgreSQL's cache, this counts values that have been set aside but not yet drawn.
+        let last = system.catalog.counter(sequence.counter).map(|next| next - i128::from(sequence.increment));
+        rows.add(&[
+            &class.schema.name,
+            &class.name,
+            &sequence.sql_type.oid(),
+            &sequence.start,
+            &sequence.min,
+            &sequence.max,
+            &sequence.increment,
+            &sequence.cycles,
+            &last.filter(|last| (i128::from(sequence.min)..=i128::from(sequence.max)).contains(last)),
+        ]);
+    }
+}

@@ -1,0 +1,101 @@
+//! Databases, schemas, roles and settings, and the few fixed things that clients join them to.
+
+use sqlparser::keywords::ALL_KEYWORDS;
+use staddle_catalog::{Kind, ObjectId};
+
+use super::System;
+use super::relation::{Rows, SystemRelation, relation};
+use crate::quote_identifier;
+
+/// The access methods that tables and indexes are said to have. Tools treat any other as exotic.
+pub(super) const HEAP: ObjectId = 2;
+pub(super) const BTREE: ObjectId = 403;
+
+pub(super) fn all() -> Vec<SystemRelation> {
+    vec![
+        relation(
+            1262,
+            "pg_database",
+            // The last is what psql 15 and 16 call `datlocale`.
+            "oid:oid datname datdba:oid=$owner encoding:int4=6 datlocprovider=c datistemplate:bool=f
+             datallowconn:bool=t dathasloginevt:bool=f datconnlimit:int4=-1 datfrozenxid=0 datminmxid=0
+             dattablespace:oid=1663 datcollate=C datctype=C datlocale=null daticurules=null datcollversion=null
+             datacl:text[]=null daticulocale=null",
+            |system, rows| system.all_of(Kind::Database).for_each(|each| rows.add(&[&each.id, &each.name])),
+        ),
+        relation(2615, "pg_namespace", "oid:oid nspname nspowner:oid=$owner nspacl:text[]=null", |system, rows| {
+            system.namespaces().iter().for_each(|each| rows.add(&[&each.oid, &each.name]));
+        }),
+        relation(
+            1260,
+            "pg_authid",
+            "oid:oid rolname rolsuper:bool=t rolinherit:bool=t rolcreaterole:bool=t rolcreatedb:bool=t
+             rolcanlogin:bool=t rolreplication:bool=f rolbypassrls:bool=t rolconnlimit:int4=-1 rolpassword=null
+             rolvaliduntil:timestamptz=null",
+            |system, rows| system.all_of(Kind::User).for_each(|each| rows.add(&[&each.id, &each.name])),
+        ),
+        relation(
+            12000,
+            "pg_roles",
+            "rolname rolsuper:bool=t rolinherit:bool=t rolcreaterole:bool=t rolcreatedb:bool=t rolcanlogin:bool=t
+             rolreplication:bool=f rolconnlimit:int4=-1 rolpassword=******** rolvaliduntil:timestamptz=null
+             rolbypassrls:bool=t rolconfig:text[]=null oid:oid",
+            users,
+        ),
+        relation(
+            12014,
+            "pg_user",
+            "usename usesysid:oid usecreatedb:bool=t usesuper:bool=t userepl:bool=f usebypassrls:bool=t
+             passwd=******** valuntil:timestamptz=null useconfig:text[]=null",
+            users,
+        ),
+        relation(
+            12104,
+            "pg_settings",
+            "name setting unit=null category=Settings short_desc=null extra_desc=null context=user vartype=string
+             source=session min_val=null max_val=null enumvals:text[]=null boot_val=null reset_val=null
+             sourcefile=null sourceline:int4=null pending_restart:bool=f",
+            settings,
+        ),
+        relation(2601, "pg_am", "oid:oid amname amhandler amtype", |_, rows| {
+            rows.add(&[&HEAP, &"heap", &"heap_tableam_handler", &"t"]);
+            rows.add(&[&BTREE, &"btree", &"bthandler", &"i"]);
+        }),
+        relation(
+            1213,
+            "pg_tablespace",
+            "oid:oid=1663 spcname=pg_default spcowner:oid=$owner spcacl:text[]=null spcoptions:text[]=null",
+            |_, rows| rows.add(&[]),
+        ),
+        relation(
+            2612,
+            "pg_language",
+            "oid:oid=12 lanname=internal lanowner:oid=$owner lanispl:bool=f lanpltrusted:bool=f lanplcallfoid:oid=0
+             laninline:oid=0 lanvalidator:oid=0 lanacl:text[]=null",
+            |_, rows| rows.add(&[]),
+        ),
+    ]
+}
+
+fn users(system: &System<'_>, rows: &mut Rows) {
+    for user in system.all_of(Kind::User) {
+        rows.add(&[&user.name, &user.id]);
+    }
+}
+
+fn settings(system: &System<'_>, rows: &mut Rows) {
+    for (name, value) in (system.environment.settings)() {
+        rows.add(&[&name, &value]);
+    }
+}
+
+/// The rows of `pg_get_keywords()`: the words that a name must be quoted to be.
+pub fn keywords() -> SystemRelation {
+    relation(0, "pg_get_keywords", "word catcode=R barelabel:bool=f catdesc=reserved baredesc=null", |_, rows| {
+        for word in ALL_KEYWORDS.iter().map(|word| word.to_ascii_lowercase()) {
+            if !word.contains('-') && quote_identifier(&word) != word {
+                rows.add(&[&word]);
+            }
+        }
+    })
+}
