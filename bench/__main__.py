@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import cache
+from bench.changes import ROWS_PER_SCALE, check_changes
 from bench.check import DEPLOYMENTS, Check
 from bench.data import Dataset
 from bench.engines import ENGINES, Setup
@@ -62,17 +63,19 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     timing = commands.add_parser("time", help="time Staddle beside its peers (the default)")
     check = commands.add_parser("check", help="check every answer, embedded and with three workers on SeaweedFS")
     pruning = commands.add_parser("pruning", help="measure the share of a clustered table that one month reads")
+    changes = commands.add_parser("changes", help="time a MERGE, one-row UPDATEs and a key's cost to a load")
     data = commands.add_parser("data", help="generate the Parquet files and print their folder")
     suites = commands.add_parser("suites", help="run a folder's run.py suites against a new warehouse")
 
-    pruning.set_defaults(suite="tpch")
+    for command in (pruning, changes):
+        command.set_defaults(suite="tpch")
     for command in (timing, check, data):
         command.add_argument("--suite", choices=SUITES, default="tpch", help="default: tpch")
     for command, default in ((timing, 10), (check, 1), (pruning, 10), (data, 10)):
         command.add_argument("--scale", type=scale, default=default, help="scale factor (default: %(default)s)")
     for command in (timing, check):
         command.add_argument("--queries", type=numbers, metavar="1,6", help="default: all")
-    for command in (timing, check, pruning, suites):
+    for command in (timing, check, pruning, changes, suites):
         command.add_argument("--binary", type=Path, default=cache.binary("release"), help="default: a release build")
         command.add_argument(
             "--memory-limit", type=size, default="10GiB", help="for each engine; workers share it (default: 10GiB)"
@@ -93,6 +96,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     check.add_argument(
         "--deployments", type=some_of(DEPLOYMENTS), default=",".join(DEPLOYMENTS), help="default: %(default)s"
     )
+    changes.add_argument("--rows", type=count, default=60_000_000, help="in the table, roughly (default: %(default)s)")
     suites.add_argument("folder", type=Path)
 
     named = words and words[0] in (*commands.choices, "-h", "--help")
@@ -103,7 +107,8 @@ def run(options: argparse.Namespace) -> bool:
     if options.command == "suites":
         return run_suites(options.folder, options.binary.resolve(), options.memory_limit)
 
-    dataset = Dataset(SUITES[options.suite], options.scale)
+    factor = options.rows / ROWS_PER_SCALE if options.command == "changes" else options.scale
+    dataset = Dataset(SUITES[options.suite], factor)
     dataset.generate()
     if options.command == "data":
         print(dataset.folder)
@@ -112,6 +117,8 @@ def run(options: argparse.Namespace) -> bool:
     binary = options.binary.resolve()
     if options.command == "pruning":
         return check_pruning(dataset, binary, options.memory_limit)
+    if options.command == "changes":
+        return check_changes(dataset, binary, options.memory_limit)
 
     queries = read_queries(dataset.suite, options.queries)
     answers = isolated(partial(reference_answers, dataset, queries, options.memory_limit))

@@ -20,10 +20,15 @@ def load_statements(dataset: Dataset, layout: str) -> list[str]:
             continue
         key = dataset.suite.distribution_keys.get(table)
         distribution = f"BY ({key})" if key else "REPLICATED"
-        definitions = ", ".join(f"{name} {sql_type}" for name, sql_type in columns(path).items())
-        statements.append(f"CREATE TABLE {table} ({definitions}) DISTRIBUTED {distribution}")
+        order = dataset.suite.cluster_keys.get(table)
+        clustering = f" CLUSTER BY ({order})" if order else ""
+        statements.append(f"CREATE TABLE {table} ({definitions(path)}) DISTRIBUTED {distribution}{clustering}")
         statements.append(f"COPY INTO {table} FROM @src/{path.name}")
     return statements
+
+
+def definitions(parquet: Path) -> str:
+    return ", ".join(f"{name} {sql_type}" for name, sql_type in columns(parquet).items())
 
 
 def columns(parquet: Path) -> dict[str, str]:

@@ -21,6 +21,10 @@ from bench.errors import BenchError
 from bench.queries import Queries
 
 ROWS_PAST_LIMIT = 10_000
+# DuckDB's quotient of decimals is a float, so 23.0 / 40 falls just short of 0.575 and would round down.
+EXACT_ROUNDING = """
+    CREATE OR REPLACE TEMPORARY MACRO round(x, places := 0) AS system.main.round(x::DECIMAL(38, 12), places)
+"""
 
 Node = dict[str, Any]
 
@@ -40,12 +44,16 @@ def reference_answers(dataset: Dataset, queries: Queries, memory_limit_bytes: in
             attach_parquet(connection, dataset)
             for number in missing:
                 partial = paths[number].with_suffix(".partial")
-                partial.write_bytes(pickle.dumps(answer(connection, queries[number])))
+                try:
+                    partial.write_bytes(pickle.dumps(answer(connection, queries[number])))
+                except duckdb.Error as error:
+                    raise BenchError(f"Q{number} has no answer on {dataset.name}: {error}") from None
                 partial.replace(paths[number])
     return {number: pickle.loads(path.read_bytes()) for number, path in paths.items()}
 
 
 def answer(connection: duckdb.DuckDBPyConnection, sql: str) -> Answer:
+    connection.execute(EXACT_ROUNDING)
     names = [column[0].lower() for column in connection.execute(f"DESCRIBE {sql}").fetchall()]
     tree = json.loads(connection.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()[0][0])
     query = tree["statements"][0]["node"]

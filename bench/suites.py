@@ -1,6 +1,6 @@
-"""The workloads: how each makes its data, and how Staddle distributes its tables in the `keys` layout."""
+"""The workloads: how each makes its data, and how Staddle lays out its tables in the `keys` layout."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 LAYOUTS = ("plain", "keys")
 
@@ -11,6 +11,7 @@ class Suite:
     generator: tuple[str, ...]
     distribution_keys: dict[str, str]
     replicated: tuple[str, ...]
+    cluster_keys: dict[str, str] = field(default_factory=dict)
 
     @property
     def tables(self) -> list[str]:
@@ -63,6 +64,16 @@ TPCDS = Suite(
         "web_page",
         "web_site",
     ),
+    # Nearly every query picks its facts by date.
+    cluster_keys={
+        "store_sales": "ss_sold_date_sk",
+        "store_returns": "sr_returned_date_sk",
+        "catalog_sales": "cs_sold_date_sk",
+        "catalog_returns": "cr_returned_date_sk",
+        "web_sales": "ws_sold_date_sk",
+        "web_returns": "wr_returned_date_sk",
+        "inventory": "inv_date_sk",
+    },
 )
 
 SUITES = {suite.name: suite for suite in (TPCH, TPCDS)}

@@ -97,6 +97,9 @@ class AnswerTest(unittest.TestCase):
             wrong=[[(3,), (None,)], [(None,), (3.5,)]],
         )
 
+    def test_a_quotient_rounds_as_a_decimal_does(self) -> None:
+        self.check("SELECT round(23.00 / 40, 2)", right=[[(Decimal("0.58"),)]], wrong=[[(Decimal("0.57"),)]])
+
     def test_a_tie_too_long_to_see_is_refused(self) -> None:
         with self.assertRaises(BenchError):
             problem("SELECT * FROM range(100000) LIMIT 1", [(0,)])

@@ -1,6 +1,7 @@
 """Running the same statements on both servers, and judging the answers.
 
-Column types must be equal. Numbers are compared by value, since a numeric's scale is fixed per column in Staddle.
+Command tags and column types must be equal. Errors must be of one class, since a statement may break several
+constraints. Numbers are compared by value, since a numeric's scale is fixed per column in Staddle.
 Floats, and numerics with more than `EXACT_SCALE` decimals (quotients), may differ by `TOLERANCE`, relative or absolute.
 """
 
@@ -10,44 +11,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
-from random import Random
 from typing import Any
 
 import psycopg
 
-from .queries import Generator, Query
-from .shrink import shrink, unmarked
-from .tables import TABLES, Table, random_table
+from .statement import Statement
 
 TOLERANCE = 1e-9
 EXACT_SCALE = 9
-STATEMENTS_PER_ROUND = 50
 UNSUPPORTED = "0A000"
+# A row changed twice, a broken constraint, an aborted transaction, an unknown savepoint.
+FORESEEN_CLASSES = ("21", "23", "25", "3B")
 
 Connection = psycopg.Connection[tuple[Any, ...]]
+Cursor = psycopg.Cursor[tuple[Any, ...]]
 Row = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
 class Verdict:
-    # "same", "skipped", or what differs.
+    # "same", "same error", "skipped", or what differs.
     kind: str
     detail: str = ""
 
     @property
     def is_fault(self) -> bool:
-        return self.kind not in ("same", "skipped")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    seed: int
-    sql: str
-    verdict: Verdict
-    setup: list[str]
-
-    def __str__(self) -> str:
-        return f"-- seed {self.seed}: {self.verdict.kind}\n{self.sql};\n{self.verdict.detail}\n"
+        return self.kind not in ("same", "same error", "skipped")
 
 
 def _is_inexact(value: Any) -> bool:
@@ -77,23 +66,42 @@ def compare_rows(expected: list[Row], got: list[Row], *, is_ordered: bool) -> Ve
     return Verdict("wrong rows", "\n".join(lines))
 
 
-def judge(reference: Connection, staddle: Connection, sql: str, *, is_ordered: bool) -> Verdict:
+def _ask(connection: Connection, sql: str) -> Cursor | psycopg.Error:
     try:
-        expected = reference.execute(sql.encode())
+        return connection.execute(sql.encode())
     except psycopg.Error as error:
-        if reference.broken:
-            raise
-        return Verdict("skipped", f"-- PostgreSQL: {error.sqlstate} {error}")
-    try:
-        got = staddle.execute(sql.encode())
-    except psycopg.Error as error:
-        if staddle.broken:
+        if connection.broken:
             raise RuntimeError(f"the connection was lost during: {sql}") from error
-        return Verdict("skipped" if error.sqlstate == UNSUPPORTED else f"error {error.sqlstate}", f"-- {error}")
+        return error
+
+
+def _error_class(error: psycopg.Error) -> str:
+    return (error.sqlstate or "")[:2]
+
+
+def judge(reference: Connection, staddle: Connection, statement: Statement) -> Verdict:
+    """Staddle does not see a statement that PostgreSQL fails for an unforeseen reason, such as its time limit."""
+    expected = _ask(reference, statement.sql)
+    if isinstance(expected, psycopg.Error) and _error_class(expected) not in FORESEEN_CLASSES:
+        return Verdict("skipped", f"-- PostgreSQL: {expected.sqlstate} {expected}")
+    got = _ask(staddle, statement.sql)
+    if isinstance(got, psycopg.Error):
+        if isinstance(expected, psycopg.Error):
+            classes = {_error_class(expected), _error_class(got)}
+            if len(classes) == 1 or classes == statement.rival_errors:
+                return Verdict("same error")
+        return Verdict("skipped" if got.sqlstate == UNSUPPORTED else f"error {got.sqlstate}", f"-- {got}")
+    if isinstance(expected, psycopg.Error):
+        return Verdict("no error", f"-- expected {expected.sqlstate} {expected}")
     types = [[column.type_code for column in cursor.description or []] for cursor in (expected, got)]
     if types[0] != types[1]:
         return Verdict("wrong types", f"-- expected {types[0]}, got {types[1]}")
-    return compare_rows(expected.fetchall(), got.fetchall(), is_ordered=is_ordered)
+    verdict = compare_rows(
+        *(cursor.fetchall() if types[0] else [] for cursor in (expected, got)), is_ordered=statement.is_ordered
+    )
+    if not verdict.is_fault and expected.statusmessage != got.statusmessage:
+        return Verdict("wrong tag", f"-- expected {expected.statusmessage}, got {got.statusmessage}")
+    return verdict
 
 
 @contextmanager
@@ -109,38 +117,3 @@ def scratch_schema(dsn: str) -> Iterator[Connection]:
             with psycopg.connect(dsn, autocommit=True) as cleaner:
                 connection.close()
                 cleaner.execute(f"DROP SCHEMA {schema} CASCADE".encode())
-
-
-def _load(connection: Connection, tables: list[Table], *, with_layout: bool) -> list[str]:
-    statements = [sql for table in tables for sql in table.statements(with_layout=with_layout)]
-    for sql in statements:
-        connection.execute(sql.encode())
-    return statements
-
-
-def _check(reference: Connection, staddle: Connection, query: Query) -> tuple[str, Verdict]:
-    def verdict_on(sql: str) -> Verdict:
-        return judge(reference, staddle, sql, is_ordered=query.is_ordered)
-
-    sql = unmarked(query.marked)
-    verdict = verdict_on(sql)
-    if not verdict.is_fault:
-        return sql, verdict
-    shortest = shrink(query.marked, lambda shorter: verdict_on(shorter).kind == verdict.kind)
-    again = verdict_on(shortest)
-    # A fault that comes and goes is reported as first seen.
-    return (shortest, again) if again.is_fault else (sql, verdict)
-
-
-def run(reference_dsn: str, staddle_dsn: str, seed: int, statements: int) -> Iterator[Outcome]:
-    """Each round has tables of its own and the next seed, so an outcome's seed alone repeats its round."""
-    for round_seed, done in enumerate(range(0, statements, STATEMENTS_PER_ROUND), seed):
-        random = Random(round_seed)
-        tables, generator = [random_table(random, name) for name in TABLES], Generator(random)
-        with scratch_schema(reference_dsn) as reference, scratch_schema(staddle_dsn) as staddle:
-            reference.execute("SET statement_timeout = '2s'")
-            staddle.execute("SET statement_timeout = '60s'")
-            _load(reference, tables, with_layout=False)
-            setup = _load(staddle, tables, with_layout=True)
-            for _ in range(min(STATEMENTS_PER_ROUND, statements - done)):
-                yield Outcome(round_seed, *_check(reference, staddle, generator.statement()), setup)

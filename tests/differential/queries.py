@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from itertools import count
 from random import Random
 
-from .shrink import optional, unmarked
+from .shrink import optional
+from .statement import Statement
 from .tables import COLUMNS, TABLES, VALUES, Kind
 
 # Longer statements take most of the time, and are the hardest to read when they fail.
@@ -97,10 +98,8 @@ class Scope:
         return Scope((), [*self.columns, *self.outer], self.levels - 1)
 
 
-@dataclass(frozen=True)
-class Query:
-    marked: str
-    is_ordered: bool
+def table_columns(alias: str) -> list[Column]:
+    return [(f"{alias}.{name}", kind) for name, kind in COLUMNS.items()]
 
 
 class Generator:
@@ -118,24 +117,26 @@ class Generator:
     def kinds(self, most: int) -> list[Kind]:
         return self.random.choices(KINDS, k=self.random.randint(1, most))
 
-    def statement(self) -> Query:
+    def statement(self) -> Statement:
         while True:
-            query = self.candidate()
-            if len(unmarked(query.marked)) <= MAX_CHARACTERS:
-                return query
+            self.numbers = count(1)
+            statement = self.candidate()
+            if len(statement.sql) <= MAX_CHARACTERS:
+                return statement
 
-    def candidate(self) -> Query:
-        self.numbers = count(1)
+    def candidate(self) -> Statement:
         scope, kinds = Scope(levels=self.pick([0, 1, 1, 1, 2])), self.kinds(4)
         hint = f"/*+ {self.pick(['broadcast', 'shuffle'])}(a{self.pick([1, 2])}) */ " if self.chance(0.3) else ""
         if self.chance(0.06):
             source, scope = self.source(scope)
             key, value = self.pick(scope.columns)[0], self.fill(self.pick(INEXACT), scope, 1)
-            return Query(f"SELECT {hint}{key}, {value} FROM {source} GROUP BY 1", False)
+            return Statement(f"SELECT {hint}{key}, {value} FROM {source} GROUP BY 1")
         body = self.body(kinds, scope).replace("SELECT ", f"SELECT {hint}", 1)
         if self.chance(0.3):
-            return Query(body + self.order(kinds) + (optional(self.limit()) if self.chance(0.6) else ""), True)
-        return Query(body, False)
+            return Statement(
+                body + self.order(kinds) + (optional(self.limit()) if self.chance(0.6) else ""), is_ordered=True
+            )
+        return Statement(body)
 
     def constant(self, kind: Kind) -> str:
         if self.chance(0.08):
@@ -218,7 +219,7 @@ class Generator:
     def relation(self, scope: Scope) -> tuple[str, list[Column]]:
         alias = f"a{next(self.numbers)}"
         if scope.levels <= 0 or self.chance(0.65):
-            return f"{self.pick(TABLES)} {alias}", [(f"{alias}.{name}", kind) for name, kind in COLUMNS.items()]
+            return f"{self.pick(TABLES)} {alias}", table_columns(alias)
         kinds = [INT, *self.kinds(3)]
         query = self.query(kinds, Scope((), scope.outer, scope.levels - 1))
         names = [f"c{index}" for index in range(len(kinds))]

@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 import pytest
+from psycopg.conninfo import make_conninfo
 
-from .compare import Row, compare_rows, run
+from .compare import Row, compare_rows
 from .postgres import postgres
+from .report import SKIPPED_SHARE_ALLOWED
+from .rounds import Comparison
 from .shrink import optional, shrink
 
 
@@ -16,12 +19,25 @@ def reference() -> Iterator[str]:
         yield dsn
 
 
-@pytest.mark.parametrize(("warehouse", "seed", "count"), [("embedded", 1, 300), ("three_workers", 101, 100)])
-def test_random_selects(warehouse: str, seed: int, count: int, reference: str, request: pytest.FixtureRequest) -> None:
-    outcomes = list(run(reference, request.getfixturevalue(warehouse).dsn, seed, count))
+def assert_agreement(comparison: Comparison, seed: int, count: int) -> None:
+    outcomes = list(comparison.run(seed, count))
     faults = [str(outcome) for outcome in outcomes if outcome.verdict.is_fault]
     assert not faults, "\n".join(faults)
-    assert sum(outcome.verdict.kind == "same" for outcome in outcomes) >= 0.9 * count, "too many were skipped"
+    skipped = [str(outcome) for outcome in outcomes if outcome.verdict.kind == "skipped"]
+    assert len(skipped) <= SKIPPED_SHARE_ALLOWED * count, "\n".join(skipped)
+
+
+@pytest.mark.parametrize(("warehouse", "seed", "count"), [("embedded", 1, 300), ("three_workers", 101, 100)])
+@pytest.mark.parametrize("change_share", [0, 0.8], ids=["selects", "changes"])
+def test_random_statements(
+    warehouse: str, seed: int, count: int, change_share: float, reference: str, request: pytest.FixtureRequest
+) -> None:
+    assert_agreement(Comparison(reference, request.getfixturevalue(warehouse).dsn, change_share), seed, count)
+
+
+def test_no_answer_depends_on_the_plan_or_the_order_of_rows(reference: str) -> None:
+    other_plans = make_conninfo(reference, options="-c enable_hashjoin=off -c enable_hashagg=off")
+    assert_agreement(Comparison(reference, other_plans, 0.8, is_postgresql=True), 1, 1000)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,8 @@ Connection = psycopg.Connection[Row]
 # How long a test waits before it calls something a hang. It says nothing about speed.
 PATIENCE_SECONDS = 60
 
+ON_BOTH = pytest.mark.parametrize("warehouse", ["embedded", "three_workers"], indirect=True)
+
 
 def connect(dsn: str, **overrides: Any) -> Connection:
     return psycopg.connect(dsn, autocommit=True, connect_timeout=PATIENCE_SECONDS, **overrides)
@@ -45,12 +47,19 @@ def value(db: Connection, sql: str, parameters: Params | None = None) -> Any:
     return only
 
 
+def copy_in(db: Connection, sql: str, data: bytes) -> int:
+    cursor = db.cursor()
+    with cursor.copy(sql) as copy:
+        copy.write(data)
+    return cursor.rowcount
+
+
 @contextmanager
-def fails(sqlstate: str, mentioning: str = "") -> Iterator[None]:
+def fails(sqlstate: str, *mentioning: str) -> Iterator[None]:
     with pytest.raises(psycopg.Error) as caught:
         yield
     assert caught.value.sqlstate == sqlstate, f"{caught.value.sqlstate}: {caught.value}"
-    assert mentioning in str(caught.value), str(caught.value)
+    assert all(text in str(caught.value) for text in mentioning), str(caught.value)
 
 
 def psql(dsn: str, *arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str]:

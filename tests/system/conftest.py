@@ -18,9 +18,10 @@ from tests.system.wire import Wire, logged_in
 
 
 @pytest.fixture
-def warehouse(embedded: Running) -> Running:
-    """The server behind `dsn`, `db` and `wire`. A module overrides this to use another."""
-    return embedded
+def warehouse(request: pytest.FixtureRequest) -> Running:
+    """The server behind `dsn`, `db` and `wire`. A module overrides this to use another, or takes `ON_BOTH`."""
+    running: Running = request.getfixturevalue(getattr(request, "param", "embedded"))
+    return running
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from struct import pack
 import pytest
 
 from bench.server import Running
-from tests.system.client import Connection, Row, fails, rows, value
+from tests.system.client import Connection, Row, copy_in, fails, rows, value
 from tests.system.wire import COPY_HEADER, COPY_TRAILER, SYNC, Wire, fields, logged_in, message, query, statement
 
 AWKWARD = [None, "", "\\N", "a\tb", "two\nlines\r\n", 'say "hi", twice', "\\.", " é🌾 "]
@@ -28,13 +28,6 @@ def warehouse(three_workers: Running) -> Running:
 @pytest.fixture(autouse=True)
 def table(db: Connection) -> None:
     db.execute("CREATE TABLE t (n int NOT NULL, s text DEFAULT 'unset')")
-
-
-def copy_in(db: Connection, sql: str, data: bytes) -> int:
-    cursor = db.cursor()
-    with cursor.copy(sql) as copy:
-        copy.write(data)
-    return cursor.rowcount
 
 
 def copy_out(db: Connection, sql: str) -> bytes:
@@ -158,6 +151,6 @@ def test_copy_touches_no_file_on_the_server(db: Connection, tmp_path: Path) -> N
 
 def test_a_copy_whose_table_is_replaced_loads_nothing(db: Connection, other: Connection) -> None:
     with fails("40001"), db.cursor().copy("COPY t FROM STDIN") as copy:
-        other.execute("ALTER TABLE t RENAME TO u; CREATE TABLE t (m int, s text)")
+        other.execute("DROP TABLE t; CREATE TABLE t (m int, s text)")
         copy.write(b"1\tone\n")
-    assert rows(db, "SELECT * FROM t UNION ALL SELECT * FROM u") == []
+    assert rows(db, "SELECT * FROM t") == []

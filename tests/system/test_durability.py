@@ -106,3 +106,56 @@ def test_the_catalog_survives_a_crash_and_the_loss_of_the_workers_folders(server
         assert value(second, "SELECT count(*) FROM staddle.shop.nation") == 25
         with fails("42P01"):
             session.connection.execute("SELECT * FROM dropped")
+
+
+def test_committed_changes_survive_a_crash_and_open_ones_do_not(server: Server) -> None:
+    with server.start() as session:
+        session.execute_all(
+            [
+                "CREATE TABLE t (k int PRIMARY KEY, v int)",
+                "INSERT INTO t SELECT k, 0 FROM generate_series(1, 1000) AS s (k)",
+                "DELETE FROM t WHERE k > 4",
+                "UPDATE t SET v = 1 WHERE k = 1",
+                "MERGE INTO t USING (VALUES (2)) s (k) ON t.k = s.k WHEN MATCHED THEN DELETE",
+                "INSERT INTO t VALUES (3, 3), (5, 5) ON CONFLICT (k) DO UPDATE SET v = excluded.v",
+                "BEGIN; UPDATE t SET v = -1; DELETE FROM t WHERE k = 4",
+            ]
+        )
+        kill_everything(session.service.pid)
+
+    with server.start() as session:
+        db = session.connection
+        assert rows(db, "SELECT * FROM t ORDER BY k") == [(1, 1), (3, 3), (4, 0), (5, 5)]
+        db.execute("SET lock_timeout = '20s'")
+        assert db.execute("UPDATE t SET v = 0").rowcount == 4
+        db.execute("INSERT INTO t VALUES (2, 0)")
+        with fails("23505"):
+            db.execute("INSERT INTO t VALUES (1, 0)")
+
+
+def test_a_sequence_repeats_no_value_after_a_crash(server: Server) -> None:
+    given: list[int] = []
+    for _ in range(3):
+        with server.start() as session:
+            db = session.connection
+            db.execute("CREATE SEQUENCE IF NOT EXISTS s")
+            given += column(db, "SELECT nextval('s')")
+            # Values are spent even if their transaction never commits.
+            db.execute("BEGIN")
+            given += column(db, "SELECT nextval('s') FROM generate_series(1, 5000)")
+            kill_everything(session.service.pid)
+    assert len(set(given)) == len(given) == 3 * 5001
+
+
+def test_a_temporary_table_does_not_outlive_a_crash(server: Server) -> None:
+    with server.start() as session:
+        session.execute("CREATE TEMP TABLE t AS SELECT 1 AS n")
+        kill_everything(session.service.pid)
+
+    # The first session again, in case sessions are told apart by number.
+    with server.start() as session:
+        db = session.connection
+        with fails("42P01"):
+            db.execute("SELECT * FROM t")
+        db.execute("CREATE TEMP TABLE t (n int)")
+        assert rows(db, "SELECT * FROM t") == []

@@ -6,7 +6,7 @@ import pytest
 
 from bench.processes import family
 from bench.server import Running
-from tests.system.client import Connection, fails, rows, value
+from tests.system.client import ON_BOTH, Connection, fails, rows, value
 from tests.system.wire import SYNC, Wire, before_login, bind, execute, message, parse, query, startup
 
 
@@ -40,7 +40,7 @@ def test_a_bad_query_gets_its_sqlstate(db: Connection, sql: str, sqlstate: str, 
     assert value(db, "SELECT count(*) FROM t") == 100
 
 
-@pytest.mark.parametrize("warehouse", ["embedded", "three_workers"], indirect=True)
+@ON_BOTH
 @pytest.mark.parametrize(
     "sql",
     [

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,6 +10,7 @@ from bench.server import Running, Server
 from bench.sizes import MIB
 from tests.system.activity import cpu_ticks, is_idle
 from tests.system.client import PATIENCE_SECONDS, Connection, eventually, fails, value
+from tests.system.concurrency import in_background
 from tests.system.wire import SYNC, Wire, before_login, bind, execute, logged_in, message, parse, query, statement
 
 ENDLESS_ROWS = "SELECT g FROM t, generate_series(n, 1000000000000000) AS s (g)"
@@ -44,13 +44,6 @@ def await_work(warehouse: Running) -> None:
 
 def await_rest(warehouse: Running) -> None:
     eventually(lambda: is_idle(warehouse.service.pid), "the work stops")
-
-
-def in_background(db: Connection, sql: str) -> Future[object]:
-    pool = ThreadPoolExecutor(1)
-    running: Future[object] = pool.submit(db.execute, sql)
-    pool.shutdown(wait=False)
-    return running
 
 
 @pytest.mark.parametrize("work", ENDLESS_WORK)

@@ -61,13 +61,17 @@ def test_ready_for_query_carries_the_transaction_s_state(wire: Wire) -> None:
         ("SELECT $1", "text"),
         ("INSERT INTO t VALUES ($1, $2, $3, $4)", "int4 text date numeric"),
         ("INSERT INTO t (day, n) VALUES ($1, $2), ($3, $4)", "date int4 date int4"),
+        ("UPDATE t SET price = $1, n = n + $2 WHERE day = $3", "numeric int4 date"),
+        ("DELETE FROM t WHERE n = ANY ($1) RETURNING s || $2", "int4[] text"),
+        ("INSERT INTO t (n) VALUES ($1) ON CONFLICT DO NOTHING RETURNING n", "int4"),
+        ("MERGE INTO t USING t u ON t.n = $1 WHEN MATCHED AND $2 THEN UPDATE SET day = $3", "int4 bool date"),
     ],
 )
 def test_parameter_types_are_inferred(wire: Wire, sql: str, expected: str) -> None:
     wire.ask(query("CREATE TABLE t (n int, s text, day date, price numeric(10,2))"))
     reply = wire.ask(parse(sql), describe("S"), SYNC)
-    assert reply.kinds == ("1tnZ" if sql.startswith("INSERT") else "1tTZ")
-    assert [types[oid].name for oid in reply.parameter_oids] == expected.split()
+    assert reply.kinds == ("1tTZ" if "SELECT" in sql or "RETURNING" in sql else "1tnZ")
+    assert reply.parameter_oids == [types.get_oid(name) for name in expected.split()]
 
 
 def test_a_declared_parameter_type_beats_inference(wire: Wire) -> None:

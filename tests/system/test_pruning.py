@@ -6,7 +6,7 @@ import pytest
 
 from bench.server import Server
 from bench.sizes import MIB
-from tests.system.client import Connection, value
+from tests.system.client import ON_BOTH, Connection, value
 from tests.system.plans import explain, profile
 
 
@@ -50,3 +50,16 @@ def test_a_month_of_a_clustered_table_is_a_small_share_of_its_bytes(binary: Path
         assert value(session.connection, query) == 30 * rows // days
     assert 0 < cold.bytes_read < server.stored_bytes() / 4
     assert warm.bytes_read == 0
+
+
+@ON_BOTH
+@pytest.mark.parametrize(
+    "condition", ["DATE(ts) = '2026-01-03'", "ts >= '2026-01-03' AND ts < '2026-01-04'"], ids=["the key", "its column"]
+)
+def test_a_filter_on_one_day_reads_that_day_s_partition(db: Connection, condition: str) -> None:
+    db.execute("""
+        CREATE TABLE t PARTITION BY DATE(ts) AS
+        SELECT TIMESTAMP '2026-01-01' + n % 120 * INTERVAL '1 hour' AS ts FROM generate_series(1, 1200) AS s (n)
+    """)
+    assert "partitions: 1 of 5" in explain(db, f"ANALYZE SELECT * FROM t WHERE {condition}")
+    assert value(db, f"SELECT count(*) FROM t WHERE {condition}") == 240

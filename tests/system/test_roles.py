@@ -40,6 +40,14 @@ def test_the_coordinator_touches_no_micro_partition(cluster: Cluster, bucket: Bu
             copy.write("1001\n")
         db.execute("INSERT INTO t VALUES (1002); CREATE TABLE u AS SELECT * FROM t; ANALYZE u")
         assert rows(db, "SELECT n FROM u WHERE n > (SELECT avg(n) FROM t) ORDER BY n DESC LIMIT 1") == [(1002,)]
+        db.execute("""
+            ALTER TABLE u ADD COLUMN m int, ADD PRIMARY KEY (n);
+            UPDATE u SET m = 1 WHERE n < 10;
+            DELETE FROM u WHERE n > 1000;
+            INSERT INTO u VALUES (1), (1001) ON CONFLICT (n) DO UPDATE SET m = 2;
+            MERGE INTO u USING t ON u.n = t.n WHEN NOT MATCHED THEN INSERT VALUES (t.n);
+            ALTER TABLE u ALTER COLUMN m TYPE text
+        """)
         assert len(rows(db, "SELECT * FROM u")) == 1002
         with db.cursor().copy("COPY u TO STDOUT") as copy:
             assert len(list(copy.rows())) == 1002

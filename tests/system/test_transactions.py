@@ -6,6 +6,9 @@ import pytest
 
 from bench.server import Running
 from tests.system.client import Connection, column, connect, fails, rows, value
+from tests.system.concurrency import NO_HANG, finished, waiting
+
+pytestmark = NO_HANG
 
 CONTENTS = "SELECT n FROM t ORDER BY n"
 
@@ -90,13 +93,6 @@ def test_a_read_only_transaction_cannot_write(db: Connection) -> None:
         db.execute("INSERT INTO t VALUES (1)")
 
 
-def test_appends_do_not_wait_for_each_other(db: Connection, other: Connection) -> None:
-    db.execute("BEGIN; INSERT INTO t VALUES (1)")
-    other.execute("BEGIN; INSERT INTO t VALUES (2); COMMIT")
-    db.execute("COMMIT")
-    assert column(other, CONTENTS) == [1, 2]
-
-
 def test_rows_for_a_table_that_was_dropped_meanwhile_cannot_commit(db: Connection, other: Connection) -> None:
     db.execute("BEGIN; CREATE TABLE u (n int); INSERT INTO t VALUES (1)")
     other.execute("DROP TABLE t; CREATE TABLE t (n int)")
@@ -127,7 +123,7 @@ def test_concurrent_inserts_all_land_and_each_is_seen_whole(dsn: str, db: Connec
 @pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ"])
 def test_truncate_does_not_remove_rows_committed_after_it(db: Connection, other: Connection, level: str) -> None:
     db.execute(f"BEGIN ISOLATION LEVEL {level}; INSERT INTO t VALUES (1); TRUNCATE t")
-    other.execute("INSERT INTO t VALUES (2)")
-    with fails("40001"):
-        db.execute("COMMIT")
+    insert = waiting(other, "INSERT INTO t VALUES (2)")
+    db.execute("COMMIT")
+    assert finished(insert) == "INSERT 0 1"
     assert column(db, CONTENTS) == [2]

@@ -5,8 +5,10 @@ from struct import pack
 import pytest
 from psycopg.postgres import types
 
-from tests.system.client import Connection
+from tests.system.client import ON_BOTH, Connection
 from tests.system.wire import BINARY, COPY_HEADER, COPY_TRAILER, SYNC, TEXT, Wire, bind, execute, fields, parse, query
+
+pytestmark = ON_BOTH
 
 DAY_MICROS = 86_400_000_000
 UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
@@ -15,6 +17,22 @@ UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 def numeric(weight: int, scale: int, *digits: int, negative: bool = False) -> bytes:
     return pack(f"!hhHh{len(digits)}h", len(digits), weight, 0x4000 * negative, scale, *digits)
 
+
+def array(element_type: str, *elements: bytes | None) -> bytes:
+    header = pack("!iii", bool(elements), None in elements, types[element_type].oid)
+    # One dimension, which starts at 1. The elements follow without the count that `fields` puts first.
+    return header + (pack("!ii", len(elements), 1) + fields(elements)[2:] if elements else b"")
+
+
+DOCUMENTS = [
+    "null",
+    "true",
+    "-1.5",
+    '"é \\"q\\"\\n"',
+    "[]",
+    "{}",
+    '{"b": [1, null, {"c": "x"}], "aa": 12345678901234567890}',
+]
 
 # Dates and timestamps count from 2000.
 VALUES: dict[str, dict[str, bytes]] = {
@@ -46,6 +64,11 @@ VALUES: dict[str, dict[str, bytes]] = {
         "-1 days +01:00:00": pack("!qii", 3_600_000_000, -1, 0),
     },
     "uuid": {UUID: bytes.fromhex(UUID.replace("-", ""))},
+    "int4[]": {"{}": array("int4"), "{1,NULL,-3}": array("int4", pack("!i", 1), None, pack("!i", -3))},
+    "text[]": {'{é,"","NULL",NULL,"a, \\"b\\""}': array("text", "é".encode(), b"", b"NULL", None, b'a, "b"')},
+    "numeric(12,2)[]": {"{0.00,-0.05}": array("numeric", numeric(0, 2), numeric(-1, 2, 500, negative=True))},
+    "date[]": {"{1999-12-31}": array("date", pack("!i", -1))},
+    "jsonb": {text: b"\1" + text.encode() for text in DOCUMENTS},
 }
 
 
@@ -71,7 +94,8 @@ def test_parameters_and_results(wire: Wire, db: Connection, sql_type: str) -> No
         reply = wire.ask(parse("SELECT v FROM t ORDER BY n"), bind(results=[form]), execute(), SYNC)
         assert [item for (item,) in reply.rows] == encoded(sql_type, form) * 2
     [described] = db.execute("SELECT v FROM t").description or []
-    assert types[described.type_code].name == sql_type.partition("(")[0]
+    base = types[sql_type.removesuffix("[]").partition("(")[0]]
+    assert described.type_code == (base.array_oid if sql_type.endswith("[]") else base.oid)
 
 
 def test_binary_copy(db: Connection, sql_type: str) -> None:
