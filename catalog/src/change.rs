@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Definition, ManifestRef, Object, ObjectId, ROOT, View};
+use crate::{Counter, Definition, ManifestRef, Object, ObjectId, ROOT};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
@@ -11,6 +11,8 @@ pub enum Command {
     Initialize { warehouse_id: Uuid },
     /// Sets aside ids, so that an object has its final id before its transaction commits.
     ReserveIds { count: u32 },
+    /// Hands out a sequence's values, or sets it. Refused if the counter is no longer at `from`.
+    MoveCounter { counter: ObjectId, from: Option<Counter>, to: Counter },
     /// A whole transaction. Applying the same `id` again does nothing.
     Commit { id: Uuid, changes: Vec<Change> },
 }
@@ -23,21 +25,13 @@ pub enum Change {
         ids: Vec<ObjectId>,
         cascade: bool,
     },
-    Rename {
-        id: ObjectId,
-        name: String,
-    },
-    ReplaceView {
-        id: ObjectId,
-        view: View,
-    },
+    /// A new name, parent, comment or definition for the object of this id and revision. A table keeps its rows.
+    Replace(Object),
     Append(Append),
-    Truncate {
-        table: ObjectId,
-        /// The table's `appends` when the statement ran. Rows added since are not its to remove.
-        after_appends: u64,
-    },
-    /// Replaces manifests by one that lists the same files.
+    Truncate(ObjectId),
+    /// Changes nothing, but refuses the commit unless it holds.
+    Expect(Expectation),
+    /// Replaces manifests by one that lists the same rows.
     MergeManifests {
         table: ObjectId,
         old: Vec<ManifestRef>,
@@ -49,19 +43,26 @@ pub enum Change {
 pub struct Append {
     pub table: ObjectId,
     pub manifest: ManifestRef,
-    /// For a load from a stage: the table's `loads` when the files were chosen.
-    pub after_loads: Option<u64>,
+    pub removes_rows: bool,
+    pub is_load: bool,
+}
+
+/// What a transaction saw of a table that it changes. Each count is given only if the change rests on it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Expectation {
+    pub table: ObjectId,
+    pub revision: u64,
+    pub writes: Option<u64>,
+    pub edits: Option<u64>,
+    pub loads: Option<u64>,
 }
 
 impl Change {
-    /// The most ids that one statement can use.
-    pub const IDS_PER_STATEMENT: u32 = 2;
-
-    /// A database and its `public` schema, which takes the next id.
-    pub fn create_database(id: ObjectId, name: String) -> Vec<Self> {
+    /// A database and its `public` schema.
+    pub fn create_database([database, schema]: [ObjectId; 2], name: &str) -> Vec<Self> {
         vec![
-            Self::Create(Object { id, parent: ROOT, name, definition: Definition::Database }),
-            Self::Create(Object { id: id + 1, parent: id, name: "public".into(), definition: Definition::Schema }),
+            Self::Create(Object::new(database, ROOT, name, Definition::Database)),
+            Self::Create(Object::new(schema, database, "public", Definition::Schema)),
         ]
     }
 }

@@ -17,6 +17,10 @@ macro_rules! sql_states {
             pub fn code(self) -> &'static str {
                 match self { $(Self::$name => $code,)* }
             }
+
+            pub fn from_code(code: &str) -> Option<Self> {
+                match code { $($code => Some(Self::$name),)* _ => None }
+            }
         }
     };
 }
@@ -33,6 +37,7 @@ sql_states! {
     NullValueNotAllowed = "22004",
     InvalidDatetimeFormat = "22007",
     DatetimeFieldOverflow = "22008",
+    SequenceGeneratorLimitExceeded = "2200H",
     SubstringError = "22011",
     DivisionByZero = "22012",
     InvalidPrecedingOrFollowingSize = "22013",
@@ -46,10 +51,21 @@ sql_states! {
     CharacterNotInRepertoire = "22021",
     InvalidParameterValue = "22023",
     InvalidEscapeSequence = "22025",
+    ArraySubscriptError = "2202E",
+    InvalidTablesampleArgument = "2202H",
+    InvalidSqlJsonSubscript = "22033",
+    MoreThanOneSqlJsonItem = "22034",
+    NonNumericSqlJsonItem = "22036",
+    SingletonSqlJsonItemRequired = "22038",
+    SqlJsonArrayNotFound = "22039",
+    SqlJsonMemberNotFound = "2203A",
+    SqlJsonObjectNotFound = "2203C",
     InvalidTextRepresentation = "22P02",
     InvalidBinaryRepresentation = "22P03",
     BadCopyFileFormat = "22P04",
+    UntranslatableCharacter = "22P05",
     NotNullViolation = "23502",
+    UniqueViolation = "23505",
     CheckViolation = "23514",
     ActiveSqlTransaction = "25001",
     ReadOnlySqlTransaction = "25006",
@@ -65,6 +81,7 @@ sql_states! {
     InvalidSchemaName = "3F000",
     SerializationFailure = "40001",
     StatementCompletionUnknown = "40003",
+    DeadlockDetected = "40P01",
     InsufficientPrivilege = "42501",
     SyntaxError = "42601",
     DuplicateColumn = "42701",
@@ -78,6 +95,9 @@ sql_states! {
     WrongObjectType = "42809",
     CannotCoerce = "42846",
     UndefinedFunction = "42883",
+    GeneratedAlways = "428C9",
+    InvalidForeignKey = "42830",
+    ReservedName = "42939",
     UndefinedTable = "42P01",
     UndefinedParameter = "42P02",
     DuplicateCursor = "42P03",
@@ -88,6 +108,7 @@ sql_states! {
     InvalidColumnReference = "42P10",
     InvalidTableDefinition = "42P16",
     InvalidObjectDefinition = "42P17",
+    IndeterminateDatatype = "42P18",
     InvalidRecursion = "42P19",
     WindowingError = "42P20",
     InsufficientResources = "53000",
@@ -99,6 +120,7 @@ sql_states! {
     ObjectNotInPrerequisiteState = "55000",
     ObjectInUse = "55006",
     CantChangeRuntimeParam = "55P02",
+    LockNotAvailable = "55P03",
     QueryCanceled = "57014",
     IoError = "58030",
     UndefinedFile = "58P01",

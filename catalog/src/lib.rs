@@ -7,11 +7,15 @@ mod change;
 mod error;
 pub mod format;
 mod object;
+mod sequence;
 mod state;
+mod table;
 mod types;
 
-pub use change::{Append, Change, Command};
+pub use change::{Append, Change, Command, Expectation};
 pub use error::{Error, Report, Result, SqlState};
 pub use object::*;
+pub use sequence::{Counter, Progression, Sequence};
 pub use state::Catalog;
-pub use types::{Numeric, NumericStyle, SqlType};
+pub use table::*;
+pub use types::{Element, Numeric, NumericStyle, OidKind, SqlType};

@@ -1,10 +1,11 @@
 //! The things a catalog holds.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, SqlState, SqlType};
+use crate::{Error, Sequence, SqlState, SqlType, Table};
 
 /// Also the object's OID. Never reused.
 pub type ObjectId = u32;
@@ -13,12 +14,17 @@ pub type ColumnId = u32;
 
 /// The parent of databases, users and storage integrations.
 pub const ROOT: ObjectId = 0;
+/// Starts the name of the schema that holds one session's temporary objects.
+pub const TEMPORARY_PREFIX: &str = "pg_temp_";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Object {
     pub id: ObjectId,
     pub parent: ObjectId,
     pub name: String,
+    pub comment: Option<String>,
+    /// How many times it has been replaced.
+    pub revision: u64,
     pub definition: Definition,
 }
 
@@ -28,6 +34,7 @@ pub enum Definition {
     Schema,
     Table(Table),
     View(View),
+    Sequence(Sequence),
     Stage(Stage),
     Integration(Integration),
     User(PasswordVerifier),
@@ -39,17 +46,34 @@ pub enum Kind {
     Schema,
     Table,
     View,
+    MaterializedView,
+    Sequence,
     Stage,
     Integration,
     User,
 }
 
 impl Object {
+    pub fn new(id: ObjectId, parent: ObjectId, name: impl Into<String>, definition: Definition) -> Self {
+        Self { id, parent, name: name.into(), comment: None, revision: 0, definition }
+    }
+
+    /// The same object, to replace this one.
+    pub fn with(&self, definition: Definition) -> Self {
+        Self { name: self.name.clone(), comment: self.comment.clone(), definition, ..*self }
+    }
+
+    pub fn is_temporary_schema(&self) -> bool {
+        self.kind() == Kind::Schema && self.name.starts_with(TEMPORARY_PREFIX)
+    }
+
     pub fn kind(&self) -> Kind {
-        match self.definition {
+        match &self.definition {
             Definition::Database => Kind::Database,
             Definition::Schema => Kind::Schema,
+            Definition::Table(table) if table.materializes.is_some() => Kind::MaterializedView,
             Definition::Table(_) => Kind::Table,
+            Definition::Sequence(_) => Kind::Sequence,
             Definition::View(_) => Kind::View,
             Definition::Stage(_) => Kind::Stage,
             Definition::Integration(_) => Kind::Integration,
@@ -64,6 +88,22 @@ impl Object {
         }
     }
 
+    /// The query of a view or a materialized view.
+    pub fn as_view(&self) -> Option<&View> {
+        match &self.definition {
+            Definition::View(view) => Some(view),
+            Definition::Table(table) => table.materializes.as_ref().map(|materialization| &materialization.view),
+            _ => None,
+        }
+    }
+
+    pub fn as_sequence(&self) -> Option<&Sequence> {
+        match &self.definition {
+            Definition::Sequence(sequence) => Some(sequence),
+            _ => None,
+        }
+    }
+
     pub fn as_integration(&self) -> Option<&Integration> {
         match &self.definition {
             Definition::Integration(integration) => Some(integration),
@@ -74,7 +114,8 @@ impl Object {
     /// The objects, other than its parent, without which this one cannot exist.
     pub fn dependencies(&self) -> Vec<ObjectId> {
         match &self.definition {
-            Definition::View(view) => view.sources.iter().map(|source| source.id).collect(),
+            _ if let Some(view) = self.as_view() => view.sources.iter().map(|source| source.id).collect(),
+            Definition::Sequence(sequence) => sequence.owner.iter().map(|(table, _)| *table).collect(),
             Definition::Stage(stage) => stage.integration.into_iter().collect(),
             _ => Vec::new(),
         }
@@ -84,24 +125,24 @@ impl Object {
 impl Kind {
     /// Kinds with the same namespace cannot share a name.
     pub fn namespace(self) -> Self {
-        if self == Self::View { Self::Table } else { self }
+        if matches!(self, Self::View | Self::MaterializedView | Self::Sequence) { Self::Table } else { self }
     }
 
     pub fn missing(self, name: &str) -> Error {
-        let state = match self {
+        let state = match self.namespace() {
             Self::Database => SqlState::InvalidCatalogName,
             Self::Schema => SqlState::InvalidSchemaName,
-            Self::Table | Self::View => SqlState::UndefinedTable,
+            Self::Table => SqlState::UndefinedTable,
             _ => SqlState::UndefinedObject,
         };
         Error::new(state, format!("{} \"{name}\" does not exist", self.namespace_name()))
     }
 
     pub fn duplicate(self, name: &str) -> Error {
-        let state = match self {
+        let state = match self.namespace() {
             Self::Database => SqlState::DuplicateDatabase,
             Self::Schema => SqlState::DuplicateSchema,
-            Self::Table | Self::View => SqlState::DuplicateTable,
+            Self::Table => SqlState::DuplicateTable,
             _ => SqlState::DuplicateObject,
         };
         Error::new(state, format!("{} \"{name}\" already exists", self.namespace_name()))
@@ -119,6 +160,8 @@ impl fmt::Display for Kind {
             Self::Schema => "schema",
             Self::Table => "table",
             Self::View => "view",
+            Self::MaterializedView => "materialized view",
+            Self::Sequence => "sequence",
             Self::Stage => "stage",
             Self::Integration => "storage integration",
             Self::User => "role",
@@ -126,90 +169,32 @@ impl fmt::Display for Kind {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Table {
-    pub columns: Vec<Column>,
-    pub checks: Vec<Check>,
-    pub distribution: Distribution,
-    pub cluster_by: Vec<ColumnId>,
-    /// The table's rows are those in the files that these list.
-    pub manifests: Vec<ManifestRef>,
-    /// How many loads from stages have committed, so that two at once cannot load one file twice.
-    pub loads: u64,
-    /// How many writes have added rows.
-    pub appends: u64,
-}
-
-impl Table {
-    pub fn column(&self, name: &str) -> Option<&Column> {
-        self.columns.iter().find(|column| column.name == name)
-    }
-
-    /// Where each of these columns is.
-    pub fn positions(&self, ids: &[ColumnId]) -> Vec<usize> {
-        ids.iter().filter_map(|id| self.columns.iter().position(|column| column.id == *id)).collect()
-    }
-
-    pub fn distribution_key(&self) -> &[ColumnId] {
-        match &self.distribution {
-            Distribution::Key(columns) => columns,
-            _ => &[],
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Column {
-    pub id: ColumnId,
-    pub name: String,
-    pub sql_type: SqlType,
-    /// The `p` of `timestamp(p)` or `time(p)`.
-    pub second_digits: Option<u8>,
-    pub not_null: bool,
-    /// SQL text.
-    pub default: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Check {
-    pub name: String,
-    /// SQL text.
-    pub condition: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Distribution {
-    /// Any row may be in any file.
-    #[default]
-    Any,
-    /// Each file holds one range of the hash of these columns.
-    Key(Vec<ColumnId>),
-    /// Sent whole to every worker that joins it.
-    Replicated,
-}
-
-/// Points to a list of files in the bucket.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ManifestRef {
-    pub path: String,
-    pub files: u64,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct View {
     pub query: String,
     pub columns: Vec<(String, SqlType)>,
+    /// By the column's position from 1.
+    pub column_comments: BTreeMap<ColumnId, String>,
     pub sources: Vec<Source>,
+    /// `WITH NO SCHEMA BINDING`: its names are looked up each time it is read, in these schemas.
+    pub late_binding: Option<Vec<String>>,
 }
 
-/// What a name in a view's text meant when the view was made. It keeps that meaning whatever the
-/// reader's search path is.
+/// What a name in a view's text meant when the view was made. It keeps that meaning whatever is renamed
+/// or added, and whatever the reader's search path is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     pub written_as: Vec<String>,
     pub id: ObjectId,
-    /// How many columns it had, so that `*` does not grow.
-    pub columns: usize,
+    pub columns: Vec<SourceColumn>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceColumn {
+    /// Of a view, its position from 1.
+    pub id: ColumnId,
+    pub name: String,
+    pub is_used: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,7 +6,8 @@
 //!
 //! Say two sessions each create a table `t`. Both succeed locally. The first commit takes the name;
 //! the second finds it taken and is refused whole. Two inserts into one table never conflict, because
-//! each only adds a manifest.
+//! each only adds a manifest. A delete also adds one, which lists the rows that are gone. It was worked
+//! out from the rows that it saw, so its commit begins by expecting that nobody has removed any since.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -16,7 +17,10 @@ use imbl::{OrdMap, OrdSet, Vector};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Append, Change, Command, Definition, Error, Kind, Object, ObjectId, ROOT, Result, Table, bail, error};
+use crate::{
+    Append, Change, Command, Counter, Definition, Error, Expectation, Kind, Object, ObjectId, ROOT, Result, TableData,
+    bail, error,
+};
 
 /// Lower OIDs belong to PostgreSQL's built-in objects.
 const FIRST_ID: ObjectId = 16384;
@@ -33,6 +37,7 @@ pub struct Catalog {
     names: OrdMap<(ObjectId, Kind, String), ObjectId>,
     /// Pairs of an object and one that needs it.
     dependents: OrdSet<(ObjectId, ObjectId)>,
+    counters: OrdMap<ObjectId, Counter>,
     commit_order: Vector<Uuid>,
     commit_ids: OrdSet<Uuid>,
 }
@@ -55,6 +60,16 @@ impl Catalog {
         self.objects.values()
     }
 
+    /// The objects that are in this one or cannot exist without it.
+    pub fn dependents(&self, id: ObjectId) -> impl Iterator<Item = &Arc<Object>> {
+        self.direct_dependents(id).filter_map(|dependent| self.get(dependent))
+    }
+
+    /// `None` until it first moves.
+    pub fn counter(&self, counter: ObjectId) -> Option<Counter> {
+        self.counters.get(&counter).copied()
+    }
+
     /// Applies a command wholly or not at all. Returns the ids it reserved, if any.
     pub fn execute(&mut self, command: &Command) -> Result<Range<ObjectId>> {
         let first_free = FIRST_ID + self.ids_reserved;
@@ -67,6 +82,12 @@ impl Catalog {
                     bail!(ProgramLimitExceeded, "every object id has been used");
                 }
                 self.ids_reserved += count;
+            }
+            Command::MoveCounter { counter, from, to } => {
+                if self.counter(*counter) != *from {
+                    bail!(SerializationFailure, "a sequence was moved by another coordinator");
+                }
+                self.counters.insert(*counter, *to);
             }
             Command::Commit { id, .. } if self.commit_ids.contains(id) => {}
             Command::Commit { id, changes } => {
@@ -99,44 +120,29 @@ impl Catalog {
             Change::Create(object) => self.insert(object.clone()),
             Change::Drop { ids, cascade } => {
                 for id in self.dropped_with(ids, *cascade)? {
-                    self.remove(id)?;
-                }
-                Ok(())
-            }
-            Change::Rename { id, name } => {
-                let object = self.remove(*id)?;
-                self.insert(Object { name: name.clone(), ..object })
-            }
-            Change::ReplaceView { id, view } => {
-                let object = self.remove(*id)?;
-                self.insert(Object { definition: Definition::View(view.clone()), ..object })?;
-                if self.depends_on_itself(*id) {
-                    bail!(InvalidObjectDefinition, "a view cannot read from itself");
-                }
-                Ok(())
-            }
-            Change::Append(Append { table, manifest, after_loads }) => {
-                let table = self.table_mut(*table)?;
-                if let Some(loads) = *after_loads {
-                    if table.loads != loads {
-                        bail!(SerializationFailure, "another load into the table committed first");
+                    if let Definition::Sequence(sequence) = self.remove(id)?.definition {
+                        self.counters.remove(&sequence.counter);
                     }
-                    table.loads += 1;
                 }
-                table.appends += 1;
-                table.manifests.push(manifest.clone());
                 Ok(())
             }
-            Change::Truncate { table, after_appends } => {
-                let table = self.table_mut(*table)?;
-                if table.appends != *after_appends {
-                    bail!(SerializationFailure, "rows were added to the table while it was being truncated");
-                }
-                table.manifests.clear();
+            Change::Replace(object) => self.replace(object.clone()),
+            Change::Append(Append { table, manifest, removes_rows, is_load }) => {
+                let data = self.data_mut(*table)?;
+                data.writes += 1;
+                data.edits += u64::from(*removes_rows);
+                data.loads += u64::from(*is_load);
+                data.manifests.push(manifest.clone());
                 Ok(())
             }
+            Change::Truncate(table) => {
+                let data = self.data_mut(*table)?;
+                *data = TableData { manifests: Vec::new(), writes: data.writes + 1, edits: data.edits + 1, ..*data };
+                Ok(())
+            }
+            Change::Expect(expectation) => self.check(expectation),
             Change::MergeManifests { table, old, merged } => {
-                let manifests = &mut self.table_mut(*table)?.manifests;
+                let manifests = &mut self.data_mut(*table)?.manifests;
                 let Some(start) = manifests.windows(old.len().max(1)).position(|run| run == old) else {
                     bail!(SerializationFailure, "the table changed while its manifests were merged");
                 };
@@ -144,6 +150,42 @@ impl Catalog {
                 Ok(())
             }
         }
+    }
+
+    fn check(&self, expected: &Expectation) -> Result<()> {
+        let object = self.get(expected.table).ok_or_else(dropped_meanwhile)?;
+        let data = &object.as_table().ok_or_else(dropped_meanwhile)?.data;
+        let differs = |expected: Option<u64>, actual| expected.is_some_and(|count| count != actual);
+        if differs(expected.loads, data.loads) {
+            bail!(SerializationFailure, "another load into the table committed first");
+        }
+        if object.revision != expected.revision
+            || differs(expected.writes, data.writes)
+            || differs(expected.edits, data.edits)
+        {
+            return Err(changed_meanwhile(object));
+        }
+        Ok(())
+    }
+
+    fn replace(&mut self, mut object: Object) -> Result<()> {
+        let (id, old) = (object.id, self.remove(object.id)?);
+        if old.revision != object.revision {
+            return Err(changed_meanwhile(&old));
+        }
+        object.revision += 1;
+        match (old.definition, &mut object.definition) {
+            (Definition::Table(old), Definition::Table(new)) => new.data = old.data,
+            (Definition::Sequence(old), Definition::Sequence(new)) if old.counter != new.counter => {
+                self.counters.remove(&old.counter);
+            }
+            _ => {}
+        }
+        self.insert(object)?;
+        if self.depends_on_itself(id) {
+            bail!(InvalidObjectDefinition, "a view cannot read from itself");
+        }
+        Ok(())
     }
 
     fn insert(&mut self, object: Object) -> Result<()> {
@@ -170,9 +212,9 @@ impl Catalog {
         Ok(Arc::unwrap_or_clone(object))
     }
 
-    fn table_mut(&mut self, id: ObjectId) -> Result<&mut Table> {
+    fn data_mut(&mut self, id: ObjectId) -> Result<&mut TableData> {
         match self.objects.get_mut(&id).map(|object| &mut Arc::make_mut(object).definition) {
-            Some(Definition::Table(table)) => Ok(table),
+            Some(Definition::Table(table)) => Ok(&mut table.data),
             _ => Err(dropped_meanwhile()),
         }
     }
@@ -195,9 +237,12 @@ impl Catalog {
         self.all_dependents(&[id]).contains(&id)
     }
 
-    fn dropped_with(&self, ids: &[ObjectId], cascade: bool) -> Result<BTreeSet<ObjectId>> {
+    /// The objects that go when `ids` are dropped.
+    pub fn dropped_with(&self, ids: &[ObjectId], cascade: bool) -> Result<BTreeSet<ObjectId>> {
         for id in ids.iter().filter(|_| !cascade) {
-            if let Some(other) = self.direct_dependents(*id).find(|other| !ids.contains(other)) {
+            let is_owned = |other: &Object| other.as_sequence().is_some() && other.parent != *id;
+            let mut others = self.dependents(*id).filter(|other| !ids.contains(&other.id) && !is_owned(other));
+            if let Some(other) = others.next().map(|other| other.id) {
                 let [object, other] = [id, &other].map(|id| &self.objects[id]);
                 let [object, other] = [object, other].map(|object| format!("{} {}", object.kind(), object.name));
                 return Err(error!(
@@ -220,6 +265,12 @@ fn needs(object: &Object) -> Vec<ObjectId> {
     needs
 }
 
+fn changed_meanwhile(object: &Object) -> Error {
+    error!(SerializationFailure, "could not serialize access due to concurrent update")
+        .detail(format!("Another transaction has changed {} \"{}\".", object.kind(), object.name))
+        .hint("Run the transaction again.")
+}
+
 fn dropped_meanwhile() -> Error {
     error!(SerializationFailure, "an object that this transaction uses was dropped by another")
         .hint("Run the transaction again.")
@@ -228,14 +279,15 @@ fn dropped_meanwhile() -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{ManifestRef, SqlState};
+    use crate::{ManifestRef, SqlState, Table};
 
     fn create_table(id: ObjectId, name: &str) -> Change {
-        Change::Create(Object { id, parent: ROOT, name: name.into(), definition: Definition::Table(Table::default()) })
+        Change::Create(Object::new(id, ROOT, name, Definition::Table(Table::default())))
     }
 
-    fn append(table: ObjectId, after_loads: Option<u64>) -> Change {
-        Change::Append(Append { table, manifest: ManifestRef { path: "m".into(), files: 1 }, after_loads })
+    fn append(table: ObjectId, removes_rows: bool) -> Change {
+        let manifest = ManifestRef { path: "m".into(), files: 1, stamp: 1 };
+        Change::Append(Append { table, manifest, removes_rows, is_load: false })
     }
 
     fn commit(catalog: &mut Catalog, id: u128, changes: Vec<Change>) -> Result<(), SqlState> {
@@ -243,15 +295,15 @@ mod tests {
     }
 
     fn manifests(catalog: &Catalog, table: ObjectId) -> usize {
-        catalog.get(table).unwrap().as_table().unwrap().manifests.len()
+        catalog.get(table).unwrap().as_table().unwrap().data.manifests.len()
     }
 
     #[test]
     fn a_retried_commit_happens_once() {
         let mut catalog = Catalog::default();
         commit(&mut catalog, 1, vec![create_table(1, "t")]).unwrap();
-        commit(&mut catalog, 2, vec![append(1, None)]).unwrap();
-        commit(&mut catalog, 2, vec![append(1, None)]).unwrap();
+        commit(&mut catalog, 2, vec![append(1, false)]).unwrap();
+        commit(&mut catalog, 2, vec![append(1, false)]).unwrap();
         assert_eq!(manifests(&catalog, 1), 1);
     }
 
@@ -259,7 +311,7 @@ mod tests {
     fn a_refused_commit_leaves_nothing() {
         let mut catalog = Catalog::default();
         commit(&mut catalog, 1, vec![create_table(1, "t")]).unwrap();
-        let refusal = commit(&mut catalog, 2, vec![append(1, None), create_table(2, "t")]);
+        let refusal = commit(&mut catalog, 2, vec![append(1, false), create_table(2, "t")]);
         assert_eq!(refusal, Err(SqlState::DuplicateTable));
         assert_eq!(manifests(&catalog, 1), 0);
     }
@@ -269,13 +321,28 @@ mod tests {
         let mut catalog = Catalog::default();
         commit(&mut catalog, 1, vec![create_table(1, "t")]).unwrap();
         commit(&mut catalog, 2, vec![Change::Drop { ids: vec![1], cascade: false }, create_table(2, "t")]).unwrap();
-        assert_eq!(commit(&mut catalog, 3, vec![append(1, None)]), Err(SqlState::SerializationFailure));
+        assert_eq!(commit(&mut catalog, 3, vec![append(1, false)]), Err(SqlState::SerializationFailure));
     }
 
     #[test]
-    fn of_two_loads_that_saw_the_same_history_one_commits() {
+    fn of_two_deletes_that_saw_the_same_rows_one_commits() {
         let mut catalog = Catalog::default();
-        commit(&mut catalog, 1, vec![create_table(1, "t"), append(1, Some(0))]).unwrap();
-        assert_eq!(commit(&mut catalog, 2, vec![append(1, Some(0))]), Err(SqlState::SerializationFailure));
+        commit(&mut catalog, 1, vec![create_table(1, "t")]).unwrap();
+        let seen = Expectation { table: 1, revision: 0, writes: None, edits: Some(0), loads: None };
+        let delete = || vec![Change::Expect(seen.clone()), append(1, true)];
+        commit(&mut catalog, 2, vec![append(1, false)]).unwrap();
+        commit(&mut catalog, 3, delete()).unwrap();
+        assert_eq!(commit(&mut catalog, 4, delete()), Err(SqlState::SerializationFailure));
+    }
+
+    #[test]
+    fn altering_a_table_keeps_rows_that_landed_meanwhile() {
+        let mut catalog = Catalog::default();
+        commit(&mut catalog, 1, vec![create_table(1, "t")]).unwrap();
+        let rename = Change::Replace(Object { name: "u".into(), ..Object::clone(catalog.get(1).unwrap()) });
+        commit(&mut catalog, 2, vec![append(1, false)]).unwrap();
+        commit(&mut catalog, 3, vec![rename.clone()]).unwrap();
+        assert_eq!(manifests(&catalog, 1), 1);
+        assert_eq!(commit(&mut catalog, 4, vec![rename]), Err(SqlState::SerializationFailure));
     }
 }

@@ -24,6 +24,42 @@ pub enum SqlType {
     TimestampTz,
     Interval,
     Uuid,
+    /// Also `json` and `variant`. Held as a Parquet Variant's metadata followed by its value.
+    Jsonb,
+    /// Held as a `bigint`.
+    Oid(OidKind),
+    /// Of one dimension, counted from 1.
+    Array(Element),
+    /// A row, held as its text. No column has this type.
+    Record,
+}
+
+/// What an OID identifies, if it is read and printed as a name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum OidKind {
+    Plain,
+    Class,
+    Type,
+    Namespace,
+}
+
+/// Any type but an array, in a form that lets [`SqlType`] hold it without a box.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Element {
+    oid: u32,
+    numeric: Option<Numeric>,
+    length: Option<u32>,
+}
+
+impl Element {
+    pub fn sql_type(self) -> SqlType {
+        match (SqlType::from_oid(self.oid).unwrap_or(SqlType::Text), self.numeric) {
+            (_, Some(numeric)) => SqlType::Numeric(numeric),
+            (SqlType::Varchar(_), _) => SqlType::Varchar(self.length),
+            (SqlType::Char(_), _) => SqlType::Char(self.length),
+            (plain, _) => plain,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -70,8 +106,10 @@ const MODIFIER_OFFSET: i32 = 4;
 impl SqlType {
     pub const NUMERIC: Self = Self::Numeric(Numeric::BARE);
 
-    /// Every type, without modifiers.
-    pub const ALL: [Self; 17] = [
+    pub const OID: Self = Self::Oid(OidKind::Plain);
+
+    /// Every type but the arrays, without modifiers.
+    pub const ALL: [Self; 22] = [
         Self::Bool,
         Self::Int2,
         Self::Int4,
@@ -89,28 +127,44 @@ impl SqlType {
         Self::TimestampTz,
         Self::Interval,
         Self::Uuid,
+        Self::Jsonb,
+        Self::OID,
+        Self::Oid(OidKind::Class),
+        Self::Oid(OidKind::Type),
+        Self::Oid(OidKind::Namespace),
     ];
 
-    /// OID, size in bytes (-1 if it varies), internal name and SQL name.
-    fn facts(self) -> (u32, i16, &'static str, &'static str) {
+    /// OID, the OID of its array, size in bytes (-1 if it varies), internal name and SQL name.
+    /// An array has the names of its element.
+    fn facts(self) -> (u32, u32, i16, &'static str, &'static str) {
         match self {
-            Self::Bool => (16, 1, "bool", "boolean"),
-            Self::Int2 => (21, 2, "int2", "smallint"),
-            Self::Int4 => (23, 4, "int4", "integer"),
-            Self::Int8 => (20, 8, "int8", "bigint"),
-            Self::Float4 => (700, 4, "float4", "real"),
-            Self::Float8 => (701, 8, "float8", "double precision"),
-            Self::Numeric(_) => (1700, -1, "numeric", "numeric"),
-            Self::Text => (25, -1, "text", "text"),
-            Self::Varchar(_) => (1043, -1, "varchar", "character varying"),
-            Self::Char(_) => (1042, -1, "bpchar", "character"),
-            Self::Bytea => (17, -1, "bytea", "bytea"),
-            Self::Date => (1082, 4, "date", "date"),
-            Self::Time => (1083, 8, "time", "time without time zone"),
-            Self::Timestamp => (1114, 8, "timestamp", "timestamp without time zone"),
-            Self::TimestampTz => (1184, 8, "timestamptz", "timestamp with time zone"),
-            Self::Interval => (1186, 16, "interval", "interval"),
-            Self::Uuid => (2950, 16, "uuid", "uuid"),
+            Self::Bool => (16, 1000, 1, "bool", "boolean"),
+            Self::Int2 => (21, 1005, 2, "int2", "smallint"),
+            Self::Int4 => (23, 1007, 4, "int4", "integer"),
+            Self::Int8 => (20, 1016, 8, "int8", "bigint"),
+            Self::Float4 => (700, 1021, 4, "float4", "real"),
+            Self::Float8 => (701, 1022, 8, "float8", "double precision"),
+            Self::Numeric(_) => (1700, 1231, -1, "numeric", "numeric"),
+            Self::Text => (25, 1009, -1, "text", "text"),
+            Self::Varchar(_) => (1043, 1015, -1, "varchar", "character varying"),
+            Self::Char(_) => (1042, 1014, -1, "bpchar", "character"),
+            Self::Bytea => (17, 1001, -1, "bytea", "bytea"),
+            Self::Date => (1082, 1182, 4, "date", "date"),
+            Self::Time => (1083, 1183, 8, "time", "time without time zone"),
+            Self::Timestamp => (1114, 1115, 8, "timestamp", "timestamp without time zone"),
+            Self::TimestampTz => (1184, 1185, 8, "timestamptz", "timestamp with time zone"),
+            Self::Interval => (1186, 1187, 16, "interval", "interval"),
+            Self::Uuid => (2950, 2951, 16, "uuid", "uuid"),
+            Self::Jsonb => (3802, 3807, -1, "jsonb", "jsonb"),
+            Self::Oid(OidKind::Plain) => (26, 1028, 4, "oid", "oid"),
+            Self::Oid(OidKind::Class) => (2205, 2210, 4, "regclass", "regclass"),
+            Self::Oid(OidKind::Type) => (2206, 2211, 4, "regtype", "regtype"),
+            Self::Oid(OidKind::Namespace) => (4089, 4090, 4, "regnamespace", "regnamespace"),
+            Self::Record => (2249, 2287, -1, "record", "record"),
+            Self::Array(element) => {
+                let (_, oid, _, internal_name, name) = element.sql_type().facts();
+                (oid, 0, -1, internal_name, name)
+            }
         }
     }
 
@@ -119,21 +173,43 @@ impl SqlType {
     }
 
     pub fn from_oid(oid: u32) -> Option<Self> {
-        Self::ALL.into_iter().find(|candidate| candidate.oid() == oid)
+        let element = || Self::ALL.into_iter().find(|candidate| candidate.facts().1 == oid);
+        Self::ALL.into_iter().find(|candidate| candidate.oid() == oid).or_else(|| element().map(Self::array))
+    }
+
+    /// The type without its modifiers.
+    pub fn base(self) -> Self {
+        Self::from_oid(self.oid()).unwrap_or(self)
+    }
+
+    /// The array of this type. As in PostgreSQL, that of an array is itself.
+    pub fn array(self) -> Self {
+        let (oid, numeric, length) = match self {
+            Self::Array(_) => return self,
+            Self::Record => (Self::Text.oid(), None, None),
+            Self::Numeric(numeric) => (0, Some(numeric), None),
+            Self::Varchar(length) | Self::Char(length) => (self.oid(), None, length),
+            _ => (self.oid(), None, None),
+        };
+        Self::Array(Element { oid, numeric, length })
+    }
+
+    pub fn element(self) -> Option<Self> {
+        if let Self::Array(element) = self { Some(element.sql_type()) } else { None }
     }
 
     pub fn size_bytes(self) -> i16 {
-        self.facts().1
-    }
-
-    /// Such as `int4`.
-    pub fn internal_name(self) -> &'static str {
         self.facts().2
     }
 
-    /// Such as `integer`; without modifiers.
-    pub fn name(self) -> &'static str {
+    /// Such as `int4`, also for an array of them.
+    pub fn internal_name(self) -> &'static str {
         self.facts().3
+    }
+
+    /// Such as `integer` or `text[]`; without modifiers.
+    pub fn name(self) -> String {
+        format!("{}{}", self.facts().4, if self.element().is_some() { "[]" } else { "" })
     }
 
     pub fn modifier(self) -> i32 {
@@ -142,6 +218,7 @@ impl SqlType {
                 (i32::from(precision) << 16 | i32::from(scale)) + MODIFIER_OFFSET
             }
             Self::Varchar(Some(length)) | Self::Char(Some(length)) => length as i32 + MODIFIER_OFFSET,
+            Self::Array(element) => element.sql_type().modifier(),
             _ => -1,
         }
     }
@@ -181,7 +258,10 @@ impl SqlType {
 
 impl fmt::Display for SqlType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())?;
+        if let Some(element) = self.element() {
+            return write!(f, "{element}[]");
+        }
+        f.write_str(&self.name())?;
         match self {
             Self::Numeric(Numeric { precision, scale, style: NumericStyle::Declared }) => {
                 write!(f, "({precision},{scale})")

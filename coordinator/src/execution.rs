@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::Int64Type;
 use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::prelude::SessionConfig;
@@ -45,6 +46,13 @@ pub struct Running {
     pub batches: Batches,
     plan: Distributed,
     started: Instant,
+}
+
+pub struct Written {
+    pub manifest: Manifest,
+    /// How many rows it added, changed or removed.
+    pub rows: u64,
+    pub removes_a_row_twice: bool,
 }
 
 pub struct Executor<'a> {
@@ -131,14 +139,19 @@ impl Executor<'_> {
 
 impl Running {
     /// What a write's workers wrote.
-    pub async fn manifest(&mut self) -> Result<Manifest> {
-        let mut parts: Vec<Manifest> = Vec::new();
+    pub async fn written(&mut self) -> Result<Written> {
+        let (mut parts, mut counts) = (Vec::<Manifest>::new(), [0; 2]);
         while let Some(batch) = self.batches.try_next().await? {
             for encoded in batch.column(0).as_binary::<i32>().iter().flatten() {
                 parts.push(format::decode(encoded, "a worker's list of files")?);
             }
+            for (count, column) in counts.iter_mut().zip(&batch.columns()[1..]) {
+                *count += column.as_primitive::<Int64Type>().values().iter().sum::<i64>() as u64;
+            }
         }
-        Manifest::merge(&parts.iter().collect::<Vec<_>>())
+        let manifest = Manifest::merge(&parts.iter().collect::<Vec<_>>())?;
+        let removes_a_row_twice = manifest.deletions.values().map(|deletions| deletions.rows).sum::<u64>() < counts[1];
+        Ok(Written { manifest, rows: counts[0], removes_a_row_twice })
     }
 
     /// Runs to the end, and describes the run.

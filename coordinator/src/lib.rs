@@ -6,9 +6,11 @@
 mod copy;
 mod execution;
 mod http;
+mod locks;
 mod membership;
 mod metadata;
 mod password;
+mod sequences;
 pub mod session;
 mod upkeep;
 mod wire;
@@ -36,6 +38,11 @@ pub struct Coordinator {
     secret: ClusterSecret,
     channels: Channels,
     upkeep: upkeep::Upkeep,
+    locks: Arc<locks::Locks>,
+    /// Held while a commit to a table with keys checks what landed before it.
+    commit_turns: Arc<locks::Locks>,
+    counters: sequences::Counters,
+    sessions_opened: std::sync::atomic::AtomicU64,
 }
 
 pub struct Listeners {
@@ -52,6 +59,12 @@ impl Coordinator {
         let warehouse_id = metadata.initialize().await?;
         let is_new = metadata.latest().objects().next().is_none();
         bucket.claim(warehouse_id, is_new).await?;
+        // Their sessions ended with the last run.
+        let ids: Vec<_> =
+            metadata.latest().objects().filter(|object| object.is_temporary_schema()).map(|schema| schema.id).collect();
+        if !ids.is_empty() {
+            metadata.commit(vec![Change::Drop { ids, cascade: true }]).await?;
+        }
         let (manifests, workers) = (Manifests::new(Arc::clone(&bucket)), Arc::new(Workers::new(warehouse_id)));
         Ok(Arc::new(Self {
             metadata,
@@ -61,6 +74,10 @@ impl Coordinator {
             channels: Channels::new(secret.clone()),
             secret,
             upkeep: Default::default(),
+            locks: Arc::default(),
+            commit_turns: Arc::default(),
+            counters: Default::default(),
+            sessions_opened: Default::default(),
         }))
     }
 
@@ -70,15 +87,15 @@ impl Coordinator {
 
     /// The first call also makes the first user and database.
     pub async fn set_first_password(&self, password: &str) -> Result<()> {
-        let (id, mut changes) = match self.metadata.latest().find(ROOT, Kind::User, FIRST_NAME) {
-            Some(user) => (user.id, vec![Change::Drop { ids: vec![user.id], cascade: false }]),
-            None => (
-                self.metadata.new_id().await?,
-                Change::create_database(self.metadata.new_id().await?, FIRST_NAME.into()),
-            ),
-        };
         let definition = Definition::User(password::verifier(password)?);
-        changes.push(Change::Create(Object { id, parent: ROOT, name: FIRST_NAME.into(), definition }));
+        let changes = match self.metadata.latest().find(ROOT, Kind::User, FIRST_NAME) {
+            Some(user) => vec![Change::Replace(user.with(definition))],
+            None => {
+                let user = Object::new(self.metadata.new_id().await?, ROOT, FIRST_NAME, definition);
+                let ids = [self.metadata.new_id().await?, self.metadata.new_id().await?];
+                [Change::create_database(ids, FIRST_NAME), vec![Change::Create(user)]].concat()
+            }
+        };
         self.metadata.commit(changes).await
     }
 

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use staddle_catalog::{Catalog, Change, Command, Error, ObjectId, Result, error, format};
+use staddle_catalog::{Catalog, Change, Command, Counter, Error, ObjectId, Result, error, format};
 use staddle_consensus::{Failure, Node, StateMachine};
 use uuid::Uuid;
 
-const IDS_PER_RESERVATION: u32 = 256 * Change::IDS_PER_STATEMENT;
+const IDS_PER_RESERVATION: u32 = 512;
 
 type Latest = Arc<RwLock<Arc<Catalog>>>;
 
@@ -60,14 +60,16 @@ impl Metadata {
         self.latest().warehouse_id().ok_or_else(|| Error::internal("the catalog has no identity"))
     }
 
-    /// The first of the ids that one statement may use.
     pub async fn new_id(&self) -> Result<ObjectId> {
         let mut free = self.free_ids.lock().await;
         if free.is_empty() {
             *free = self.propose(&Command::ReserveIds { count: IDS_PER_RESERVATION }).await?;
         }
-        free.start += Change::IDS_PER_STATEMENT;
-        Ok(free.start - Change::IDS_PER_STATEMENT)
+        free.next().ok_or_else(|| Error::internal("no id was reserved"))
+    }
+
+    pub async fn move_counter(&self, counter: ObjectId, from: Option<Counter>, to: Counter) -> Result<()> {
+        self.propose(&Command::MoveCounter { counter, from, to }).await.map(drop)
     }
 
     /// Returns once the changes are durable.

@@ -15,7 +15,7 @@ pub struct Upkeep(Mutex<HashSet<ObjectId>>);
 
 impl Coordinator {
     fn manifests_to_merge(&self, table: ObjectId) -> Option<Vec<ManifestRef>> {
-        due_for_merging(&self.metadata.latest().get(table)?.as_table()?.manifests).map(<[_]>::to_vec)
+        due_for_merging(&self.metadata.latest().get(table)?.as_table()?.data.manifests).map(<[_]>::to_vec)
     }
 
     pub(crate) fn after_append(self: &Arc<Self>, table: ObjectId) {
@@ -31,7 +31,10 @@ impl Coordinator {
     }
 
     async fn merge_manifests(&self, table: ObjectId, old: Vec<ManifestRef>) -> Result<()> {
-        let merged = self.manifests.write(table, self.manifests.read(&old).await?).await?;
+        let merged = self
+            .manifests
+            .write(table, Arc::unwrap_or_clone(self.manifests.read(&old).await?), ManifestRef::stamp_of(&old))
+            .await?;
         self.metadata.commit(vec![Change::MergeManifests { table, old, merged }]).await
     }
 }

@@ -27,7 +27,7 @@ use crate::error::{ForClient, ForDataFusion, from_panic};
 use crate::join::HashJoin;
 use crate::route::Route;
 use crate::runtime::QueryRuntime;
-use crate::scan::{Series, StageScan, TableScan, Values};
+use crate::scan::{Series, StageScan, TableScan, Unnest, Values};
 use crate::write::TableWrite;
 
 pub type Plan = Arc<dyn ExecutionPlan>;
@@ -55,7 +55,7 @@ macro_rules! operators {
         })*
     };
 }
-operators!(Compute, HashJoin, Packed, Route, Series, StageScan, TableScan, TableWrite, Values);
+operators!(Compute, HashJoin, Packed, Route, Series, StageScan, TableScan, TableWrite, Unnest, Values);
 
 /// One partition's run of an operator.
 #[derive(Clone)]

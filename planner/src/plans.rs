@@ -3,20 +3,18 @@
 //! Every column in a statement has a name of its own, `hint#number`, and no qualifier. So a name says
 //! which column is meant wherever it appears, and an operator can pass columns on without renaming.
 
-use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, DFSchemaRef, JoinConstraint, JoinType, NullEquality, ScalarValue};
+use datafusion::common::{Column, DFSchema, JoinConstraint, JoinType, NullEquality, ScalarValue};
 use datafusion::logical_expr::{
-    Aggregate, BinaryExpr, EmptyRelation, Expr, Extension, Filter, Join, LogicalPlan, Operator, Projection, Union,
-    UserDefinedLogicalNodeCore, Window, binary_expr, lit,
+    Aggregate, BinaryExpr, EmptyRelation, Expr, Filter, Join, Limit, LogicalPlan, Operator, Projection, Sort, SortExpr,
+    Union, Window, binary_expr, lit,
 };
-use staddle_catalog::{Result, SqlType};
+use staddle_catalog::Result;
 use staddle_engine::error::ForClient;
 use staddle_engine::functions::Function;
-use staddle_engine::values::Zone;
 
 pub type Names = BTreeSet<String>;
 
@@ -82,7 +80,10 @@ pub fn may_fail(expr: &Expr) -> bool {
     let fails = |part: &Expr| {
         as_function(part).is_some_and(|(function, _)| match function.name.as_str() {
             "$cast" | "$assign" => !staddle_engine::functions::cast::is_lossless(function.types[0], function.returns),
-            name => matches!(name, "/" | "%" | "ln" | "log" | "sqrt" | "^" | "$at_most_one_row"),
+            name => {
+                matches!(name, "/" | "%" | "ln" | "log" | "sqrt" | "^" | "$at_most_one_row" | "$raise")
+                    || function.types.contains(&staddle_catalog::SqlType::Jsonb) && name.starts_with(['j', '$'])
+            }
         })
     };
     expr.exists(|part| Ok(fails(part))).unwrap_or(true)
@@ -204,92 +205,28 @@ pub fn window(plan: LogicalPlan, calls: Vec<Expr>) -> Result<LogicalPlan> {
     Window::try_new(calls, Arc::new(plan)).map(LogicalPlan::Window).for_client()
 }
 
+/// The keys must be columns.
+pub fn sort(plan: LogicalPlan, order: Vec<SortExpr>) -> LogicalPlan {
+    if order.is_empty() { plan } else { LogicalPlan::Sort(Sort { expr: order, input: Arc::new(plan), fetch: None }) }
+}
+
+pub fn limit(plan: LogicalPlan, skip: Option<i64>, fetch: Option<i64>) -> LogicalPlan {
+    let [skip, fetch] = [skip, fetch].map(|count| count.map(|count| Box::new(lit(count))));
+    LogicalPlan::Limit(Limit { skip, fetch, input: Arc::new(plan) })
+}
+
+/// What a chain of projections starts from.
+pub fn unprojected(mut plan: &LogicalPlan) -> &LogicalPlan {
+    while let LogicalPlan::Projection(projection) = plan {
+        plan = &projection.input;
+    }
+    plan
+}
+
 /// The inputs must have the same columns, by name and type.
 pub fn union(mut inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {
     if inputs.len() == 1 {
         return Ok(inputs.remove(0));
     }
     Union::try_new_with_loose_types(inputs.into_iter().map(Arc::new).collect()).map(LogicalPlan::Union).for_client()
-}
-
-/// `generate_series` for each row of the input, which gains a value and an ordinal.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Series {
-    pub input: Arc<LogicalPlan>,
-    /// Start, stop and step.
-    pub arguments: Vec<Expr>,
-    pub outputs: [(String, SqlType); 2],
-    pub zone: Zone,
-    schema: DFSchemaRef,
-}
-
-impl Series {
-    pub fn plan(
-        input: LogicalPlan,
-        arguments: Vec<Expr>,
-        outputs: [(String, SqlType); 2],
-        zone: Zone,
-    ) -> Result<LogicalPlan> {
-        let series = Self::new(input, arguments, outputs, zone).for_client()?;
-        Ok(LogicalPlan::Extension(Extension { node: Arc::new(series) }))
-    }
-
-    fn new(
-        input: LogicalPlan,
-        arguments: Vec<Expr>,
-        outputs: [(String, SqlType); 2],
-        zone: Zone,
-    ) -> datafusion::common::Result<Self> {
-        let schema = Arc::new(input.schema().join(&crate::source::schema_of(&outputs).try_into()?)?);
-        Ok(Self { input: Arc::new(input), arguments, outputs, zone, schema })
-    }
-
-    pub fn with_input(&self, input: Arc<LogicalPlan>) -> LogicalPlan {
-        LogicalPlan::Extension(Extension { node: Arc::new(Self { input, ..self.clone() }) })
-    }
-
-    pub fn of(plan: &LogicalPlan) -> Option<&Self> {
-        let LogicalPlan::Extension(extension) = plan else { return None };
-        extension.node.as_any().downcast_ref()
-    }
-}
-
-impl PartialOrd for Series {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        (self == other).then_some(Ordering::Equal)
-    }
-}
-
-impl UserDefinedLogicalNodeCore for Series {
-    fn name(&self) -> &str {
-        "Series"
-    }
-
-    fn inputs(&self) -> Vec<&LogicalPlan> {
-        vec![&self.input]
-    }
-
-    fn schema(&self) -> &DFSchemaRef {
-        &self.schema
-    }
-
-    fn expressions(&self) -> Vec<Expr> {
-        self.arguments.clone()
-    }
-
-    fn prevent_predicate_push_down_columns(&self) -> std::collections::HashSet<String> {
-        self.outputs.iter().map(|(name, _)| name.clone()).collect()
-    }
-
-    fn fmt_for_explain(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Series")
-    }
-
-    fn with_exprs_and_inputs(
-        &self,
-        arguments: Vec<Expr>,
-        mut inputs: Vec<LogicalPlan>,
-    ) -> datafusion::common::Result<Self> {
-        Self::new(inputs.remove(0), arguments, self.outputs.clone(), self.zone)
-    }
 }

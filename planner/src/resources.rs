@@ -2,14 +2,16 @@
 //!
 //! The binder never waits. It notes what it lacks, that is fetched, and the statement is bound again.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
 use regex::Regex;
 use staddle_catalog::{Error, ManifestRef, ObjectId, Result, error};
-use staddle_storage::manifest::{Manifest, Manifests};
+use staddle_storage::manifest::Manifest;
 use staddle_storage::stage::{FileDescription, Location, StageReader, StagedFile};
+
+use crate::Environment;
 
 const CONCURRENT_READS: usize = 16;
 
@@ -18,21 +20,29 @@ pub struct Resources {
     pub manifests: HashMap<ObjectId, Arc<Manifest>>,
     pub listings: HashMap<String, Arc<[StagedFile]>>,
     pub descriptions: HashMap<StagedFile, FileDescription>,
+    /// For the objects that the statement creates.
+    pub ids: Vec<ObjectId>,
+    /// The names of the `WITH` queries that must be computed once for all their uses.
+    pub shared: HashSet<String>,
 }
 
 pub enum Need {
     Manifest(ObjectId, Vec<ManifestRef>),
+    Id,
+    Sharing(String),
     Listing(Location),
     Descriptions(Location, Vec<StagedFile>),
 }
 
 impl Resources {
-    pub async fn fetch(&mut self, needs: Vec<Need>, manifests: &Manifests) -> Result<()> {
+    pub async fn fetch(&mut self, needs: Vec<Need>, environment: &Environment<'_>) -> Result<()> {
         for need in needs {
             match need {
                 Need::Manifest(table, references) => {
-                    self.manifests.insert(table, manifests.read(&references).await?);
+                    self.manifests.insert(table, environment.manifests.read(&references).await?);
                 }
+                Need::Id => self.ids.push((environment.new_id)().await?),
+                Need::Sharing(name) => _ = self.shared.insert(name),
                 Need::Listing(location) => {
                     self.listings.insert(location.url.to_string(), StageReader::open(&location)?.list().await?.into());
                 }

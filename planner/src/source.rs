@@ -5,12 +5,16 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableSource};
-use staddle_catalog::{Error, Object, Result, SqlType};
-use staddle_engine::error::ForClient;
+use staddle_catalog::{ColumnId, Error, Object, Result, SqlType};
+use staddle_engine::error::{ForClient, ForDataFusion};
+use staddle_engine::scan::ROW_ID;
 use staddle_storage::manifest::Manifest;
 use staddle_storage::stage::{FileDescription, Location, StagedFile};
 use staddle_storage::types::arrow_type;
+
+use crate::program::{Drawn, Spool};
 
 /// How to bring a join's rows together, from a hint or from `DISTRIBUTED REPLICATED`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,7 +25,8 @@ pub enum Movement {
 
 pub struct Source {
     pub origin: Origin,
-    /// Each column's name in the plan, and its type. A table's are in the table's order.
+    /// Each column's name in the plan, and its type. A table's are in the table's order, and may be
+    /// followed by the row's id.
     pub columns: Vec<(String, SqlType)>,
     pub movement: Option<Movement>,
 }
@@ -39,6 +44,8 @@ pub enum Origin {
         label: String,
     },
     Rows(Vec<RecordBatch>),
+    /// Becomes a `Table` once the steps that fill it have run.
+    Spool(Arc<Spool>),
 }
 
 impl Source {
@@ -64,6 +71,11 @@ impl Source {
         self.columns.iter().position(|(column, _)| column == name)
     }
 
+    pub fn column_id(&self, position: usize) -> ColumnId {
+        let Origin::Table { object, .. } = &self.origin else { return ROW_ID };
+        object.as_table().and_then(|table| table.columns.get(position)).map_or(ROW_ID, |column| column.id)
+    }
+
     pub fn rows(&self) -> f64 {
         match &self.origin {
             Origin::Table { manifest, .. } => manifest.rows() as f64,
@@ -71,6 +83,7 @@ impl Source {
                 files.iter().flat_map(|file| &file.1.row_groups).map(|group| group.0 as f64).sum()
             }
             Origin::Rows(batches) => batches.iter().map(|batch| batch.num_rows() as f64).sum(),
+            Origin::Spool(_) => 0.0,
         }
     }
 
@@ -79,6 +92,29 @@ impl Source {
         let Origin::Table { object, .. } = &self.origin else { return Vec::new() };
         object.as_table().map_or(Vec::new(), |table| table.positions(table.distribution_key()))
     }
+}
+
+/// Puts what earlier steps have left in place of the spools and placeholders that stand for it.
+pub fn settle(plan: LogicalPlan, drawn: &Drawn) -> Result<LogicalPlan> {
+    let value = |part: Expr| match &part {
+        Expr::Placeholder(placeholder) => Ok(Transformed::yes(Expr::Literal(drawn.get(&placeholder.id), None))),
+        _ => Ok(Transformed::no(part)),
+    };
+    let settle_node = |node: LogicalPlan| match node {
+        LogicalPlan::TableScan(ref scan) => {
+            let Source { origin: Origin::Spool(spool), columns, movement } = Source::of(scan).for_datafusion()? else {
+                return Ok(Transformed::no(node));
+            };
+            let (object, manifest) = (Arc::clone(&spool.table), spool.manifest().for_datafusion()?);
+            let origin = Origin::Table { label: object.name.clone(), object, manifest };
+            Source { origin, columns: columns.clone(), movement: *movement }
+                .into_plan()
+                .map(Transformed::yes)
+                .for_datafusion()
+        }
+        node => node.map_expressions(|expr| expr.transform_up(value)),
+    };
+    plan.transform_up(settle_node).map(|settled| settled.data).for_client()
 }
 
 pub fn schema_of<'a>(columns: impl IntoIterator<Item = &'a (String, SqlType)>) -> SchemaRef {

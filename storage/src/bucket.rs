@@ -100,6 +100,11 @@ impl Bucket {
         synced.map_err(|cause| error!(IoError, "could not sync \"{path}\": {cause}"))
     }
 
+    /// Only for files that no table has ever listed.
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        self.store.delete(&Path::from(path)).await.map_err(|cause| self.failure("delete", path, cause))
+    }
+
     pub async fn get(&self, path: &str) -> Result<Bytes> {
         let read = async { self.store.get(&Path::from(path)).await?.bytes().await };
         read.await.map_err(|cause| self.failure("read", path, cause))

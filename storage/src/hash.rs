@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use staddle_catalog::{Error, Result};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::types::{Integer, canonical};
+use crate::types::{Integer, canonical, used_elements};
 use crate::with_integers;
 
 const NULL_HASH: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -66,6 +66,16 @@ pub fn hash_column(array: &dyn Array) -> Result<Vec<u64>> {
             DataType::Interval(_) => {
                 let intervals = array.as_primitive::<IntervalMonthDayNanoType>().values().iter();
                 intervals.map(|interval| hash_number(interval_span_nanos(*interval), 0)).collect()
+            }
+            DataType::List(_) => {
+                let (offsets, elements) = used_elements(array.as_list());
+                let hashes = hash_column(&elements)?;
+                let of_row = |ends: &[i32]| {
+                    hashes[ends[0] as usize..ends[1] as usize]
+                        .iter()
+                        .fold(0, |hash: u64, next| mix(hash.rotate_left(1) ^ next))
+                };
+                offsets.windows(2).map(of_row).collect()
             }
             other => return Err(Error::unsupported(format_args!("distributing rows by a value of type {other}"))),
         }

@@ -2,6 +2,7 @@
 //! that stages hold. Never SQL.
 
 pub mod bucket;
+pub mod deletion;
 pub mod hash;
 pub mod hot;
 pub mod ipc;
@@ -12,6 +13,7 @@ pub mod sample;
 pub mod sketch;
 pub mod stage;
 pub mod stats;
+mod stored;
 pub mod types;
 pub mod write;
 

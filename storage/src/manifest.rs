@@ -1,8 +1,9 @@
 //! Manifests: the lists of files, with their statistics, that the catalog points to.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
@@ -11,6 +12,7 @@ use staddle_catalog::{ColumnId, ManifestRef, ObjectId, Result, format};
 use uuid::Uuid;
 
 use crate::bucket::Bucket;
+use crate::deletion::Deletions;
 use crate::hash::HashRange;
 use crate::sample::Sample;
 use crate::sketch::Sketch;
@@ -34,6 +36,8 @@ pub struct FileRef {
     pub row_groups: u32,
     pub rows: u64,
     pub range: HashRange,
+    /// The whole of a small file that is not yet in the bucket. Only an open transaction has such files.
+    pub inline: Option<Bytes>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,6 +65,9 @@ impl ColumnSummary {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Manifest {
     pub partitions: Vec<Arc<MicroPartition>>,
+    /// By the id of the file, which this manifest or an earlier one lists.
+    pub deletions: BTreeMap<Uuid, Deletions>,
+    /// Of every row written, also those deleted since.
     pub columns: BTreeMap<ColumnId, ColumnSummary>,
     pub sample: Sample,
     /// The staged files that these rows were loaded from.
@@ -69,20 +76,52 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn rows(&self) -> u64 {
-        self.partitions.iter().map(|partition| partition.file.rows).sum()
+        self.partitions.iter().map(|partition| self.live_rows(&partition.file)).sum()
     }
 
+    pub fn live_rows(&self, file: &FileRef) -> u64 {
+        file.rows.saturating_sub(self.deletions.get(&file.id).map_or(0, |deletions| deletions.rows))
+    }
+
+    /// Each file with the position of its first row. A row's position is its id for one statement.
+    pub fn numbered(&self) -> impl Iterator<Item = (u64, &Arc<MicroPartition>)> {
+        self.partitions
+            .iter()
+            .scan(0, |next, partition| Some((std::mem::replace(next, *next + partition.file.rows), partition)))
+    }
+
+    /// The statistics of a column, if it is in every file.
+    pub fn stats(&self, column: ColumnId) -> Option<&ColumnStats> {
+        self.columns.get(&column).map(|summary| &summary.stats).filter(|stats| stats.rows >= self.sample.population())
+    }
+
+    /// Only some of its files.
+    pub fn retaining(&self, keep: impl Fn(&MicroPartition) -> bool) -> Self {
+        let partitions = self.partitions.iter().filter(|partition| keep(partition)).cloned().collect();
+        let (deletions, columns, sample) = (self.deletions.clone(), self.columns.clone(), self.sample.clone());
+        Self { partitions, deletions, columns, sample, loaded: Vec::new() }
+    }
+
+    /// Files with no row left are dropped.
     pub fn merge(parts: &[&Self]) -> Result<Self> {
         let mut merged = Self { sample: Sample::merge(parts.iter().map(|part| &part.sample))?, ..Self::default() };
         for part in parts {
             merged.partitions.extend_from_slice(&part.partitions);
             merged.loaded.extend_from_slice(&part.loaded);
+            for (file, deletions) in &part.deletions {
+                merged.deletions.entry(*file).or_default().merge(deletions)?;
+            }
             for (id, column) in &part.columns {
                 let summary = merged.columns.entry(*id).or_default();
                 summary.stats.merge(&column.stats);
                 summary.distinct.merge(&column.distinct);
             }
         }
+        let Self { partitions, deletions, .. } = &mut merged;
+        partitions.retain(|partition| {
+            let is_empty = deletions.get(&partition.file.id).is_some_and(|gone| gone.rows >= partition.file.rows);
+            !is_empty || deletions.remove(&partition.file.id).is_none()
+        });
         Ok(merged)
     }
 }
@@ -93,7 +132,8 @@ struct ByMemory;
 impl Weighter<Vec<String>, Arc<Manifest>> for ByMemory {
     fn weight(&self, _: &Vec<String>, manifest: &Arc<Manifest>) -> u64 {
         let sample = manifest.sample.rows().map_or(0, |rows| rows.get_array_memory_size());
-        (sample + (manifest.partitions.len() * 128 + 1024) * (manifest.columns.len() + 1)) as u64
+        let deletions: usize = manifest.deletions.values().map(Deletions::memory_bytes).sum();
+        (sample + deletions + (manifest.partitions.len() * 128 + 1024) * (manifest.columns.len() + 1)) as u64
     }
 }
 
@@ -102,19 +142,61 @@ pub struct Manifests {
     bucket: Arc<Bucket>,
     /// Holds single manifests, and the merged view of each table version.
     cache: Cache<Vec<String>, Arc<Manifest>, ByMemory>,
+    held: Arc<Mutex<HashMap<String, Arc<Manifest>>>>,
+}
+
+/// A manifest of an open transaction. It is only in memory, and can be read until this is dropped.
+pub struct Held {
+    pub reference: ManifestRef,
+    registry: Arc<Mutex<HashMap<String, Arc<Manifest>>>>,
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        lock(&self.registry).remove(&self.reference.path);
+    }
+}
+
+impl Held {
+    const FOLDER: &str = "held/";
+
+    pub fn is_held(manifest: &ManifestRef) -> bool {
+        manifest.path.starts_with(Self::FOLDER)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Manifests {
     pub fn new(bucket: Arc<Bucket>) -> Self {
-        Self { bucket, cache: Cache::with_weighter(4096, CACHE_BYTES, ByMemory) }
+        Self { bucket, cache: Cache::with_weighter(4096, CACHE_BYTES, ByMemory), held: Arc::default() }
     }
 
-    pub async fn write(&self, table: ObjectId, manifest: Arc<Manifest>) -> Result<ManifestRef> {
+    pub fn hold(&self, manifest: Manifest, stamp: u64) -> Held {
+        let (path, files) = (format!("{}{}", Held::FOLDER, Uuid::new_v4().simple()), manifest.partitions.len() as u64);
+        lock(&self.held).insert(path.clone(), Arc::new(manifest));
+        Held { reference: ManifestRef { path, files, stamp }, registry: Arc::clone(&self.held) }
+    }
+
+    /// Returns once it is durable, and so is everything that it held in memory.
+    pub async fn write(&self, table: ObjectId, mut manifest: Manifest, stamp: u64) -> Result<ManifestRef> {
+        let bulky = manifest.deletions.values_mut().filter(|deletions| deletions.is_bulky());
+        let stores: Vec<_> = bulky.map(|deletions| deletions.store(table, &self.bucket)).collect();
+        futures::stream::iter(stores).buffer_unordered(CONCURRENT_READS).try_collect::<()>().await?;
         let path = format!("tables/{table}/{}.manifest", Uuid::now_v7().simple());
-        self.bucket.put(&path, format::encode(&*manifest)?).await?;
+        let mut files = Vec::new();
+        for partition in manifest.partitions.iter_mut().filter(|partition| partition.file.inline.is_some()) {
+            let file = &mut Arc::make_mut(partition).file;
+            files.extend(file.inline.take().map(|bytes| (file.path.clone(), bytes.into())));
+        }
+        files.push((path.clone(), format::encode(&manifest)?));
+        let puts = futures::stream::iter(files).map(async |(path, bytes)| self.bucket.put(&path, bytes).await);
+        puts.buffer_unordered(CONCURRENT_READS).try_collect::<()>().await?;
         let files = manifest.partitions.len() as u64;
-        self.cache.insert(vec![path.clone()], manifest);
-        Ok(ManifestRef { path, files })
+        self.cache.insert(vec![path.clone()], Arc::new(manifest));
+        Ok(ManifestRef { path, files, stamp })
     }
 
     /// What [`Self::read`] would give, if that needs no I/O.
@@ -129,6 +211,12 @@ impl Manifests {
         }
         let paths = paths(manifests);
         let merge = async {
+            // A table that is written to often has mostly the manifests that it had at the last read.
+            if let Some((last, earlier)) = paths.split_last()
+                && let Some(earlier) = self.cache.get(earlier)
+            {
+                return Manifest::merge(&[&earlier, &*self.read_one(last.clone()).await?]).map(Arc::new);
+            }
             let reads = futures::stream::iter(paths.clone()).map(|path| self.read_one(path));
             let parts: Vec<Arc<Manifest>> = reads.buffered(CONCURRENT_READS).try_collect().await?;
             Manifest::merge(&parts.iter().map(Arc::as_ref).collect::<Vec<_>>()).map(Arc::new)
@@ -137,6 +225,9 @@ impl Manifests {
     }
 
     async fn read_one(&self, path: String) -> Result<Arc<Manifest>> {
+        if let Some(held) = lock(&self.held).get(&path) {
+            return Ok(Arc::clone(held));
+        }
         let read =
             async { format::decode(&self.bucket.get(&path).await?, &format!("manifest \"{path}\"")).map(Arc::new) };
         self.cache.get_or_insert_async(&vec![path.clone()], read).await

@@ -1,10 +1,11 @@
 //! Reading micro-partitions through a worker's cache of hot columns.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, new_null_array};
+use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use bytes::{Buf, Bytes};
 use foyer::{
@@ -16,17 +17,21 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::reader::{ChunkReader, Length};
 use quick_cache::sync::Cache;
+use roaring::RoaringBitmap;
 use staddle_catalog::{ColumnId, Error, Result, bail, error, format};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::bucket::Bucket;
+use crate::deletion::Deletions;
 use crate::hot::HotColumn;
 use crate::manifest::FileRef;
 use crate::stats::ColumnStats;
-use crate::types::from_stored;
+use crate::stored::from_stored;
 use crate::write::{CHECKSUMS_KEY, FORMAT_KEY, TRAILER_BYTES};
 
 const CACHED_FOOTERS: usize = 8192;
+/// Each is at most 128 KiB.
+const CACHED_DELETIONS: usize = 512;
 const DISK_BLOCK_BYTES: usize = 32 << 20;
 
 /// A file, and a row group and column packed together.
@@ -50,6 +55,8 @@ pub struct ReadCounts {
 pub struct Footer {
     metadata: ArrowReaderMetadata,
     positions: HashMap<ColumnId, usize>,
+    /// For each column, its chunks in a row group. An array has one, and a Variant two.
+    leaves: Vec<Range<usize>>,
     checksums: Vec<u64>,
 }
 
@@ -60,15 +67,26 @@ impl Footer {
 
     pub fn stats(&self, row_group: usize, column: ColumnId) -> Option<ColumnStats> {
         let position = *self.positions.get(&column)?;
-        let statistics = self.metadata.metadata().row_group(row_group).column(position).statistics()?;
-        let is_text = self.metadata.schema().field(position).data_type() == &DataType::Utf8View;
-        ColumnStats::from_parquet(statistics, is_text, self.rows(row_group) as u64)
+        let data_type = Some(self.metadata.schema().field(position).data_type()).filter(|held| !held.is_nested())?;
+        let statistics =
+            self.metadata.metadata().row_group(row_group).column(self.leaves[position].start).statistics()?;
+        ColumnStats::from_parquet(statistics, *data_type == DataType::Utf8View, self.rows(row_group) as u64)
+    }
+
+    /// The number of a row group's first row in its file.
+    pub fn first_row(&self, row_group: usize) -> usize {
+        (0..row_group).map(|earlier| self.rows(earlier)).sum()
+    }
+
+    pub fn has(&self, column: ColumnId) -> bool {
+        self.positions.contains_key(&column)
     }
 }
 
 pub struct PartitionReader {
     bucket: Arc<Bucket>,
     footers: Cache<u128, Arc<Footer>>,
+    deletions: Cache<(u128, u64), Arc<RoaringBitmap>>,
     columns: HybridCache<ColumnKey, Cached>,
 }
 
@@ -89,21 +107,41 @@ impl PartitionReader {
             let engine = BlockEngineConfig::new(device).with_block_size(DISK_BLOCK_BYTES);
             builder = builder.with_engine_config(engine.with_buffer_pool_size(DISK_BLOCK_BYTES));
         }
-        Ok(Self { bucket, footers: Cache::new(CACHED_FOOTERS), columns: builder.build().await.map_err(unusable)? })
+        Ok(Self {
+            bucket,
+            footers: Cache::new(CACHED_FOOTERS),
+            deletions: Cache::new(CACHED_DELETIONS),
+            columns: builder.build().await.map_err(unusable)?,
+        })
     }
 
     pub async fn footer(&self, file: &FileRef, counts: &mut ReadCounts) -> Result<Arc<Footer>> {
         let read = async {
             let end = file.bytes - TRAILER_BYTES as u64;
             let range = end - u64::from(file.footer_bytes)..end;
-            let bytes = self.bucket.get_ranges(&file.path, &[range]).await?.concat();
+            let bytes = self.ranges(file, &[range]).await?.concat();
             counts.bytes_fetched += bytes.len();
             parse_footer(file, &bytes).map(Arc::new)
         };
         self.footers.get_or_insert_async(&file.id.as_u128(), read).await
     }
 
-    /// Columns of one row group, in the order asked for. Those not cached come in one request.
+    pub async fn deleted_rows(&self, file: &FileRef, deletions: &Deletions) -> Result<Arc<RoaringBitmap>> {
+        let read = async { deletions.read(&self.bucket).await.map(Arc::new) };
+        self.deletions.get_or_insert_async(&(file.id.as_u128(), deletions.identity()), read).await
+    }
+
+    async fn ranges(&self, file: &FileRef, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        match &file.inline {
+            Some(bytes) => {
+                Ok(ranges.iter().map(|range| bytes.slice(range.start as usize..range.end as usize)).collect())
+            }
+            None => self.bucket.get_ranges(&file.path, ranges).await,
+        }
+    }
+
+    /// Columns of one row group, which the file must have, in the order asked for. Those not cached come
+    /// in one request.
     pub async fn columns(
         &self,
         file: &FileRef,
@@ -128,7 +166,7 @@ impl PartitionReader {
             for index in missing {
                 let (column, data_type) = &wanted[index];
                 let array = footer.positions.get(column).and_then(|position| arrays.remove(position));
-                let array = array.unwrap_or_else(|| new_null_array(data_type, footer.rows(row_group)));
+                let array = array.ok_or_else(|| damaged(file, "a column is missing"))?;
                 let hot = Arc::new(HotColumn::encode(from_stored(array, data_type)));
                 self.columns.insert(key(*column), Cached(Arc::clone(&hot)));
                 found[index] = Some(hot);
@@ -147,12 +185,12 @@ impl PartitionReader {
     ) -> Result<HashMap<usize, ArrayRef>> {
         positions.sort_unstable();
         let group = footer.metadata.metadata().row_group(row_group);
-        let ranges = positions.iter().map(|&position| group.column(position).byte_range());
+        let leaves = || positions.iter().flat_map(|&position| footer.leaves[position].clone());
+        let ranges = leaves().map(|leaf| group.column(leaf).byte_range());
         let ranges: Vec<_> = ranges.map(|(start, length)| start..start + length).collect();
-        let fetched = self.bucket.get_ranges(&file.path, &ranges).await?;
+        let fetched = self.ranges(file, &ranges).await?;
         counts.bytes_fetched += fetched.iter().map(Bytes::len).sum::<usize>();
-        let expected =
-            positions.iter().map(|position| footer.checksums.get(row_group * group.num_columns() + position));
+        let expected = leaves().map(|leaf| footer.checksums.get(row_group * group.num_columns() + leaf));
         if expected.zip(&fetched).any(|(expected, bytes)| expected != Some(&xxh3_64(bytes))) {
             return Err(damaged(file, "a column fails its checksum"));
         }
@@ -192,8 +230,12 @@ fn parse_footer(file: &FileRef, bytes: &[u8]) -> Result<Footer> {
     let fields = metadata.file_metadata().schema().get_fields().iter().map(|field| field.get_basic_info());
     let ids = fields.enumerate().filter(|(_, field)| field.has_id());
     let positions = ids.map(|(position, field)| (field.id() as ColumnId, position)).collect();
+    let schema = metadata.file_metadata().schema_descr();
+    let roots: Vec<usize> = (0..schema.num_columns()).map(|leaf| schema.get_column_root_idx(leaf)).collect();
+    let runs = roots.chunk_by(PartialEq::eq);
+    let leaves = runs.scan(0, |end, run| Some(std::mem::replace(end, *end + run.len())..*end)).collect();
     let metadata = ArrowReaderMetadata::try_new(Arc::new(metadata), ArrowReaderOptions::new());
-    Ok(Footer { metadata: metadata.map_err(|cause| damaged(file, cause))?, positions, checksums })
+    Ok(Footer { metadata: metadata.map_err(|cause| damaged(file, cause))?, positions, leaves, checksums })
 }
 
 fn damaged(file: &FileRef, cause: impl ToString) -> Error {

@@ -1,7 +1,8 @@
 //! A uniform sample of a table's rows, on which the planner tries out filters.
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::{RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::{concat_batches, take_record_batch};
+use arrow::datatypes::FieldRef;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
@@ -35,9 +36,18 @@ impl Sample {
         self.rows.as_ref().map(|batch| &batch.0)
     }
 
+    pub fn population(&self) -> u64 {
+        self.population
+    }
+
     /// Draws from each part in proportion to the rows it stands for.
     pub fn merge<'a>(parts: impl IntoIterator<Item = &'a Self> + Clone) -> Result<Self> {
         let population: u64 = parts.clone().into_iter().map(|part| part.population).sum();
+        if let Some(only) = parts.clone().into_iter().find(|part| part.population == population)
+            && only.rows().is_none_or(|rows| rows.get_array_memory_size() <= MAX_BYTES && rows.num_rows() <= MAX_ROWS)
+        {
+            return Ok(only.clone());
+        }
         let mut random = SmallRng::seed_from_u64(population);
         let mut drawn = Vec::new();
         for part in parts {
@@ -51,9 +61,17 @@ impl Sample {
             let picks = UInt32Array::from_iter_values(picks.into_iter().map(|row| row as u32));
             drawn.push(take_record_batch(rows, &picks).map_err(Error::internal)?);
         }
-        let Some(first) = drawn.first() else { return Ok(Self { rows: None, population }) };
-        let rows = concat_batches(first.schema_ref(), &drawn).map_err(Error::internal)?;
-        let rows = compacted(rows);
+        let Some(newest) = drawn.last() else { return Ok(Self { rows: None, population }) };
+        // Columns may have been added or dropped between the parts.
+        let conformed = |part: &RecordBatch| {
+            let column = |field: &FieldRef| {
+                let stored = part.column_by_name(field.name()).filter(|column| column.data_type() == field.data_type());
+                stored.cloned().unwrap_or_else(|| new_null_array(field.data_type(), part.num_rows()))
+            };
+            RecordBatch::try_new(newest.schema(), newest.schema_ref().fields().iter().map(column).collect())
+        };
+        let drawn: Vec<RecordBatch> = drawn.iter().map(conformed).collect::<Result<_, _>>().map_err(Error::internal)?;
+        let rows = concat_batches(newest.schema_ref(), &drawn).and_then(compacted);
         Ok(Self { rows: Some(Batch(rows.map_err(Error::internal)?)), population })
     }
 }

@@ -1,21 +1,18 @@
-//! How SQL types are held in Arrow and in Parquet.
+//! How SQL types are held in Arrow.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray, IntervalMonthDayNanoArray};
-use arrow::datatypes::{
-    BinaryViewType, ByteViewType, DataType, IntervalMonthDayNanoType, IntervalUnit, StringViewType, TimeUnit,
-};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::datatypes::{BinaryViewType, ByteViewType, DataType, Field, IntervalUnit, StringViewType, TimeUnit};
 use staddle_catalog::{Numeric, SqlType};
-
-const INTERVAL_BYTES: i32 = 16;
 
 pub fn arrow_type(sql_type: SqlType) -> DataType {
     match sql_type {
         SqlType::Bool => DataType::Boolean,
         SqlType::Int2 => DataType::Int16,
         SqlType::Int4 => DataType::Int32,
-        SqlType::Int8 => DataType::Int64,
+        SqlType::Int8 | SqlType::Oid(_) => DataType::Int64,
         SqlType::Float4 => DataType::Float32,
         SqlType::Float8 => DataType::Float64,
         // Two precisions only, so that a change of precision is rarely a change of Arrow type.
@@ -23,41 +20,32 @@ pub fn arrow_type(sql_type: SqlType) -> DataType {
             DataType::Decimal64(Numeric::MAX_NARROW_PRECISION, numeric.scale as i8)
         }
         SqlType::Numeric(numeric) => DataType::Decimal128(Numeric::MAX_PRECISION, numeric.scale as i8),
-        SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) => DataType::Utf8View,
-        SqlType::Bytea => DataType::BinaryView,
+        SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record => DataType::Utf8View,
+        SqlType::Bytea | SqlType::Jsonb => DataType::BinaryView,
         SqlType::Date => DataType::Date32,
         SqlType::Time => DataType::Time64(TimeUnit::Microsecond),
         SqlType::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
         SqlType::TimestampTz => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
         SqlType::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
         SqlType::Uuid => DataType::FixedSizeBinary(16),
+        SqlType::Array(element) => DataType::new_list(arrow_type(element.sql_type()), true),
     }
 }
 
-/// Parquet's own interval is unsigned and counts milliseconds, so ours is stored as plain bytes.
-pub(crate) fn stored_type(sql_type: SqlType) -> DataType {
-    if sql_type == SqlType::Interval { DataType::FixedSizeBinary(INTERVAL_BYTES) } else { arrow_type(sql_type) }
+/// A column of arrays over `elements`, in the Arrow type that [`arrow_type`] gives.
+pub fn list_array(offsets: OffsetBuffer<i32>, elements: ArrayRef, nulls: Option<NullBuffer>) -> ArrayRef {
+    let field = Arc::new(Field::new_list_field(elements.data_type().clone(), true));
+    Arc::new(ListArray::new(field, offsets, elements, nulls))
 }
 
-pub(crate) fn to_stored(array: &ArrayRef) -> ArrayRef {
-    match array.as_primitive_opt::<IntervalMonthDayNanoType>() {
-        Some(intervals) => Arc::new(FixedSizeBinaryArray::new(
-            INTERVAL_BYTES,
-            intervals.values().inner().clone(),
-            array.nulls().cloned(),
-        )),
-        None => Arc::clone(array),
-    }
-}
-
-pub(crate) fn from_stored(array: ArrayRef, wanted: &DataType) -> ArrayRef {
-    match (array.as_fixed_size_binary_opt(), wanted) {
-        (Some(bytes), DataType::Interval(_)) => {
-            // Copied, because bytes need not be aligned as intervals must be.
-            let aligned = arrow::buffer::Buffer::from_slice_ref(bytes.value_data());
-            Arc::new(IntervalMonthDayNanoArray::new(aligned.into(), array.nulls().cloned()))
+/// A type whose values are held as `data_type`, for rows that are only stored and read back.
+pub fn holding_type(data_type: &DataType) -> Option<SqlType> {
+    match data_type {
+        DataType::Decimal64(precision, scale) | DataType::Decimal128(precision, scale) => {
+            Some(SqlType::Numeric(Numeric::computed(*precision, *scale as u8)))
         }
-        _ => array,
+        DataType::List(element) => holding_type(element.data_type()).map(SqlType::array),
+        _ => SqlType::ALL.into_iter().find(|known| arrow_type(*known) == *data_type),
     }
 }
 
@@ -74,9 +62,19 @@ pub fn compact(array: &ArrayRef) -> ArrayRef {
         let held: usize = views.data_buffers().iter().map(|buffer| buffer.capacity()).sum();
         (held > 2 * views.total_buffer_bytes_used()).then(|| Arc::new(views.gc()) as ArrayRef)
     }
+    if let Some(lists) = array.as_list_opt::<i32>() {
+        let (offsets, elements) = used_elements(lists);
+        return list_array(offsets, compact(&elements), lists.nulls().cloned());
+    }
     compact_views::<StringViewType>(array)
         .or_else(|| compact_views::<BinaryViewType>(array))
         .unwrap_or_else(|| Arc::clone(array))
+}
+
+/// The elements that the rows span, and offsets into just those.
+pub(crate) fn used_elements(lists: &ListArray) -> (OffsetBuffer<i32>, ArrayRef) {
+    let (start, end) = (lists.offsets()[0] as usize, lists.offsets()[lists.len()] as usize);
+    (OffsetBuffer::from_lengths(lists.offsets().lengths()), lists.values().slice(start, end - start))
 }
 
 /// The bytes that the array's own values take, whatever larger buffers they lie in.
@@ -85,6 +83,7 @@ pub fn used_bytes(array: &dyn Array) -> usize {
     match array.data_type() {
         DataType::Utf8View => views + array.as_string_view().total_buffer_bytes_used(),
         DataType::BinaryView => views + array.as_binary_view().total_buffer_bytes_used(),
+        DataType::List(_) => views + used_bytes(&used_elements(array.as_list()).1),
         _ => array.to_data().get_slice_memory_size().unwrap_or_else(|_| array.get_buffer_memory_size()),
     }
 }

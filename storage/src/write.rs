@@ -6,13 +6,14 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 use serde::{Deserialize, Serialize};
-use staddle_catalog::{Column, ColumnId, Error, ObjectId, Result, format};
+use staddle_catalog::{Column, ColumnId, Error, Result, format};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -21,7 +22,8 @@ use crate::hash::{HashRange, hash_column, hash_rows};
 use crate::manifest::{FileRef, Manifest, MicroPartition};
 use crate::sample::Sampler;
 use crate::stats::ColumnStats;
-use crate::types::{stored_type, to_stored, used_bytes};
+use crate::stored::{parquet_schema, stored_type, to_stored};
+use crate::types::used_bytes;
 
 pub const ROW_GROUP_ROWS: usize = 128 * 1024;
 const FILE_ROWS: u64 = 8 * ROW_GROUP_ROWS as u64;
@@ -29,6 +31,8 @@ const FILE_ROWS: u64 = 8 * ROW_GROUP_ROWS as u64;
 const FILE_BYTES: usize = 400 << 20;
 /// A column with more distinct values than fit here is not worth a dictionary.
 const DICTIONARY_BYTES: usize = 64 << 10;
+/// A writer hands this much back in its manifest, so that small writes can come to share a file.
+const INLINE_BYTES: usize = 64 << 10;
 /// The footer's length and the magic number.
 pub(crate) const TRAILER_BYTES: usize = 8;
 /// The XXH3 of each column chunk in hex, in the order of the file.
@@ -38,7 +42,8 @@ pub(crate) const FORMAT_KEY: &str = "staddle.format";
 /// Where rows go and how they are laid out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Layout {
-    pub table: ObjectId,
+    /// In the bucket.
+    pub folder: String,
     pub columns: Vec<Column>,
     /// Positions in `columns`. Empty for a table with no distribution key.
     pub key: Vec<usize>,
@@ -62,6 +67,7 @@ pub struct TableWriter {
     open: HashMap<usize, OpenFile>,
     sampler: Sampler,
     manifest: Manifest,
+    inline_bytes: usize,
 }
 
 struct OpenFile {
@@ -95,7 +101,7 @@ impl TableWriter {
         let sample_schema =
             schema(|column| Field::new(column.id.to_string(), crate::types::arrow_type(column.sql_type), true));
         let (open, sampler, manifest) = Default::default();
-        Self { bucket, layout, stored_schema, sample_schema, open, sampler, manifest }
+        Self { bucket, layout, stored_schema, sample_schema, open, sampler, manifest, inline_bytes: 0 }
     }
 
     /// `columns` are in the layout's order, with the Arrow types of their SQL types.
@@ -139,7 +145,8 @@ impl TableWriter {
         }
         file.rows += count as u64;
         let stored =
-            RecordBatch::try_new(Arc::clone(&self.stored_schema), head.columns().iter().map(to_stored).collect());
+            head.columns().iter().zip(&self.layout.columns).map(|(array, column)| to_stored(array, column.sql_type));
+        let stored = RecordBatch::try_new(Arc::clone(&self.stored_schema), stored.collect());
         file.writer.write(&stored.map_err(Error::internal)?).map_err(Error::internal)?;
         if file.rows == FILE_ROWS || file.bytes >= FILE_BYTES {
             self.upload(range, file).await?;
@@ -164,7 +171,10 @@ impl TableWriter {
                 properties = properties.set_column_encoding(column, Encoding::DELTA_BINARY_PACKED);
             }
         }
-        let writer = ArrowWriter::try_new(Vec::new(), Arc::clone(&self.stored_schema), Some(properties.build()));
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties.build())
+            .with_parquet_schema(parquet_schema(&self.stored_schema).map_err(Error::internal)?);
+        let writer = ArrowWriter::try_new_with_options(Vec::new(), Arc::clone(&self.stored_schema), options);
         Ok(OpenFile { writer: writer.map_err(Error::internal)?, columns: BTreeMap::new(), rows: 0, bytes: 0 })
     }
 
@@ -178,17 +188,23 @@ impl TableWriter {
         let (body, trailer) = bytes.split_at(bytes.len() - TRAILER_BYTES);
         let footer_bytes = u32::from_le_bytes([trailer[0], trailer[1], trailer[2], trailer[3]]);
         let id = Uuid::now_v7();
-        let file = FileRef {
+        let mut file = FileRef {
             id,
-            path: format!("tables/{}/{}.parquet", self.layout.table, id.simple()),
+            path: format!("{}/{}.parquet", self.layout.folder, id.simple()),
             bytes: bytes.len() as u64,
             footer_bytes,
             footer_checksum: xxh3_64(&body[body.len() - footer_bytes as usize..]),
             row_groups,
             rows: open.rows,
             range: HashRange { bits: self.layout.range_bits, index: range as u32 },
+            inline: None,
         };
-        self.bucket.put(&file.path, bytes).await?;
+        if self.inline_bytes + bytes.len() <= INLINE_BYTES {
+            self.inline_bytes += bytes.len();
+            file.inline = Some(bytes.into());
+        } else {
+            self.bucket.put(&file.path, bytes).await?;
+        }
         for (id, stats) in &open.columns {
             self.manifest.columns.entry(*id).or_default().stats.merge(stats);
         }
@@ -209,11 +225,21 @@ impl TableWriter {
         }
     }
 
-    /// Returns once every file is durable.
-    pub async fn finish(mut self) -> Result<Manifest> {
+    /// Finishes the open files, so that later rows go into others.
+    pub async fn close_files(&mut self) -> Result<()> {
         while !self.open.is_empty() {
             self.release_memory().await?;
         }
+        Ok(())
+    }
+
+    pub fn files(&self) -> usize {
+        self.manifest.partitions.len()
+    }
+
+    /// Returns once every file is durable or in the manifest.
+    pub async fn finish(mut self) -> Result<Manifest> {
+        self.close_files().await?;
         Ok(Manifest { sample: self.sampler.finish()?, ..self.manifest })
     }
 }

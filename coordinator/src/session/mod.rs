@@ -1,26 +1,32 @@
 //! One client's session: the statement layer that every protocol shares.
 
+mod commands;
+mod commit;
+mod cursors;
 mod results;
 mod script;
 mod settings;
+mod steps;
 mod transaction;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use arrow::array::RecordBatch;
-use staddle_catalog::{Append, Catalog, Change, Error, Kind, ObjectId, ROOT, Result, SqlType, bail, error};
-use staddle_planner::parse::{Definition, SessionCommand, Statement, TransactionCommand};
-use staddle_planner::{Action, Bound, Environment, OutputColumn, Parameter, Write, bind, bind_arguments, bind_type};
-use staddle_storage::manifest::Manifest;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use staddle_catalog::{Catalog, Change, Error, Kind, ObjectId, ROOT, Result, SqlType, TEMPORARY_PREFIX, bail, error};
+use staddle_planner::parse::{SessionCommand, Statement, TransactionCommand};
+use staddle_planner::{Environment, OutputColumn, Parameter, Program, Step, Write, bind};
 
-use self::results::{LOAD_COLUMNS, PLAN_COLUMN, describe, strings};
+use self::results::{LOAD_COLUMNS, PLAN_COLUMN, describe};
 pub use self::results::{Outcome, Rows};
 pub use self::settings::Settings;
 pub use self::transaction::Status;
 use self::transaction::Transaction;
 use crate::Coordinator;
-use crate::execution::{Executor, Running, Work};
+use crate::execution::Executor;
 
 pub struct Session {
     coordinator: Arc<Coordinator>,
@@ -36,6 +42,10 @@ pub struct Session {
     pub notices: Vec<Error>,
     /// The table of the latest `COPY FROM STDIN`.
     copying_into: ObjectId,
+    cursors: HashMap<String, cursors::Cursor>,
+    /// The value that each sequence last gave this session, and under `None` the last of all.
+    last_draws: HashMap<Option<ObjectId>, i64>,
+    temporary_schema: String,
 }
 
 pub struct Prepared {
@@ -56,7 +66,11 @@ impl Session {
             .ok_or_else(|| Kind::Database.missing(database))?
             .id;
         let (first_settings, prepared, notices) = (settings.clone(), HashMap::new(), Vec::new());
+        let number = coordinator.sessions_opened.fetch_add(1, Ordering::Relaxed) + 1;
         Ok(Self {
+            cursors: HashMap::new(),
+            last_draws: HashMap::new(),
+            temporary_schema: format!("{TEMPORARY_PREFIX}{number}"),
             coordinator,
             user: user.into(),
             database,
@@ -87,21 +101,28 @@ impl Session {
         self.check_not_failed(&statement)?;
         let mut parameter_types: Vec<SqlType> =
             declared.iter().map(|declared| declared.unwrap_or(SqlType::Text)).collect();
+        let unbound: Vec<Parameter> = declared.into_iter().map(Parameter::Unbound).collect();
         let columns = match statement.as_ref() {
             Statement::Session(SessionCommand::Show(name)) => {
                 Some(describe(&[(&self.setting(name)?.0, SqlType::Text)]))
             }
             Statement::Session(SessionCommand::Execute { name, .. }) => self.prepared_statement(name)?.columns.clone(),
+            Statement::Session(SessionCommand::Fetch { name, skips: false, .. }) => {
+                Some(self.cursor_columns(name)?.to_vec())
+            }
+            Statement::Session(SessionCommand::Declare { query, .. }) => {
+                parameter_types = self.bind(query, &unbound, &[]).await?.parameter_types;
+                None
+            }
             Statement::CopyInto(_) => Some(describe(&LOAD_COLUMNS)),
             Statement::Session(_) | Statement::Transaction(_) | Statement::Definition(_) => None,
             other => {
-                let bound =
-                    self.bind(other, &declared.into_iter().map(Parameter::Unbound).collect::<Vec<_>>(), &[]).await?;
-                parameter_types = bound.parameter_types;
-                match (other, bound.action) {
-                    (Statement::Explain { .. }, _) => Some(describe(&PLAN_COLUMN)),
-                    (Statement::Query(_) | Statement::List { .. }, Action::Query(query)) => Some(query.columns),
-                    _ => None,
+                let program = self.bind(other, &unbound, &[]).await?;
+                parameter_types = program.parameter_types;
+                match other {
+                    Statement::Explain { .. } => Some(describe(&PLAN_COLUMN)),
+                    Statement::CopyTo { .. } => None,
+                    _ => program.result.map(|query| query.columns),
                 }
             }
         };
@@ -129,53 +150,56 @@ impl Session {
         self.check_not_failed(statement)?;
         match statement {
             Statement::Transaction(command) => return self.control(command).await.map(|tag| Outcome::Done(tag.into())),
-            Statement::Session(command) => return Box::pin(self.session_command(command)).await,
+            Statement::Session(command) => return Box::pin(self.session_command(command, parameters)).await,
+            Statement::Explain { analyze: false, json, .. } => {
+                let program = self.bind(statement, parameters, &[]).await?;
+                return self.explain(program, false, *json).await;
+            }
             _ => {}
         }
-        let Bound { action, parameter_types, notices } = self.bind(statement, parameters, &[]).await?;
-        if parameter_types.len() > parameters.len() {
-            bail!(UndefinedParameter, "there is no parameter ${}", parameter_types.len());
+        let mut program = self.bind_and_lock(statement, parameters, &[]).await?;
+        if program.parameter_types.len() > parameters.len() {
+            bail!(UndefinedParameter, "there is no parameter ${}", program.parameter_types.len());
         }
-        self.notices.extend(notices);
-        match (statement, action) {
-            (Statement::Explain { analyze, json, .. }, action) => self.explain(&action, *analyze, *json).await,
-            (_, Action::Query(query)) => {
-                let batches = self.executor(false).start(Work::Query(&query)).await?.batches;
-                let rows = Rows { columns: query.columns, batches, tag: None };
-                Ok(if let Statement::CopyTo { options, .. } = statement {
-                    Outcome::CopyOut(rows, options.clone())
-                } else {
-                    Outcome::Rows(rows)
-                })
-            }
-            (Statement::CopyFrom { options, .. }, Action::Write(write)) => {
+        self.notices.append(&mut program.notices);
+        match (statement, last_write(&program)) {
+            (Statement::Explain { json, .. }, _) => self.explain(program, true, *json).await,
+            (Statement::CopyFrom { options, .. }, Some(write)) => {
                 self.copying_into = write.table.id;
-                self.check_writable().map(|()| Outcome::CopyIn(write.targets, options.clone()))
+                self.check_writable().map(|()| Outcome::CopyIn(write.targets.clone(), options.clone()))
             }
-            (Statement::CopyInto(_), Action::Write(write)) => {
-                self.write(&write, false).await.and_then(|_| Outcome::loaded(&write.staged))
+            (Statement::CopyInto(_), Some(write)) => {
+                let files = write.staged.clone();
+                self.run(program).await.and_then(|_| Outcome::loaded(&files))
             }
-            (_, Action::Write(write)) => {
-                let (rows, _) = self.write(&write, false).await?;
-                Ok(Outcome::Done(if write.is_new { format!("SELECT {rows}") } else { format!("INSERT 0 {rows}") }))
-            }
-            (_, Action::Define { changes, tag }) => {
-                if !changes.is_empty() {
-                    self.check_writable()?;
-                }
-                self.record(changes).map(|()| Outcome::Done(tag))
-            }
+            _ => Ok(match (statement, self.run(program).await?) {
+                (Statement::CopyTo { options, .. }, Outcome::Rows(rows)) => Outcome::CopyOut(rows, options.clone()),
+                (_, outcome) => outcome,
+            }),
         }
     }
 
     /// Adds some of the rows of a `COPY FROM STDIN` to the transaction.
     pub async fn copy_in(&mut self, statement: &Statement, rows: &[RecordBatch]) -> Result<()> {
-        match self.bind(statement, &[], rows).await?.action {
-            Action::Write(write) if write.table.id != self.copying_into => {
-                bail!(SerializationFailure, "table \"{}\" was replaced during COPY", write.table.name)
+        let program = self.bind_and_lock(statement, &[], rows).await?;
+        if let Some(write) = last_write(&program).filter(|write| write.table.id != self.copying_into) {
+            bail!(SerializationFailure, "table \"{}\" was replaced during COPY", write.table.name);
+        }
+        self.run(program).await.map(drop)
+    }
+
+    /// A statement's snapshot must not be older than its locks, and only binding says which those are.
+    async fn bind_and_lock(
+        &mut self,
+        statement: &Statement,
+        parameters: &[Parameter],
+        copied_rows: &[RecordBatch],
+    ) -> Result<Program> {
+        loop {
+            let program = self.bind(statement, parameters, copied_rows).await?;
+            if self.lock(&program.locks).await? {
+                return Ok(program);
             }
-            Action::Write(write) => self.write(&write, false).await.map(drop),
-            _ => Err(Error::internal("not a COPY")),
         }
     }
 
@@ -184,20 +208,25 @@ impl Session {
         statement: &Statement,
         parameters: &[Parameter],
         copied_rows: &[RecordBatch],
-    ) -> Result<Bound> {
-        let inner = if let Statement::Explain { statement, .. } = statement { statement } else { statement };
-        let creates = matches!(inner, Statement::CreateTable(_) | Statement::Definition(Definition::Create { .. }));
-        let new_id = if creates { self.coordinator.metadata.new_id().await? } else { ROOT };
+    ) -> Result<Program> {
         let catalog = self.snapshot()?;
-        let setting = |name: &str| self.setting(name).map(|(_, value)| value);
-        bind(statement, &Environment { parameters, new_id, copied_rows, ..self.environment(&catalog, &setting) }).await
+        let services = self.services();
+        bind(statement, &Environment { parameters, copied_rows, ..self.environment(&catalog, &services) }).await
     }
 
-    fn environment<'a>(
-        &'a self,
-        catalog: &'a Catalog,
-        setting: &'a (dyn Fn(&str) -> Result<String> + Sync),
-    ) -> Environment<'a> {
+    fn services(&self) -> Services<'_> {
+        let new_id = || {
+            let coordinator = Arc::clone(&self.coordinator);
+            async move { coordinator.metadata.new_id().await }.boxed()
+        };
+        Services {
+            setting: Box::new(|name| self.setting(name).map(|(_, value)| value)),
+            settings: Box::new(|| self.settings.all()),
+            new_id: Box::new(new_id),
+        }
+    }
+
+    fn environment<'a>(&'a self, catalog: &'a Catalog, services: &'a Services<'a>) -> Environment<'a> {
         Environment {
             catalog,
             manifests: &self.coordinator.manifests,
@@ -205,11 +234,13 @@ impl Session {
             database: self.database,
             user: &self.user,
             search_path: &self.settings.search_path,
+            temporary_schema: &self.temporary_schema,
             zone: self.settings.zone,
             transaction_micros: self.transaction.as_ref().map_or(0, |transaction| transaction.started_micros),
-            setting,
+            setting: &*services.setting,
+            settings: &*services.settings,
             parameters: &[],
-            new_id: ROOT,
+            new_id: &*services.new_id,
             copied_rows: &[],
         }
     }
@@ -218,108 +249,33 @@ impl Session {
         Executor { coordinator: &self.coordinator, warehouse: self.settings.warehouse(), analyze }
     }
 
-    /// When it returns, the files and their manifest are durable, and the transaction refers to them.
-    async fn write(&mut self, write: &Write, analyze: bool) -> Result<(u64, Running)> {
-        self.check_writable()?;
-        let mut running = self.executor(analyze).start(Work::Write(write)).await?;
-        let manifest = Manifest {
-            loaded: write.staged.iter().map(|(file, _)| file.clone()).collect(),
-            ..running.manifest().await?
-        };
-        let (rows, table) = (manifest.rows(), write.table.id);
-        let mut changes = Vec::from_iter(write.is_new.then(|| Change::Create(write.table.as_ref().clone())));
-        if rows > 0 || !manifest.loaded.is_empty() {
-            let after_loads = write.table.as_table().filter(|_| !manifest.loaded.is_empty()).map(|table| table.loads);
-            let manifest = self.coordinator.manifests.write(table, Arc::new(manifest)).await?;
-            changes.push(Change::Append(Append { table, manifest, after_loads }));
+    /// The change that drops the session's temporary objects, if it has any.
+    fn temporary_cleanup(&self, catalog: &Catalog) -> Option<Change> {
+        let schema = catalog.find(self.database, Kind::Schema, &self.temporary_schema)?;
+        Some(Change::Drop { ids: vec![schema.id], cascade: true })
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let cleanup = self.temporary_cleanup(&self.coordinator.metadata.latest());
+        if let (Some(cleanup), Ok(runtime)) = (cleanup, tokio::runtime::Handle::try_current()) {
+            let coordinator = Arc::clone(&self.coordinator);
+            // If this fails, the next start does it.
+            runtime.spawn(async move { coordinator.metadata.commit(vec![cleanup]).await });
         }
-        self.record(changes).map(|()| (rows, running))
     }
+}
 
-    async fn explain(&mut self, action: &Action, analyze: bool, json: bool) -> Result<Outcome> {
-        let explanation = match action {
-            Action::Query(query) if analyze => self.executor(true).start(Work::Query(query)).await?.explain().await?,
-            Action::Write(write) if analyze => self.write(write, true).await?.1.explain().await?,
-            Action::Query(query) => self.executor(false).explain(Work::Query(query)).await?,
-            Action::Write(write) => self.executor(false).explain(Work::Write(write)).await?,
-            Action::Define { .. } => return Err(Error::unsupported("EXPLAIN of this statement")),
-        };
-        Outcome::table(
-            &PLAN_COLUMN,
-            vec![strings(if json { vec![explanation.json()] } else { explanation.lines() })],
-            "EXPLAIN".into(),
-        )
-    }
+type SettingReader<'a> = dyn Fn(&str) -> Result<String> + Send + Sync + 'a;
 
-    /// Its name as PostgreSQL spells it, and its value.
-    fn setting(&self, name: &str) -> Result<(String, String)> {
-        let is = |mode: fn(&Transaction) -> bool| self.transaction.as_ref().is_some_and(mode);
-        let (name, value) = match name {
-            "transaction_isolation" => {
-                (name, if is(|modes| modes.repeatable_read) { "repeatable read" } else { "read committed" })
-            }
-            "transaction_read_only" => (name, if is(|modes| modes.read_only) { "on" } else { "off" }),
-            _ => self.settings.get(name)?,
-        };
-        Ok((name.into(), value.into()))
-    }
+/// What the binder calls back for.
+struct Services<'a> {
+    setting: Box<SettingReader<'a>>,
+    settings: Box<dyn Fn() -> Vec<(String, String)> + Send + Sync + 'a>,
+    new_id: Box<dyn Fn() -> BoxFuture<'static, Result<ObjectId>> + Send + Sync + 'a>,
+}
 
-    async fn session_command(&mut self, command: &SessionCommand) -> Result<Outcome> {
-        self.transaction();
-        let tag = match command {
-            SessionCommand::Set { name, value, local } => {
-                let default = self.first_settings.get(name).map(|(_, value)| value.to_owned());
-                self.set(name, &value.clone().or(default.ok()).unwrap_or_default(), *local)?;
-                if value.is_some() { "SET" } else { "RESET" }
-            }
-            SessionCommand::ResetAll | SessionCommand::DiscardAll => {
-                (self.settings, self.transaction().lasting_settings) = (self.first_settings.clone(), None);
-                let discards = matches!(command, SessionCommand::DiscardAll);
-                self.prepared.retain(|_, _| !discards);
-                if discards { "DISCARD ALL" } else { "RESET" }
-            }
-            SessionCommand::Show(name) => {
-                let (name, value) = self.setting(name)?;
-                return Outcome::table(&[(&name, SqlType::Text)], vec![strings([value])], "SHOW".into());
-            }
-            SessionCommand::Prepare { name, types, statement } => {
-                let declared = types.iter().map(|name| bind_type(name).map(Some)).collect::<Result<_>>()?;
-                let prepared = self.prepare(Arc::clone(statement), declared).await?;
-                self.keep_prepared(name.clone(), prepared).map(|()| "PREPARE")?
-            }
-            SessionCommand::Execute { name, arguments } => {
-                let (prepared, catalog) = (self.prepared_statement(name)?, self.snapshot()?);
-                let setting = |name: &str| self.setting(name).map(|(_, value)| value);
-                let parameters =
-                    bind_arguments(arguments, &prepared.parameter_types, &self.environment(&catalog, &setting))?;
-                return match prepared.statement.as_deref() {
-                    None | Some(Statement::Session(_) | Statement::Transaction(_) | Statement::CopyFrom { .. }) => {
-                        Err(Error::unsupported("EXECUTE of this statement"))
-                    }
-                    Some(statement) => self.execute(statement, &parameters).await,
-                };
-            }
-            SessionCommand::Deallocate(Some(name)) => {
-                self.prepared_statement(name)?;
-                self.prepared.remove(name);
-                "DEALLOCATE"
-            }
-            SessionCommand::Deallocate(None) => {
-                self.prepared.retain(|name, _| name.is_empty());
-                "DEALLOCATE ALL"
-            }
-        };
-        Ok(Outcome::Done(tag.into()))
-    }
-
-    fn set(&mut self, name: &str, value: &str, local: bool) -> Result<()> {
-        let before = self.settings.clone();
-        self.settings.set(name, value)?;
-        match &mut self.transaction().lasting_settings {
-            lasting if local => _ = lasting.get_or_insert(before),
-            Some(lasting) => lasting.set(name, value)?,
-            None => {}
-        }
-        Ok(())
-    }
+fn last_write(program: &Program) -> Option<&Write> {
+    program.steps.iter().rev().find_map(|step| if let Step::Write(write) = step { Some(write.as_ref()) } else { None })
 }

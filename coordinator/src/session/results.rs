@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray};
 use futures::StreamExt;
 use staddle_catalog::{Column, Error, Result, SqlType};
-use staddle_planner::OutputColumn;
 use staddle_planner::parse::CopyOptions;
+use staddle_planner::{OutputColumn, Tag};
 use staddle_storage::stage::StagedFile;
 
 use crate::execution::Batches;
@@ -23,8 +23,8 @@ pub enum Outcome {
 pub struct Rows {
     pub columns: Vec<OutputColumn>,
     pub batches: Batches,
-    /// The command tag, if it is not `SELECT` and the number of rows.
-    pub tag: Option<String>,
+    /// A counted one counts the rows that are sent.
+    pub tag: Tag,
 }
 
 pub(super) const PLAN_COLUMN: [(&str, SqlType); 1] = [("QUERY PLAN", SqlType::Text)];
@@ -48,7 +48,7 @@ impl Outcome {
         Ok(Self::Rows(Rows {
             columns: describe(columns),
             batches: futures::stream::iter([Ok(batch)]).boxed(),
-            tag: Some(tag),
+            tag: Tag::Plain(tag),
         }))
     }
 

@@ -19,17 +19,22 @@ enum Accepts {
 }
 
 /// Name, default, what it accepts, and whether the client is told when it changes.
-const SETTINGS: [(&str, &str, Accepts, bool); 19] = [
+const SETTINGS: [(&str, &str, Accepts, bool); 23] = [
     ("application_name", "", Accepts::Anything, true),
     ("bytea_output", "hex", Accepts::Only(&[]), false),
     ("client_encoding", "UTF8", Accepts::Only(&["utf-8", "'utf-8'", "unicode", "sql_ascii"]), true),
     ("client_min_messages", "notice", Accepts::Anything, false),
     ("DateStyle", "ISO, MDY", Accepts::Only(&["iso", "iso,mdy", "mdy"]), true),
+    ("default_table_access_method", "heap", Accepts::Only(&[]), false),
     ("default_transaction_isolation", "read committed", Accepts::Only(&[]), false),
     ("extra_float_digits", "1", Accepts::Only(&["2", "3"]), false),
     ("integer_datetimes", "on", Accepts::Nothing, true),
     ("IntervalStyle", "postgres", Accepts::Only(&[]), true),
+    // Nothing is compiled, whatever this says.
+    ("jit", "off", Accepts::Boolean, false),
+    ("lock_timeout", "0", Accepts::Anything, false),
     ("max_identifier_length", "63", Accepts::Nothing, false),
+    ("max_index_keys", "32", Accepts::Nothing, false),
     ("search_path", "\"$user\", public", Accepts::Anything, false),
     ("server_encoding", "UTF8", Accepts::Nothing, true),
     ("server_version", POSTGRES_VERSION, Accepts::Nothing, true),
@@ -49,6 +54,7 @@ pub struct Settings {
     pub zone: Zone,
     pub search_path: Vec<String>,
     pub statement_timeout: Option<Duration>,
+    pub lock_timeout: Option<Duration>,
 }
 
 impl Default for Settings {
@@ -58,6 +64,7 @@ impl Default for Settings {
             zone: Zone::UTC,
             search_path: vec!["$user".into(), "public".into()],
             statement_timeout: None,
+            lock_timeout: None,
         }
     }
 }
@@ -75,6 +82,14 @@ impl Settings {
     pub fn get<'a>(&'a self, name: &'a str) -> Result<(&'a str, &'a str)> {
         let (name, default) = definition(name).map_or((name, None), |(name, default, ..)| (name, Some(*default)));
         Ok((name, self.values.get(name).map(String::as_str).or(default).ok_or_else(|| unrecognized(name))?))
+    }
+
+    pub fn all(&self) -> Vec<(String, String)> {
+        SETTINGS
+            .iter()
+            .filter_map(|(name, ..)| self.get(name).ok())
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect()
     }
 
     pub fn warehouse(&self) -> &str {
@@ -126,9 +141,9 @@ impl Settings {
                 value = self.zone.into();
             }
             "search_path" => self.search_path = parse_name_list(&value).map_err(|_| invalid())?,
-            "statement_timeout" => {
-                self.statement_timeout =
-                    Some(parse_duration(&value).ok_or_else(invalid)?).filter(|limit| !limit.is_zero())
+            "statement_timeout" | "lock_timeout" => {
+                let limit = if name == "lock_timeout" { &mut self.lock_timeout } else { &mut self.statement_timeout };
+                *limit = Some(parse_duration(&value).ok_or_else(invalid)?).filter(|limit| !limit.is_zero());
             }
             _ => {}
         }

@@ -1,13 +1,19 @@
 //! Transactions. Until it commits, one is only a list of changes in its session, and files that
 //! nothing refers to; so rolling back is forgetting.
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use staddle_catalog::{Catalog, Change, Error, Result, SqlState, bail, error};
+use staddle_catalog::{
+    Append, Catalog, Change, Error, Expectation, ObjectId, Result, SqlState, TableData, bail, error,
+};
+use staddle_planner::Lock;
 use staddle_planner::parse::{TransactionCommand, TransactionModes};
+use staddle_storage::manifest::Held;
 
 use super::Session;
 use super::settings::Settings;
+use crate::locks::Holder;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Status {
@@ -22,7 +28,14 @@ pub(super) struct Transaction {
     pub started_micros: i64,
     pub read_only: bool,
     pub repeatable_read: bool,
-    changes: Vec<Change>,
+    pub changes: Vec<Change>,
+    /// What must still be so of the tables it changes.
+    pub expectations: Vec<Expectation>,
+    /// The manifests of its writes.
+    pub held: Vec<Held>,
+    /// For each table, the committed catalog that its first write's keys were checked against.
+    pub keys_checked_at: HashMap<ObjectId, Arc<Catalog>>,
+    locks: Holder,
     /// The committed catalog that was last read, and the same with `changes` applied.
     view: Option<(Arc<Catalog>, Arc<Catalog>)>,
     /// Its start, then its savepoints.
@@ -35,6 +48,7 @@ pub(super) struct Transaction {
 struct Mark {
     name: Option<String>,
     changes: usize,
+    expectations: usize,
     settings: Settings,
     lasting_settings: Option<Settings>,
 }
@@ -48,8 +62,18 @@ impl Session {
             read_only: false,
             repeatable_read: false,
             changes: Vec::new(),
+            expectations: Vec::new(),
+            held: Vec::new(),
+            keys_checked_at: HashMap::new(),
+            locks: self.coordinator.locks.holder(),
             view: None,
-            marks: vec![Mark { name: None, changes: 0, settings: self.settings.clone(), lasting_settings: None }],
+            marks: vec![Mark {
+                name: None,
+                changes: 0,
+                expectations: 0,
+                settings: self.settings.clone(),
+                lasting_settings: None,
+            }],
             lasting_settings: None,
         })
     }
@@ -68,6 +92,43 @@ impl Session {
         }
     }
 
+    /// The catalog as the running statement saw it, with what that has changed so far.
+    pub(super) fn current_view(&mut self) -> Result<Arc<Catalog>> {
+        match &self.transaction().view {
+            Some((_, view)) => Ok(Arc::clone(view)),
+            None => self.snapshot(),
+        }
+    }
+
+    /// Waits for the locks. Returns false if the snapshot that asked for them is no longer the latest.
+    pub(super) async fn lock(&mut self, wanted: &[(ObjectId, Lock)]) -> Result<bool> {
+        let mut strongest = BTreeMap::new();
+        for &(table, lock) in wanted {
+            self.check_writable()?;
+            strongest.entry(table).and_modify(|known: &mut Lock| *known = lock.max(*known)).or_insert(lock);
+        }
+        let (timeout, mut is_new) = (self.settings.lock_timeout.unwrap_or(std::time::Duration::MAX), false);
+        for (&table, &lock) in &strongest {
+            let granted = tokio::time::timeout(timeout, self.transaction().locks.acquire(table, lock)).await;
+            is_new |= granted.map_err(|_| error!(LockNotAvailable, "canceling statement due to lock timeout"))??;
+        }
+        let (latest, transaction) = (self.coordinator.metadata.latest(), self.transaction());
+        if is_new && !transaction.repeatable_read && transaction.base().is_none_or(|base| !Arc::ptr_eq(base, &latest)) {
+            return Ok(false);
+        }
+        for (table, lock) in strongest {
+            transaction.expect(table, |data, expectation| {
+                expectation.edits = (lock >= Lock::Edit).then_some(data.edits);
+                expectation.writes = (lock == Lock::Exclusive).then_some(data.writes);
+            });
+        }
+        // A snapshot that is kept for the whole transaction may already be too old to write from.
+        if is_new && transaction.repeatable_read {
+            latest.with(&transaction.expectations.iter().cloned().map(Change::Expect).collect::<Vec<_>>())?;
+        }
+        Ok(true)
+    }
+
     pub(super) fn check_writable(&mut self) -> Result<()> {
         if self.transaction().read_only {
             bail!(ReadOnlySqlTransaction, "cannot change anything in a read-only transaction");
@@ -77,7 +138,7 @@ impl Session {
 
     /// Adds a statement's changes to the transaction, all or none.
     pub(super) fn record(&mut self, changes: Vec<Change>) -> Result<()> {
-        let after = Arc::new(self.snapshot()?.with(&changes)?);
+        let after = Arc::new(self.current_view()?.with(&changes)?);
         let transaction = self.transaction();
         transaction.view.iter_mut().for_each(|(_, view)| *view = Arc::clone(&after));
         transaction.changes.extend(changes);
@@ -92,25 +153,27 @@ impl Session {
     /// A protocol calls this after any error.
     pub fn fail(&mut self) {
         match &mut self.transaction {
-            Some(transaction) if transaction.status != Status::Idle => transaction.status = Status::Failed,
+            Some(transaction) if transaction.status != Status::Idle => {
+                transaction.status = Status::Failed;
+                // With no savepoint to go back to, it will never commit.
+                if transaction.marks.len() == 1 {
+                    transaction.locks.release();
+                }
+            }
             _ => self.rollback(),
         }
     }
 
     async fn commit(&mut self) -> Result<()> {
         let Some(transaction) = &mut self.transaction else { return Ok(()) };
-        let (changes, lasting_settings) =
-            (std::mem::take(&mut transaction.changes), transaction.lasting_settings.take());
-        let appended = changes
-            .iter()
-            .filter_map(|change| if let Change::Append(append) = change { Some(append.table) } else { None });
-        let appended: std::collections::BTreeSet<_> = appended.collect();
-        if !changes.is_empty() {
-            self.coordinator.metadata.commit(changes).await.inspect_err(|_| self.rollback())?;
+        let lasting_settings = transaction.lasting_settings.take();
+        if !transaction.changes.is_empty() {
+            Box::pin(self.commit_changes()).await.inspect_err(|_| self.rollback())?;
         }
         self.transaction = None;
         lasting_settings.into_iter().for_each(|settings| self.settings = settings);
-        appended.into_iter().for_each(|table| self.coordinator.after_append(table));
+        self.cursors.retain(|_, cursor| cursor.with_hold);
+        self.cursors.values_mut().for_each(|cursor| cursor.is_held = true);
         Ok(())
     }
 
@@ -118,6 +181,7 @@ impl Session {
         if let Some(mut transaction) = self.transaction.take() {
             self.settings = transaction.marks.swap_remove(0).settings;
         }
+        self.cursors.retain(|_, cursor| cursor.is_held);
     }
 
     /// Returns the command tag.
@@ -153,6 +217,7 @@ impl Session {
                 transaction.marks.push(Mark {
                     name: Some(name.clone()),
                     changes: transaction.changes.len(),
+                    expectations: transaction.expectations.len(),
                     settings,
                     lasting_settings,
                 });
@@ -176,7 +241,47 @@ impl Session {
 }
 
 impl Transaction {
-    fn view_over(&mut self, base: Arc<Catalog>) -> Result<Arc<Catalog>> {
+    /// The committed catalog that was last read.
+    pub fn base(&self) -> Option<&Arc<Catalog>> {
+        self.view.as_ref().map(|(base, _)| base)
+    }
+
+    /// Notes that the commit rests on a table as it was last read: on its definition, and on what `counts` sets.
+    pub fn expect(&mut self, table: ObjectId, counts: impl FnOnce(&TableData, &mut Expectation)) {
+        let Some(object) = self.base().and_then(|base| base.get(table)) else { return };
+        let mut expectation = Expectation { table, revision: object.revision, writes: None, edits: None, loads: None };
+        object.as_table().into_iter().zip([counts]).for_each(|(table, counts)| counts(&table.data, &mut expectation));
+        if !self.expectations.contains(&expectation) {
+            self.expectations.push(expectation);
+        }
+    }
+
+    pub fn changes_before_last_mark(&self) -> usize {
+        self.marks.last().map_or(0, |mark| mark.changes)
+    }
+
+    /// Its writes to a table, from its change `since` on.
+    pub fn appends(&self, table: ObjectId, since: usize) -> impl Iterator<Item = &Append> {
+        self.changes[since..].iter().filter_map(move |change| match change {
+            Change::Append(append) if append.table == table => Some(append),
+            _ => None,
+        })
+    }
+
+    pub fn forget_appends(&mut self, table: ObjectId, since: usize) {
+        let forgotten: Vec<String> = self.appends(table, since).map(|append| append.manifest.path.clone()).collect();
+        self.changes
+            .extract_if(since.., |change| matches!(change, Change::Append(append) if append.table == table))
+            .for_each(drop);
+        self.held.retain(|held| !forgotten.contains(&held.reference.path));
+    }
+
+    /// After `changes` has been edited.
+    pub fn refresh_view(&mut self) -> Result<()> {
+        self.view.take().map(|(base, _)| self.view_over(base)).transpose().map(drop)
+    }
+
+    pub fn view_over(&mut self, base: Arc<Catalog>) -> Result<Arc<Catalog>> {
         let view = if self.changes.is_empty() { Arc::clone(&base) } else { Arc::new(base.with(&self.changes)?) };
         self.view = Some((base, Arc::clone(&view)));
         Ok(view)
@@ -202,8 +307,8 @@ impl Transaction {
         self.marks.truncate(position + 1);
         let mark = self.marks[position].clone();
         self.changes.truncate(mark.changes);
+        self.expectations.truncate(mark.expectations);
         (self.status, self.lasting_settings) = (Status::InBlock, mark.lasting_settings);
-        self.view.take().map(|(base, _)| self.view_over(base)).transpose()?;
-        Ok(mark.settings)
+        self.refresh_view().map(|()| mark.settings)
     }
 }

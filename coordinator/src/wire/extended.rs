@@ -21,6 +21,9 @@ use crate::session::Prepared;
 /// What a client sends for a type it leaves to the server: nothing, or `unknown`.
 const UNSPECIFIED_OIDS: [u32; 2] = [0, 705];
 
+/// `name` and `json`, which are read as these.
+const ALIKE_OIDS: [(u32, SqlType); 2] = [(19, SqlType::Text), (114, SqlType::Jsonb)];
+
 pub(super) struct Portal {
     prepared: Arc<Prepared>,
     parameters: Vec<Parameter>,
@@ -82,7 +85,9 @@ impl Connection {
 
     async fn parse(&mut self, Parse { name, query, type_oids, .. }: Parse) -> Result<()> {
         self.inbox.check_text()?;
-        let declare = |oid: &u32| match SqlType::from_oid(*oid) {
+        let declare = |oid: &u32| match SqlType::from_oid(*oid)
+            .or_else(|| Some(ALIKE_OIDS.iter().find(|(other, _)| other == oid)?.1))
+        {
             None if !UNSPECIFIED_OIDS.contains(oid) => {
                 Err(Error::unsupported(format_args!("a parameter of the type with OID {oid}")))
             }
@@ -151,6 +156,10 @@ impl Connection {
                 prepared.parameter_types.iter().map(|sql_type| sql_type.oid()).collect(),
             ))?;
             (prepared, Formats::default())
+        } else if let Some(columns) =
+            self.session.cursor_columns(name).ok().filter(|_| !self.portals.contains_key(name))
+        {
+            return self.outbox.send(row_description(columns, &Formats::default()));
         } else {
             self.portals
                 .get(name)

@@ -63,7 +63,7 @@ impl Cursor {
     /// Sends up to `limit` rows. Returns the command tag if that was all of them.
     pub async fn send(&mut self, outbox: &mut Outbox, limit: usize) -> Result<Option<String>> {
         let sent = self.send_as(outbox, limit, DATA_ROW, &length_prefixed).await?;
-        Ok((sent < limit).then(|| self.rows.tag.clone().unwrap_or_else(|| format!("SELECT {sent}"))))
+        Ok((sent < limit).then(|| self.rows.tag.text(sent as u64)))
     }
 
     /// Returns the command tag.

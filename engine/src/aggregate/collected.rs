@@ -21,10 +21,11 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr::expressions::Literal;
 use serde::{Deserialize, Serialize};
 use staddle_catalog::{Error, SqlType};
+use staddle_storage::types::list_array;
 
 use crate::error::ForDataFusion;
 use crate::functions::strings::fits;
-use crate::values::{ColumnBuilder, Zone};
+use crate::values::{ColumnBuilder, Zone, json};
 
 const NAME: &str = "collect";
 
@@ -47,13 +48,21 @@ pub enum Outcome {
     /// The same, interpolated. The value is a float.
     Continuous(f64),
     MostFrequent,
+    /// Here the first value only says that the row counts, so that the others may be NULL.
+    Array,
+    JsonArray,
+    /// The other values are a text key and a `jsonb`.
+    JsonObject,
 }
 
 impl Collected {
-    pub fn function() -> Arc<AggregateUDF> {
-        static FUNCTION: LazyLock<Arc<AggregateUDF>> =
-            LazyLock::new(|| Arc::new(Collect(Signature::variadic_any(Volatility::Immutable)).into()));
-        Arc::clone(&FUNCTION)
+    pub fn function(gives_array: bool) -> Arc<AggregateUDF> {
+        static FUNCTIONS: LazyLock<[Arc<AggregateUDF>; 2]> = LazyLock::new(|| {
+            [false, true].map(|gives_array| {
+                Arc::new(Collect { signature: Signature::variadic_any(Volatility::Immutable), gives_array }.into())
+            })
+        });
+        Arc::clone(&FUNCTIONS[usize::from(gives_array)])
     }
 
     /// How many of a function's first arguments describe the call, and so must stay constants.
@@ -68,7 +77,10 @@ impl Collected {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Collect(Signature);
+struct Collect {
+    signature: Signature,
+    gives_array: bool,
+}
 
 fn item_field() -> FieldRef {
     Arc::new(Field::new_list_field(DataType::LargeBinary, true))
@@ -76,16 +88,17 @@ fn item_field() -> FieldRef {
 
 impl AggregateUDFImpl for Collect {
     fn name(&self) -> &str {
-        NAME
+        if self.gives_array { "array_collect" } else { NAME }
     }
 
     fn signature(&self) -> &Signature {
-        &self.0
+        &self.signature
     }
 
-    /// Every outcome has the type of its last value.
+    /// Every outcome has the type of its last value, or is an array of them.
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        Ok(arguments.last().cloned().unwrap_or(DataType::Null))
+        let last = arguments.last().cloned().unwrap_or(DataType::Null);
+        Ok(if self.gives_array { DataType::new_list(last, true) } else { last })
     }
 
     fn state_fields(&self, arguments: StateFieldsArgs<'_>) -> Result<Vec<FieldRef>> {
@@ -176,6 +189,22 @@ impl Groups {
         let pick = |rows: UInt64Array| Ok(take(&values[0], &rows, None)?);
         match self.call.result {
             Outcome::Joined => join(spans, values[0].as_string_view(), values[1].as_string_view()).for_datafusion(),
+            Outcome::Array => {
+                if i32::try_from(values[1].len()).is_err() {
+                    return Err(staddle_catalog::error!(
+                        ProgramLimitExceeded,
+                        "the arrays of one batch of rows are too large"
+                    ))
+                    .for_datafusion();
+                }
+                let nulls = spans.map(|span| span.is_some()).collect();
+                Ok(list_array(
+                    OffsetBuffer::from_lengths(groups.iter().map(Vec::len)),
+                    Arc::clone(&values[1]),
+                    Some(nulls),
+                ))
+            }
+            Outcome::JsonArray | Outcome::JsonObject => documents(spans, &values[1..]).for_datafusion(),
             Outcome::Discrete(fraction) => {
                 let at = |span: std::ops::Range<usize>| {
                     (span.start + ((fraction * span.len() as f64).ceil() as usize).max(1) - 1) as u64
@@ -226,6 +255,26 @@ fn join(
             fits(joined.len())?;
         }
         column.push_string(&joined)?;
+    }
+    Ok(column.finish())
+}
+
+/// Arrays of the values, or objects if there are keys before them.
+fn documents(
+    spans: impl Iterator<Item = Option<std::ops::Range<usize>>>,
+    columns: &[ArrayRef],
+) -> staddle_catalog::Result<ArrayRef> {
+    let (mut column, values) =
+        (ColumnBuilder::new(SqlType::Jsonb, Zone::UTC), columns[columns.len() - 1].as_binary_view());
+    let value = |row| values.is_valid(row).then(|| values.value(row));
+    for span in spans {
+        match (span, columns[0].as_string_view_opt()) {
+            (None, _) => column.push_null(),
+            (Some(span), None) => column.push_bytes(&json::array_of(span.map(value))?)?,
+            (Some(span), Some(keys)) => column.push_bytes(&json::object_of(
+                span.map(|row| (keys.is_valid(row).then(|| keys.value(row)), value(row))),
+            )?)?,
+        }
     }
     Ok(column.finish())
 }

@@ -1,6 +1,7 @@
 //! The aggregate functions in which DataFusion's own differ from PostgreSQL's.
 
 mod collected;
+mod framed;
 mod recomputed;
 mod sum;
 
@@ -9,13 +10,18 @@ use std::sync::{Arc, LazyLock};
 pub use collected::{Collected, Outcome};
 use datafusion::functions_aggregate::all_default_aggregate_functions;
 use datafusion::logical_expr::AggregateUDF;
+pub use framed::{Exclusion, Framed, FramedCall};
 pub use recomputed::for_windows;
 pub use sum::{exact_sum, float_sum};
 
 /// Aggregates reach workers by name, so each must be registered there.
 pub fn all() -> Vec<Arc<AggregateUDF>> {
     static ALL: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(|| {
-        let plain = [all_default_aggregate_functions(), vec![exact_sum(), float_sum(), Collected::function()]].concat();
+        let plain = [
+            all_default_aggregate_functions(),
+            vec![exact_sum(), float_sum(), Collected::function(false), Collected::function(true)],
+        ]
+        .concat();
         plain.iter().cloned().map(for_windows).chain(plain.clone()).collect()
     });
     ALL.clone()

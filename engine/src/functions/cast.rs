@@ -1,6 +1,6 @@
 //! Conversions between types.
 
-use arrow::array::{Array, ArrayRef, new_null_array};
+use arrow::array::{Array as _, ArrayRef, new_null_array};
 use staddle_catalog::SqlType::*;
 use staddle_catalog::{Error, Result, SqlType};
 use staddle_storage::types::arrow_type;
@@ -8,9 +8,10 @@ use staddle_storage::types::arrow_type;
 use super::arithmetic::{float_overflow, numeric, out_of_range};
 use super::kernel::{Call, rowwise};
 use super::{Builtin, builtin};
+use crate::values::array::map_elements;
 use crate::values::datetime::{MICROS_PER_DAY, date_to_timestamp, is_infinite, timestamp_to_date};
 use crate::values::decimal::{Decimal, power_of_ten};
-use crate::values::{ColumnBuilder, fit_text, interval, text_writer};
+use crate::values::{ColumnBuilder, fit_text, interval, json, text_writer};
 
 /// Where a conversion may happen, from the least to the most permissive.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -48,6 +49,14 @@ pub fn family_and_rank(sql_type: SqlType) -> (char, u8) {
         Bool => ('B', 0),
         Bytea => ('Y', 0),
         Uuid => ('U', 0),
+        Jsonb => ('J', 0),
+        Record => ('R', 0),
+        // They compare with integers, and yield to no other number.
+        Oid(_) => ('N', 2),
+        Array(element) => {
+            let (family, rank) = family_and_rank(element.sql_type());
+            (family.to_ascii_lowercase(), rank)
+        }
     }
 }
 
@@ -55,6 +64,10 @@ pub fn family_and_rank(sql_type: SqlType) -> (char, u8) {
 pub fn required_context(from: SqlType, to: SqlType) -> Option<Context> {
     let ((from_family, from_rank), (to_family, to_rank)) = (family_and_rank(from), family_and_rank(to));
     match (from, to) {
+        (Array(from), Array(to)) => required_context(from.sql_type(), to.sql_type()),
+        (Jsonb, _) if to == Bool || to.is_number() => Some(Context::Explicit),
+        (Oid(_), Int4) => Some(Context::Assignment),
+        (Oid(_), Numeric(_) | Float4 | Float8) | (Numeric(_) | Float4 | Float8, Oid(_)) => None,
         _ if from_family == to_family && (from_rank <= to_rank || from.is_text()) => Some(Context::Implicit),
         _ if from_family == to_family || to.is_text() => Some(Context::Assignment),
         (Timestamp | TimestampTz, Time) => Some(Context::Assignment),
@@ -67,11 +80,13 @@ pub fn required_context(from: SqlType, to: SqlType) -> Option<Context> {
 pub fn is_lossless(from: SqlType, to: SqlType) -> bool {
     match (from, to) {
         _ if from == to => true,
+        (Array(from), Array(to)) => is_lossless(from.sql_type(), to.sql_type()),
+        (Oid(_) | Int8, Oid(_) | Int8) => true,
         (Int2 | Int4 | Int8, Int2 | Int4 | Int8) => from.size_bytes() <= to.size_bytes(),
         (Int2 | Int4 | Int8 | Numeric(_), Numeric(to)) => {
             numeric(from).scale <= to.scale && numeric(from).integer_digits() <= to.integer_digits()
         }
-        (Text | Varchar(_) | Char(_), Text | Varchar(None)) | (Char(_), Char(None)) => true,
+        (Text | Varchar(_) | Char(_) | Record, Text | Varchar(None)) | (Char(_), Char(None)) => true,
         (Varchar(Some(from)) | Char(Some(from)), Varchar(Some(to))) | (Char(Some(from)), Char(Some(to))) => from <= to,
         _ => false,
     }
@@ -105,7 +120,15 @@ fn cast(call: &Call<'_>, truncate: bool) -> Result<ArrayRef> {
             call.map(|(value,): (bool,)| fit_text(if value { "true" } else { "false" }, to, truncate))
         }
         _ if to.is_text() || from.is_text() => through_text(call, truncate),
-        (Int2 | Int4 | Int8 | Numeric(_), Int2 | Int4 | Int8 | Numeric(_)) => {
+        (Array(from), Array(to)) => map_elements(&call.arrays[0], |elements| {
+            let (arrays, types) = (std::slice::from_ref(elements), &[from.sql_type()]);
+            if from == to {
+                return Ok(elements.clone());
+            }
+            cast(&Call { arrays, types, returns: to.sql_type(), zone, rows: elements.len() }, truncate)
+        }),
+        (Jsonb, _) => json::cast_to(call),
+        (Int2 | Int4 | Int8 | Numeric(_) | Oid(_), Int2 | Int4 | Int8 | Numeric(_) | Oid(_)) => {
             call.map(|(value,): (Decimal,)| Ok(value))
         }
         (Int2 | Int4 | Int8 | Numeric(_), Float8) => call.map(|(value,): (Decimal,)| Ok(value.to_float())),

@@ -1,14 +1,15 @@
-//! Functions that the planner adds to raise an error, or to compare values that Arrow would not.
+//! Functions that the planner adds on its own: to raise an error, to compare values that Arrow would not, and so on.
 
+use arrow::array::ArrayRef;
 use staddle_catalog::SqlType::{self, Bool, Float8, Int8, Interval, Text};
-use staddle_catalog::{Error, Numeric, bail, error};
-
+use staddle_catalog::{Error, Numeric, Progression, Result, SqlState, bail, error};
+use staddle_storage::hash::mix;
 use staddle_storage::types::canonical;
 
-use super::kernel::rowwise;
+use super::kernel::{Call, rowwise};
 use super::{Builtin, builtin};
 use crate::values::decimal::Decimal;
-use crate::values::interval;
+use crate::values::{ColumnBuilder, interval, text_of};
 
 pub(super) fn all() -> Vec<Builtin> {
     let span = SqlType::Numeric(Numeric::computed(Numeric::MAX_PRECISION, 0));
@@ -55,10 +56,58 @@ pub(super) fn all() -> Vec<Builtin> {
                 if value.trimmed().scale == 0 { value } else { return Err(not_whole(value.to_float(), column)) }
             }),
         ),
+        builtin("$raise", &[Text, Text, Text], Bool, raise).sees_nulls().volatile(),
+        builtin("$json", &[SqlType::Jsonb], SqlType::Jsonb, |call| Ok(call.arrays[0].clone())),
+        builtin("$record", &[], Text, record).sees_nulls(),
+        // The value of a sequence that is drawn so many after the first.
+        builtin(
+            "$value_after",
+            &[Int8; 5],
+            Int8,
+            rowwise!(|first: i64, skipped: i64, increment: i64, min: i64, max: i64| {
+                Progression { increment, min, max, cycles: true }.value("", first.into(), skipped.into())?
+            }),
+        ),
+        // From 0 to 1, and the same for the same row and seed.
+        builtin(
+            "$chance",
+            &[Int8, Float8],
+            Float8,
+            rowwise!(|row: i64, seed: f64| (mix(mix(row as u64) ^ seed.to_bits()) >> 11) as f64 / (1u64 << 53) as f64),
+        ),
         // Lets tests show that a bug in one query harms no other.
         #[cfg(debug_assertions)]
         builtin("debug_panic", &[], Bool, |_| panic!("debug_panic() was called")).volatile(),
     ]
+}
+
+/// Fails with the first row's SQLSTATE, message and detail.
+fn raise(call: &Call<'_>) -> Result<ArrayRef> {
+    if call.rows == 0 {
+        return Ok(arrow::array::new_empty_array(&arrow::datatypes::DataType::Boolean));
+    }
+    let [state, message, detail] = [0, 1, 2].map(|index| text_of(&call.arrays[index], 0, Text, call.zone));
+    let state = state.and_then(|code| SqlState::from_code(&code)).unwrap_or(SqlState::InternalError);
+    Err(detail.into_iter().fold(Error::new(state, message.unwrap_or_default()), Error::detail))
+}
+
+/// A row's text, as in `(1,"a b",)`.
+fn record(call: &Call<'_>) -> Result<ArrayRef> {
+    let mut column = ColumnBuilder::new(Text, call.zone);
+    for row in 0..call.rows {
+        let field =
+            |index: usize| match text_of(&call.arrays[index], call.row_of(index, row), call.types[index], call.zone) {
+                Some(text)
+                    if text.is_empty()
+                        || text.contains(|next: char| next.is_ascii_whitespace() || "\"\\(),".contains(next)) =>
+                {
+                    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\"\""))
+                }
+                plain => plain.unwrap_or_default(),
+            };
+        column.push_string(&format!("({})", (0..call.arrays.len()).map(field).collect::<Vec<_>>().join(",")))?;
+    }
+    Ok(column.finish())
 }
 
 fn not_whole(value: f64, column: &str) -> Error {

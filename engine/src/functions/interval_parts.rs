@@ -43,5 +43,8 @@ fn from_key(key: &[u8]) -> Option<Interval> {
     let (length, rest) = key.split_first_chunk()?;
     let (months, days) = (i32::from_be_bytes(*rest.first_chunk()?), i32::from_be_bytes(*rest.last_chunk()?));
     let whole_days = Interval { months, days, micros: 0 };
-    Some(Interval { micros: ((i128::from_be_bytes(*length) ^ i128::MIN) - whole_days.span_micros()) as i64, ..whole_days })
+    Some(Interval {
+        micros: ((i128::from_be_bytes(*length) ^ i128::MIN) - whole_days.span_micros()) as i64,
+        ..whole_days
+    })
 }

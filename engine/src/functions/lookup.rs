@@ -12,7 +12,7 @@ use staddle_catalog::SqlType::{self, Bool, Int4, Text};
 use staddle_catalog::{Kind, OidKind, Result, error};
 use staddle_storage::types::arrow_type;
 
-use super::kernel::{Call, Output, rowwise};
+use super::kernel::{self, Call, rowwise};
 use super::quoting::quote_identifier;
 use super::{Builtin, Parameter, builtin, generic};
 use crate::error::ForClient;
@@ -125,7 +125,7 @@ fn settle_oids(call: &Call<'_>) -> Result<ArrayRef> {
         let known = found.is_valid(oid).then(|| found.value(oid));
         let settled = texts.is_valid(text).then(|| settle_oid(known, texts.value(text), kind)).transpose();
         let must_exist = call.arrays[2].as_boolean().value(must_exist);
-        Output::push(if must_exist { settled? } else { settled.unwrap_or_default() }, &mut column)?;
+        kernel::Output::push(if must_exist { settled? } else { settled.unwrap_or_default() }, &mut column)?;
     }
     Ok(column.finish())
 }
@@ -230,7 +230,7 @@ fn format_types(call: &Call<'_>) -> Result<ArrayRef> {
         let [oid, modifier] = [0, 1].map(|index| call.row_of(index, row));
         let modifier = modifiers.is_valid(modifier).then(|| modifiers.value(modifier));
         let name = oids.is_valid(oid).then(|| type_name(oids.value(oid), modifier).unwrap_or_else(|| "???".to_owned()));
-        Output::push(name, &mut column)?;
+        kernel::Output::push(name, &mut column)?;
     }
     Ok(column.finish())
 }

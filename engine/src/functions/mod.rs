@@ -4,16 +4,25 @@
 //! makes a [`Function`], which DataFusion then treats as an opaque function with fixed types.
 
 mod arithmetic;
+mod array;
+mod binary;
 mod calendar;
 pub mod cast;
 pub(crate) mod conditional;
 mod formatting;
 mod guards;
+mod instants;
 mod interval_parts;
+mod intervals;
+mod json;
 pub(crate) mod kernel;
+pub mod lookup;
 mod math;
 mod pattern;
+mod quoting;
+mod sort_key;
 pub(crate) mod strings;
+mod trigonometry;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -30,6 +39,7 @@ use staddle_storage::types::arrow_type;
 
 pub use self::calendar::extract_scale;
 use self::kernel::Call;
+pub use self::quoting::quote_identifier;
 use crate::error::ForDataFusion;
 use crate::values::Zone;
 
@@ -37,10 +47,20 @@ type Kernel = fn(&Call<'_>) -> Result<ArrayRef>;
 /// Gets the arguments' types, and the value of each that is a constant integer.
 type TypeRule = fn(&[SqlType], &[Option<i64>]) -> SqlType;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Parameter {
+    /// `NUMERIC` takes a numeric of any precision and scale.
+    Of(SqlType),
+    /// The `Array` and `Element` arguments of one call are converted to share one element type.
+    Array,
+    Element,
+    /// Of any type, unconverted. An untyped literal is text.
+    Any,
+}
+
 pub struct Builtin {
     pub name: &'static str,
-    /// `NUMERIC` takes a numeric of any precision and scale.
-    pub parameters: Vec<SqlType>,
+    pub parameters: Vec<Parameter>,
     /// The text of the last parameters' values, for calls that leave them out.
     pub defaults: &'static [&'static str],
     /// After `parameters`, it takes any number of arguments of any type.
@@ -56,7 +76,7 @@ pub struct Builtin {
 fn builtin(name: &'static str, parameters: &[SqlType], returns: SqlType, kernel: Kernel) -> Builtin {
     Builtin {
         name,
-        parameters: parameters.to_vec(),
+        parameters: parameters.iter().copied().map(Parameter::Of).collect(),
         defaults: &[],
         variadic: false,
         returns,
@@ -65,6 +85,11 @@ fn builtin(name: &'static str, parameters: &[SqlType], returns: SqlType, kernel:
         strict: true,
         volatility: Volatility::Immutable,
     }
+}
+
+/// For parameters that take more than one type. `rule` gives the result's.
+fn generic(name: &'static str, parameters: &[Parameter], rule: TypeRule, kernel: Kernel) -> Builtin {
+    Builtin { parameters: parameters.to_vec(), ..builtin(name, &[], SqlType::Text, kernel).typed_by(rule) }
 }
 
 impl Builtin {
@@ -101,10 +126,19 @@ static BUILTINS: LazyLock<HashMap<&str, Vec<Builtin>>> = LazyLock::new(|| {
         conditional::all(),
         formatting::all(),
         guards::all(),
-interval_parts::all(),
+        interval_parts::all(),
         math::all(),
         pattern::all(),
         strings::all(),
+        binary::all(),
+        instants::all(),
+        intervals::all(),
+        quoting::all(),
+        trigonometry::all(),
+        json::all(),
+        array::all(),
+        sort_key::all(),
+        lookup::all(),
     ];
     let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
     families.into_iter().flatten().for_each(|builtin| by_name.entry(builtin.name).or_default().push(builtin));

@@ -115,7 +115,7 @@ impl<'a> LastUsed<(&'a str, &'a str), Arc<Regex>> {
     }
 }
 
-fn compile(pattern: &str, flags: &str) -> Result<Arc<Regex>> {
+pub(super) fn compile(pattern: &str, flags: &str) -> Result<Arc<Regex>> {
     static COMPILED: LazyLock<Cache<(String, String), Arc<Regex>>> = LazyLock::new(|| Cache::new(64));
     COMPILED.get_or_insert_with(&(pattern.to_owned(), flags.to_owned()), || {
         let mut builder = RegexBuilder::new(&from_postgres(pattern)?);

@@ -4,12 +4,14 @@ mod filter;
 mod series;
 mod stage;
 mod table;
+mod unnest;
 mod values;
 
 pub use filter::{ScanFilter, Share};
 pub use series::Series;
 pub use stage::{StageScan, StageSplit};
-pub use table::TableScan;
+pub use table::{ROW_ID, ScanFile, TableScan};
+pub use unnest::Unnest;
 pub use values::Values;
 
 /// The names under which scans report to `EXPLAIN ANALYZE`.

@@ -6,12 +6,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, new_null_array};
 use arrow::datatypes::DataType;
 use datafusion::physical_plan::metrics::Count;
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use staddle_catalog::{ColumnId, Result, SqlType};
+use staddle_storage::deletion::Deletions;
 use staddle_storage::hot::{HotColumn, Selection};
 use staddle_storage::manifest::FileRef;
 use staddle_storage::prune::Condition;
@@ -19,20 +20,34 @@ use staddle_storage::read::{Footer, ReadCounts};
 use staddle_storage::types::arrow_type;
 
 use super::{ScanFilter, Share, metric};
+use crate::error::ForClient;
 use crate::join::{FilterId, KeyFilter};
 use crate::operator::{Batches, Run};
 use crate::runtime::QueryRuntime;
+use crate::values::{Zone, parse_scalar};
 
 /// A join's filter that keeps more than this share of rows costs more than it saves.
 const USEFUL_PASS_RATE: f64 = 0.75;
 /// A filter that is switched off is tried again on every so many row groups, in case the data changes.
 const RETRY_INTERVAL: usize = 32;
 
+/// Not stored: the `bigint` position of a row among all those in the table's files.
+pub const ROW_ID: ColumnId = 0;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ScanFile {
+    pub file: FileRef,
+    pub first_row_id: u64,
+    pub deletions: Option<Deletions>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableScan {
-    pub files: Vec<FileRef>,
+    pub files: Vec<ScanFile>,
     /// The output's columns, then those that only filters need.
     pub columns: Vec<(ColumnId, SqlType)>,
+    /// As text, the values of columns in the files that are older than they are.
+    pub backfills: Vec<(ColumnId, String)>,
     pub prune: Condition,
     pub filters: Vec<ScanFilter>,
     /// Filters that joins may publish, and the column that each applies to.
@@ -44,8 +59,8 @@ impl TableScan {
     pub(crate) fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let queue = run.shared(|| {
             let files = self.files.iter().enumerate();
-            let row_groups =
-                files.flat_map(|(index, file)| (0..file.row_groups as usize).map(move |group| (index, group)));
+            let row_groups = files
+                .flat_map(|(index, scanned)| (0..scanned.file.row_groups as usize).map(move |group| (index, group)));
             Queue { row_groups: row_groups.collect(), next: AtomicUsize::new(0) }
         });
         let join_filters =
@@ -152,13 +167,28 @@ impl Scanner {
             filter.keys = self.runtime.filter(filter.id);
         }
         let (scan, storage) = (Arc::clone(&self.scan), Arc::clone(&self.runtime.storage));
-        let file = &scan.files[file];
+        let ScanFile { file, first_row_id, deletions } = &scan.files[file];
         let footer = storage.reader.footer(file, counts).await?;
         if !self.may_match(&footer, row_group) {
             return Ok(None);
         }
-        let columns = storage.reader.columns(file, &footer, row_group, &self.columns, counts).await?;
-        let mut selection = Selection::all(footer.rows(row_group));
+        let (first_row, rows) = (footer.first_row(row_group), footer.rows(row_group));
+        let stored: Vec<_> = self.columns.iter().filter(|(id, _)| footer.has(*id)).cloned().collect();
+        let mut columns = storage.reader.columns(file, &footer, row_group, &stored, counts).await?;
+        for (position, &(id, sql_type)) in scan.columns.iter().enumerate().filter(|(_, (id, _))| !footer.has(*id)) {
+            let made = match scan.backfills.iter().find(|(column, _)| *column == id) {
+                _ if id == ROW_ID => HotColumn::counting(*first_row_id as i64 + first_row as i64, rows),
+                Some((_, text)) => {
+                    HotColumn::encode(parse_scalar(text, sql_type, Zone::UTC)?.to_array_of_size(rows).for_client()?)
+                }
+                None => HotColumn::encode(new_null_array(&arrow_type(sql_type), rows)),
+            };
+            columns.insert(position, Arc::new(made));
+        }
+        let mut selection = Selection::all(rows);
+        if let Some(deletions) = deletions {
+            selection.remove(&*storage.reader.deleted_rows(file, deletions).await?, first_row as u32);
+        }
         // The planner puts the cheap filters first. Joins' filters are cheaper than the rest.
         let (cheap, costly) =
             scan.filters.split_at(scan.filters.iter().take_while(|filter| filter.range.is_some()).count());

@@ -12,10 +12,11 @@ use datafusion::common::ScalarValue;
 use staddle_catalog::{Error, Numeric, Result, SqlType, bail, error};
 use staddle_storage::types::{arrow_type, canonical, native_array};
 
+use super::array::ArrayBuilder;
 use super::datetime::{self, MICROS_PER_DAY};
 use super::decimal::{Decimal, digit_count};
 use super::interval::Interval;
-use super::{BINARY_EPOCH_DAYS, Zone};
+use super::{BINARY_EPOCH_DAYS, BINARY_JSON_VERSION, Zone, json};
 
 /// Batches are outside the memory pool, so one must not be able to exhaust the process.
 const MAX_STRING_BYTES: usize = 1 << 30;
@@ -30,14 +31,15 @@ pub struct ColumnBuilder {
     nulls: NullBufferBuilder,
     strings: Option<StringViewBuilder>,
     binaries: Option<BinaryViewBuilder>,
+    arrays: Option<Box<ArrayBuilder>>,
     string_bytes: usize,
 }
 
 impl ColumnBuilder {
     pub fn new(sql_type: SqlType, zone: Zone) -> Self {
         let width = arrow_type(sql_type).primitive_width().unwrap_or(sql_type.size_bytes().max(0) as usize);
-        let strings = sql_type.is_text().then(StringViewBuilder::new);
-        let binaries = (sql_type == SqlType::Bytea).then(BinaryViewBuilder::new);
+        let strings = (sql_type.is_text() || sql_type == SqlType::Record).then(StringViewBuilder::new);
+        let binaries = matches!(sql_type, SqlType::Bytea | SqlType::Jsonb).then(BinaryViewBuilder::new);
         Self {
             sql_type,
             zone,
@@ -46,6 +48,7 @@ impl ColumnBuilder {
             nulls: NullBufferBuilder::new(0),
             strings,
             binaries,
+            arrays: sql_type.element().map(|element| Box::new(ArrayBuilder::new(element, zone))),
             string_bytes: 0,
         }
     }
@@ -55,6 +58,7 @@ impl ColumnBuilder {
         self.nulls.append_null();
         self.strings.iter_mut().for_each(StringViewBuilder::append_null);
         self.binaries.iter_mut().for_each(BinaryViewBuilder::append_null);
+        self.arrays.iter_mut().for_each(|arrays| arrays.push_null());
     }
 
     /// `T` must be the type's Arrow element, or a byte for a boolean.
@@ -87,19 +91,23 @@ impl ColumnBuilder {
     #[inline]
     pub(crate) fn push_string(&mut self, text: &str) -> Result<()> {
         let text = fit_text(text, self.sql_type, false)?;
-        self.string_bytes += text.len();
-        if self.string_bytes > MAX_STRING_BYTES {
-            return Err(error!(
-                ProgramLimitExceeded,
-                "the strings of one batch of rows exceed {MAX_STRING_BYTES} bytes"
-            ));
-        }
+        self.count_bytes(text.len())?;
         self.strings.iter_mut().for_each(|strings| strings.append_value(text));
         Ok(())
     }
 
-    /// For a bytea or uuid column.
+    #[inline]
+    fn count_bytes(&mut self, bytes: usize) -> Result<()> {
+        self.string_bytes += bytes;
+        if self.string_bytes > MAX_STRING_BYTES {
+            bail!(ProgramLimitExceeded, "the strings of one batch of rows exceed {MAX_STRING_BYTES} bytes");
+        }
+        Ok(())
+    }
+
+    /// For a bytea, jsonb or uuid column.
     pub(crate) fn push_bytes(&mut self, bytes: &[u8]) -> Result<()> {
+        self.count_bytes(bytes.len())?;
         match &mut self.binaries {
             Some(binaries) => binaries.append_value(bytes),
             None => self.push_native(i128::from_ne_bytes(exactly(bytes)?)),
@@ -129,7 +137,7 @@ impl ColumnBuilder {
                 self.push_native(represents(value, text).then_some(value).ok_or_else(too_large)?);
             }
             SqlType::Numeric(numeric) => self.push_decimal(Decimal::parse(text, Some(numeric.scale))?)?,
-            SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) => self.push_string(text)?,
+            SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record => self.push_string(text)?,
             SqlType::Bytea => self.push_bytes(&parse_bytea(text).ok_or_else(invalid)?)?,
             SqlType::Date => self.push_native(datetime::parse_date(text)?),
             SqlType::Time => self.push_native(datetime::parse_time(text)?),
@@ -137,6 +145,9 @@ impl ColumnBuilder {
             SqlType::TimestampTz => self.push_native(datetime::parse_timestamp(text, Some(self.zone))?),
             SqlType::Interval => self.push_native(Interval::parse(text)?.to_stored()?),
             SqlType::Uuid => self.push_bytes(uuid::Uuid::try_parse(text).map_err(|_| invalid())?.as_bytes())?,
+            SqlType::Jsonb => self.push_bytes(&json::parse(text)?)?,
+            SqlType::Oid(_) => self.push_native(i64::from(text.trim_ascii().parse::<u32>().map_err(|_| invalid())?)),
+            SqlType::Array(_) => self.arrays.iter_mut().try_for_each(|arrays| arrays.push_text(text))?,
         }
         Ok(())
     }
@@ -158,8 +169,12 @@ impl ColumnBuilder {
             SqlType::Int4 => self.push_native(i32::from_be_bytes(exactly(bytes)?)),
             SqlType::Int8 => self.push_native(i64::from_be_bytes(exactly(bytes)?)),
             SqlType::Numeric(numeric) => self.push_decimal(Decimal::parse_binary(bytes, Some(numeric.scale))?)?,
-            SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) => self.push_text_bytes(bytes)?,
+            SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record => self.push_text_bytes(bytes)?,
             SqlType::Bytea | SqlType::Uuid => self.push_bytes(bytes)?,
+            // A `json` comes without the version that a `jsonb` starts with.
+            SqlType::Jsonb => self.push_text_bytes(bytes.strip_prefix(&[BINARY_JSON_VERSION]).unwrap_or(bytes))?,
+            SqlType::Oid(_) => self.push_native(i64::from(u32::from_be_bytes(exactly(bytes)?))),
+            SqlType::Array(_) => self.arrays.iter_mut().try_for_each(|arrays| arrays.push_binary(bytes))?,
             SqlType::Time => match i64::from_be_bytes(exactly(bytes)?) {
                 micros @ 0..=MICROS_PER_DAY => self.push_native(micros),
                 _ => return Err(datetime::out_of_range("time")),
@@ -188,6 +203,10 @@ impl ColumnBuilder {
     /// Takes the values pushed so far.
     pub fn finish(&mut self) -> ArrayRef {
         let (fixed, nulls) = (arrow::buffer::Buffer::from(std::mem::take(&mut self.fixed)), self.nulls.finish());
+        self.string_bytes = 0;
+        if let Some(arrays) = &mut self.arrays {
+            return arrays.finish();
+        }
         if let Some(strings) = &mut self.strings {
             return Arc::new(strings.finish());
         }

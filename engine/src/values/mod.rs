@@ -1,9 +1,11 @@
 //! Values as PostgreSQL reads and writes them, in its text and binary forms.
 
+pub mod array;
 pub mod datetime;
 pub mod decimal;
 mod input;
 pub mod interval;
+pub mod json;
 mod output;
 mod zone;
 
@@ -13,3 +15,4 @@ pub use zone::Zone;
 
 /// Days from 1970-01-01, Arrow's epoch, to 2000-01-01, that of PostgreSQL's binary forms.
 const BINARY_EPOCH_DAYS: i32 = 10_957;
+const BINARY_JSON_VERSION: u8 = 1;

@@ -10,7 +10,7 @@ use staddle_storage::types::native_values;
 use super::datetime::{self, MICROS_PER_DAY};
 use super::decimal::Decimal;
 use super::interval::Interval;
-use super::{BINARY_EPOCH_DAYS, Zone};
+use super::{BINARY_EPOCH_DAYS, BINARY_JSON_VERSION, Zone, json};
 use crate::functions::kernel::Argument;
 
 /// Appends the value in a row that is not NULL.
@@ -38,11 +38,13 @@ pub fn text_writer(array: &ArrayRef, sql_type: SqlType, zone: Zone) -> ValueWrit
         SqlType::Bool => Box::new(|row, out| out.push(if array.as_boolean().value(row) { b't' } else { b'f' })),
         SqlType::Int2 => each::<i16>(array, write_integer),
         SqlType::Int4 => each::<i32>(array, write_integer),
-        SqlType::Int8 => each::<i64>(array, write_integer),
+        SqlType::Int8 | SqlType::Oid(_) => each::<i64>(array, write_integer),
+        SqlType::Jsonb => Box::new(|row, out| json::write_text(array.as_binary_view().value(row), out)),
+        SqlType::Array(element) => super::array::text_writer(array, element.sql_type(), zone),
         SqlType::Float4 => each::<f32>(array, |value, out| write_float(value, 1e6, out)),
         SqlType::Float8 => each::<f64>(array, |value, out| write_float(value, 1e15, out)),
         SqlType::Numeric(numeric) => each_decimal(array, numeric, Decimal::write_text),
-        SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) => {
+        SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record => {
             let strings = array.as_string_view();
             Box::new(move |row, out| {
                 let text = strings.value(row);
@@ -107,8 +109,16 @@ pub fn binary_writer(array: &ArrayRef, sql_type: SqlType) -> ValueWriter<'_> {
         SqlType::Int8 | SqlType::Float8 | SqlType::Time => {
             each::<i64>(array, |bits, out| out.extend(bits.to_be_bytes()))
         }
+        SqlType::Oid(_) => each::<i64>(array, |oid, out| out.extend((oid as u32).to_be_bytes())),
+        SqlType::Jsonb => Box::new(|row, out| {
+            out.push(BINARY_JSON_VERSION);
+            json::write_text(array.as_binary_view().value(row), out);
+        }),
+        SqlType::Array(element) => super::array::binary_writer(array, element.sql_type()),
         SqlType::Numeric(numeric) => each_decimal(array, numeric, Decimal::write_binary),
-        SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) => text_writer(array, sql_type, Zone::UTC),
+        SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record => {
+            text_writer(array, sql_type, Zone::UTC)
+        }
         SqlType::Bytea => Box::new(|row, out| out.extend_from_slice(array.as_binary_view().value(row))),
         SqlType::Uuid => Box::new(|row, out| out.extend_from_slice(array.as_fixed_size_binary().value(row))),
         SqlType::Date => each::<i32>(array, |days, out| {

@@ -1,5 +1,6 @@
 //! Aggregate functions, each written in terms of a few that the engine runs.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::functions_aggregate::{
@@ -11,22 +12,20 @@ use sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
 };
 use staddle_catalog::{Error, Numeric, NumericStyle, Result, SqlType, bail};
-use staddle_engine::aggregate::{Collected, exact_sum, float_sum, for_windows};
+use staddle_engine::aggregate::{Collected, exact_sum, float_sum};
 use staddle_engine::functions::cast::Context;
 
 use super::call::no_function;
-use super::ordered::{is_ordered, needs_within_group};
+use super::ordered::{is_hypothetical, is_ordered, needs_within_group};
 use super::scope::Typed;
 use super::window::Window;
 use super::{Binder, refuse};
 use crate::plans::{self, case, column};
 
 pub const IN_AGGREGATE: &str = "aggregate function calls";
-const OUTER_AGGREGATE: &str = "an aggregate of only an outer query's columns";
 const NAMES: &str = "any_value approx_count_distinct avg bit_and bit_or bit_xor bool_and bool_or corr count covar_pop \
     covar_samp every max min regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope regr_sxx regr_sxy regr_syy \
     stddev stddev_pop stddev_samp sum var_pop var_samp variance";
-const UNSUPPORTED_NAMES: &str = "array_agg json_agg json_object_agg jsonb_agg jsonb_object_agg";
 
 /// A call of one of the engine's aggregates. All of them pass over NULL, so `FILTER` is a `CASE` in the argument.
 #[derive(Clone, PartialEq)]
@@ -85,7 +84,7 @@ pub fn any_value() -> Arc<AggregateUDF> {
 }
 
 /// How the written call applies: the engine's calls that it is made of all share this.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Manner<'w> {
     pub filter: Option<&'w Expr>,
     pub distinct: bool,
@@ -101,28 +100,21 @@ impl Manner<'_> {
     }
 }
 
-/// PostgreSQL takes such an aggregate to belong to the outer query.
-fn are_only_outer(arguments: &[Typed]) -> bool {
-    let exprs = || arguments.iter().map(|argument| &argument.expr);
-    exprs().any(Expr::contains_outer) && plans::columns_in(exprs()).is_empty()
-}
-
-pub fn is_aggregate(name: &str) -> Result<bool> {
-    refuse([(UNSUPPORTED_NAMES.split(' ').any(|known| known == name), &format!("the aggregate {name}"))])?;
-    Ok(is_ordered(name) || NAMES.split(' ').any(|known| known == name))
+pub fn is_aggregate(name: &str) -> bool {
+    is_ordered(name) || NAMES.split(' ').any(|known| known == name)
 }
 
 impl Binder<'_> {
     /// `None` if `name` is not an aggregate.
     pub(super) fn aggregate_function(&mut self, name: &str, call: &ast::Function) -> Result<Option<Typed>> {
-        if name != "grouping" && !is_aggregate(name)? {
+        if name != "grouping" && !is_aggregate(name) && (call.within_group.is_empty() || !is_hypothetical(name)) {
             return Ok(None);
+        }
+        if let Some(level) = self.owning_level(call) {
+            return self.outer_aggregate(level, name, call).map(Some);
         }
         let ban = self.frame.bans_aggregates;
         match ban {
-            Some(_) if !self.outer.is_empty() && self.has_only_outer_arguments(call) => {
-                return Err(Error::unsupported(OUTER_AGGREGATE));
-            }
             Some(IN_AGGREGATE) => bail!(GroupingError, "aggregate function calls cannot be nested"),
             Some(clause) => bail!(GroupingError, "aggregate functions are not allowed in {clause}"),
             None => {}
@@ -141,8 +133,44 @@ impl Binder<'_> {
         .map(Some)
     }
 
-    fn has_only_outer_arguments(&mut self, call: &ast::Function) -> bool {
-        self.arguments(call).is_ok_and(|arguments| are_only_outer(&arguments))
+    /// An aggregate of only outer columns belongs to the innermost query that one of them is from.
+    fn owning_level(&self, call: &ast::Function) -> Option<usize> {
+        let (mut level, mut is_local) = (None, false);
+        let _ = ast::visit_expressions(call, |part| {
+            let names = match part {
+                ast::Expr::Identifier(name) => std::slice::from_ref(name),
+                ast::Expr::CompoundIdentifier(names) => names,
+                ast::Expr::Subquery(_) | ast::Expr::Exists { .. } | ast::Expr::InSubquery { .. } => {
+                    is_local = true;
+                    return ControlFlow::Break(());
+                }
+                _ => return ControlFlow::Continue(()),
+            };
+            match self.find_column(names).map(|found| found.value.expr) {
+                Ok(Expr::OuterReferenceColumn(_, outer)) => {
+                    level = level.max(self.outer.iter().rposition(|frame| frame.scope.has_plan_column(&outer.name)));
+                }
+                _ => is_local = true,
+            }
+            ControlFlow::Continue(())
+        });
+        level.filter(|_| !is_local)
+    }
+
+    fn outer_aggregate(&mut self, level: usize, name: &str, call: &ast::Function) -> Result<Typed> {
+        self.outer.push(std::mem::take(&mut self.frame));
+        let mut hidden = self.outer.split_off(level);
+        self.frame = hidden.remove(0);
+        let value = self.aggregate_function(name, call);
+        let outputs = self.frame.aggregate_outputs.clone();
+        self.outer.push(std::mem::take(&mut self.frame));
+        self.outer.extend(hidden);
+        self.frame = self.outer.pop().unwrap_or_default();
+        let value = value?.ok_or_else(|| Error::internal("not an aggregate"))?;
+        let as_outer = |part: &Expr| {
+            outputs.iter().find(|output| output.expr == *part).map(|output| output.seen_from_subquery().expr)
+        };
+        Ok(Typed { expr: plans::replace(value.expr.clone(), as_outer)?, ..value })
     }
 
     pub(super) fn aggregate_over(
@@ -173,15 +201,18 @@ impl Binder<'_> {
         ])?;
         let arguments = match list.args.as_slice() {
             [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] if name == "count" => vec![Typed::boolean(lit(true))],
+            arguments if name.starts_with("jsonb_") => self.json_arguments(arguments)?,
             arguments => self.argument_list(arguments)?,
         };
-        refuse([(window.is_none() && are_only_outer(&arguments), OUTER_AGGREGATE)])?;
         let filter = call
             .filter
             .as_deref()
             .map(|condition| self.in_clause("FILTER", |binder| binder.boolean(condition, "FILTER")))
             .transpose()?;
         let manner = Manner { filter: filter.as_ref(), distinct, window };
+        if is_hypothetical(name) {
+            return self.hypothetical_rank(name, &arguments, &call.within_group, manner);
+        }
         if is_ordered(name) {
             return self.ordered_aggregate(name, &arguments, &[inner_order, &call.within_group].concat(), manner);
         }
@@ -191,11 +222,12 @@ impl Binder<'_> {
         self.compose(name, &arguments, manner)
     }
 
-    fn compose(&mut self, name: &str, arguments: &[Typed], manner: Manner<'_>) -> Result<Typed> {
+    pub(super) fn compose(&mut self, name: &str, arguments: &[Typed], manner: Manner<'_>) -> Result<Typed> {
         use SqlType::*;
         let types: Vec<SqlType> = arguments.iter().map(|argument| argument.sql_type).collect();
         let as_is = |binder: &mut Self, function| binder.emit(function, arguments, types[0], manner);
         match (name, types.as_slice()) {
+            ("count", [Record]) => self.compose(name, &[Typed { sql_type: Text, ..arguments[0].clone() }], manner),
             ("count" | "approx_count_distinct", [_]) => {
                 let distinct = manner.distinct || name != "count";
                 let counted = if arguments[0].nullable || distinct {
@@ -251,6 +283,8 @@ impl Binder<'_> {
                 let extreme = self.call("$key_float", vec![extreme])?;
                 self.coerce(extreme, types[0], Context::Explicit)
             }
+            ("min" | "max", [Array(_)]) => self.first_in_order(&arguments[0], name == "min", manner),
+            ("min" | "max", [Jsonb | Record]) => Err(no_function(name, arguments)),
             ("min" | "max", [Varchar(_)]) => {
                 self.compose(name, &[Typed { sql_type: Text, ..arguments[0].clone() }], manner)
             }
@@ -318,12 +352,7 @@ impl Binder<'_> {
         returns: SqlType,
         manner: Manner<'_>,
     ) -> Result<Typed> {
-        Ok(self.note_call(
-            function,
-            arguments.iter().map(|argument| manner.filtered(argument)).collect(),
-            returns,
-            manner,
-        ))
+        self.note_call(function, arguments.iter().map(|argument| manner.filtered(argument)).collect(), returns, manner)
     }
 
     /// Notes one call for the plan, unless the same is already there, and gives its column.
@@ -333,10 +362,10 @@ impl Binder<'_> {
         arguments: Vec<Expr>,
         returns: SqlType,
         manner: Manner<'_>,
-    ) -> Typed {
+    ) -> Result<Typed> {
         let shown = Collected::described_by(&function);
         if let Some(window) = manner.window {
-            return self.window_call(for_windows(function).into(), arguments, window, false, returns);
+            return self.window_aggregate(function, arguments, window, returns);
         }
         let distinct = manner.distinct && !matches!(function.name(), "min" | "max");
         let is_same = |call: &&AggregateCall| {
@@ -354,7 +383,9 @@ impl Binder<'_> {
                 name
             }
         };
-        Typed::new(column(name), returns)
+        let output = Typed::new(column(name), returns);
+        self.frame.aggregate_outputs.push(output.clone());
+        Ok(output)
     }
 }
 

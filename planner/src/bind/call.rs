@@ -1,23 +1,24 @@
-//! Function calls: choosing an overload, and the functions that the binder itself works out.
+//! Function calls, and the functions that the binder itself works out.
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 use staddle_catalog::{Error, Result, SqlType, bail, error};
-use staddle_engine::functions::cast::{Context, family_and_rank, required_context};
-use staddle_engine::functions::{Builtin, overloads};
+use staddle_engine::functions::cast::{Context, family_and_rank};
+use staddle_engine::functions::overloads;
 use staddle_engine::values::interval::Unit;
 
 use super::compare::no_operator;
 use super::scope::Typed;
 use super::{Binder, refuse};
 use crate::parse::name_parts;
-use crate::plans::{as_integer, is_simple};
+use crate::plans::is_simple;
 
 /// What clients are told they are talking to. It decides which catalog columns they ask for.
 pub const POSTGRES_VERSION: &str = "17.0";
 
-const ALIASES: [(&str, &str); 11] = [
+const ALIASES: [(&str, &str); 15] = [
+    ("array_to_json", "to_jsonb"),
     ("ceiling", "ceil"),
     ("char_length", "length"),
     ("character_length", "length"),
@@ -27,13 +28,17 @@ const ALIASES: [(&str, &str); 11] = [
     ("nvl", "coalesce"),
     ("pow", "^"),
     ("power", "^"),
+    ("row_to_json", "to_jsonb"),
+    ("statement_timestamp", "now"),
     ("substring", "substr"),
+    ("to_json", "to_jsonb"),
     ("transaction_timestamp", "now"),
 ];
 
 pub fn no_function(name: &str, arguments: &[Typed]) -> Error {
-    let name_of = |argument: &Typed| if argument.untyped.is_some() { "unknown" } else { argument.sql_type.name() };
-    let types: Vec<&str> = arguments.iter().map(name_of).collect();
+    let name_of =
+        |argument: &Typed| if argument.untyped.is_some() { "unknown".into() } else { argument.sql_type.name() };
+    let types: Vec<String> = arguments.iter().map(name_of).collect();
     match (name.trim_start_matches('$'), types.as_slice()) {
         (name, _) if name.starts_with(|first: char| first.is_alphanumeric() || first == '_') => {
             error!(UndefinedFunction, "function {name}({}) does not exist", types.join(", ")).hint(
@@ -45,79 +50,68 @@ pub fn no_function(name: &str, arguments: &[Typed]) -> Error {
     }
 }
 
-/// How well an overload fits, as PostgreSQL ranks them: by exact matches, then by conversions to the
-/// preferred type of a family. `None` if it does not.
-fn fit(builtin: &Builtin, arguments: &[Typed]) -> Option<(usize, usize, usize, usize)> {
-    let wanted = builtin.parameters.len();
-    if arguments.len() + builtin.defaults.len() < wanted || arguments.len() > wanted && !builtin.variadic {
-        return None;
+/// `json` and `jsonb` are one type, so their functions are the same too.
+pub fn canonical_name(name: &str) -> String {
+    match ALIASES.iter().find(|(alias, _)| *alias == name) {
+        Some((_, target)) => (*target).into(),
+        None if name.starts_with("json_") && overloads(name).is_empty() => name.replacen("json_", "jsonb_", 1),
+        None => name.into(),
     }
-    let is_preferred =
-        |sql_type| matches!(sql_type, SqlType::Float8 | SqlType::Text | SqlType::TimestampTz | SqlType::Interval);
-    let known = arguments.iter().find(|argument| argument.untyped.is_none()).map(|argument| argument.sql_type);
-    let is_operator = !builtin.name.starts_with(|first: char| first.is_alphabetic() || first == '$');
-    let (mut exact, mut preferred, mut strings, mut guesses) = (0, 0, 0, 0);
-    for (argument, &parameter) in arguments.iter().zip(&builtin.parameters) {
-        if argument.untyped.is_some() {
-            // An operator's untyped operand is first tried as the other's type.
-            exact += usize::from(is_operator && known.is_some_and(|known| known.same_base(parameter)));
-            strings += usize::from(family_and_rank(parameter).0 == 'S');
-            guesses += usize::from(is_preferred(parameter));
-        } else if argument.sql_type.same_base(parameter) {
-            exact += 1;
-        } else {
-            // An operator on a real and anything else works in double precision.
-            (parameter != SqlType::Float4).then_some(())?;
-            required_context(argument.sql_type, parameter).filter(|&context| context == Context::Implicit)?;
-            preferred += usize::from(is_preferred(parameter));
-        }
-    }
-    Some((exact, preferred, strings, guesses))
 }
 
 impl Binder<'_> {
-    /// Calls the overload of a function or operator that best fits the arguments.
-    pub(super) fn call(&mut self, name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {
-        // Reversed, so that the first of equals wins.
-        let fitting = overloads(name)
-            .iter()
-            .enumerate()
-            .rev()
-            .filter_map(|(index, builtin)| Some((fit(builtin, &arguments)?, index)));
-        let (_, overload) = fitting.max_by_key(|(fit, _)| *fit).ok_or_else(|| no_function(name, &arguments))?;
-        let builtin = &overloads(name)[overload];
-        let left_out = builtin.parameters.len().saturating_sub(arguments.len());
-        arguments.extend(
-            builtin.defaults[builtin.defaults.len() - left_out..]
-                .iter()
-                .map(|text| Typed::untyped(Some((*text).into()))),
-        );
-        let convert = |(index, argument)| match builtin.parameters.get(index) {
-            Some(&parameter) => self.coerce_loosely(argument, parameter, Context::Implicit),
-            None => self.settle(argument),
-        };
-        let arguments: Vec<Typed> = arguments.into_iter().enumerate().map(convert).collect::<Result<_>>()?;
-        let types: Vec<SqlType> = arguments.iter().map(|argument| argument.sql_type).collect();
-        let constants: Vec<_> =
-            arguments.iter().map(|argument| as_integer(&argument.expr).map(|value| value as i64)).collect();
-        self.apply(name, overload, arguments, builtin.return_type(&types, &constants))
-    }
-
     pub(super) fn arguments(&mut self, call: &ast::Function) -> Result<Vec<Typed>> {
         match &call.args {
             FunctionArguments::None => Ok(Vec::new()),
             FunctionArguments::List(list) => self.argument_list(&list.args),
-            FunctionArguments::Subquery(_) => Err(Error::unsupported("an array")),
+            FunctionArguments::Subquery(query) => self.row_subquery(query),
         }
     }
 
     pub(super) fn argument_list(&mut self, arguments: &[FunctionArg]) -> Result<Vec<Typed>> {
         let bind = |argument: &FunctionArg| match argument {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => self.expr(expr),
+            FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(table)) => {
+                let fields = self
+                    .whole_row(&name_parts(table))
+                    .ok_or_else(|| super::scope::missing_table(&name_parts(table)))?;
+                self.record_value(&fields)
+            }
             FunctionArg::Unnamed(_) => bail!(SyntaxError, "* can only be the argument of count"),
             _ => Err(Error::unsupported("a named argument")),
         };
         arguments.iter().map(bind).collect()
+    }
+
+    pub(super) fn json_arguments(&mut self, arguments: &[FunctionArg]) -> Result<Vec<Typed>> {
+        let bind = |argument: &FunctionArg| match argument {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => self.json_argument(expr),
+            FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(table)) => self.json_argument(
+                &ast::Expr::QualifiedWildcard(table.clone(), ast::helpers::attached_token::AttachedToken::empty()),
+            ),
+            other => Ok(self.argument_list(std::slice::from_ref(other))?.remove(0)),
+        };
+        arguments.iter().map(bind).collect()
+    }
+
+    /// `make_interval`'s arguments, which are nearly always given by name.
+    fn interval_arguments(&mut self, written: &[FunctionArg]) -> Result<Vec<Typed>> {
+        const NAMES: [&str; 7] = ["years", "months", "weeks", "days", "hours", "mins", "secs"];
+        let mut arguments = vec![Typed::int4(0); NAMES.len().max(written.len())];
+        for (mut position, argument) in written.iter().enumerate() {
+            let (FunctionArg::Unnamed(value)
+            | FunctionArg::Named { arg: value, .. }
+            | FunctionArg::ExprNamed { arg: value, .. }) = argument;
+            if let FunctionArg::Named { name, .. } | FunctionArg::ExprNamed { name: ast::Expr::Identifier(name), .. } =
+                argument
+            {
+                let known = NAMES.iter().position(|known| *known == crate::parse::normalize(name));
+                position =
+                    known.ok_or_else(|| error!(UndefinedFunction, "function make_interval has no parameter {name}"))?;
+            }
+            arguments[position] = self.argument_list(&[FunctionArg::Unnamed(value.clone())])?.remove(0);
+        }
+        Ok(arguments)
     }
 
     /// `DATEADD` or `DATEDIFF`, whose unit is a bare word or a string.
@@ -142,8 +136,12 @@ impl Binder<'_> {
 
     pub(super) fn function(&mut self, call: &ast::Function) -> Result<Typed> {
         let name = match name_parts(&call.name).as_slice() {
-            [name] if !name.starts_with('$') => name.clone(),
-            [schema, name] if schema == "pg_catalog" && !name.starts_with('$') => name.clone(),
+            [name] if !name.starts_with('$') => canonical_name(name),
+            [schema, name]
+                if matches!(schema.as_str(), "pg_catalog" | "information_schema") && !name.starts_with('$') =>
+            {
+                canonical_name(name)
+            }
             _ => bail!(UndefinedFunction, "function {} does not exist", call.name),
         };
         refuse([(call.parameters != FunctionArguments::None, "a function with two lists of arguments")])?;
@@ -157,13 +155,33 @@ impl Binder<'_> {
         if has_modifier || call.filter.is_some() || !call.within_group.is_empty() || call.null_treatment.is_some() {
             bail!(WrongObjectType, "{name} is not an aggregate function");
         }
-        if let ("dateadd" | "datediff", FunctionArguments::List(list)) = (name.as_str(), &call.args)
-            && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(unit)), rest @ ..] = list.args.as_slice()
-        {
-            return self.in_date_units(&name, unit, rest);
+        if let Some(value) = self.sequence_function(&name, call)? {
+            return Ok(value);
         }
-        let arguments = self.arguments(call)?;
-        let target = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name.as_str(), |(_, target)| target);
+        let arguments = match (name.as_str(), &call.args) {
+            ("array", FunctionArguments::Subquery(query)) => return self.array_subquery(query),
+            ("dateadd" | "datediff", FunctionArguments::List(list))
+                if let [FunctionArg::Unnamed(FunctionArgExpr::Expr(unit)), rest @ ..] = list.args.as_slice() =>
+            {
+                return self.in_date_units(&name, unit, rest);
+            }
+            ("to_jsonb" | "jsonb_build_object" | "jsonb_build_array", FunctionArguments::List(list)) => {
+                self.json_arguments(&list.args)?
+            }
+            ("make_interval", FunctionArguments::List(list)) => self.interval_arguments(&list.args)?,
+            _ => self.arguments(call)?,
+        };
+        if super::set_function::is_set_function(&name) {
+            return self.set_function_in_list(&name, arguments);
+        }
+        self.scalar_function(&name, arguments)
+    }
+
+    pub(super) fn scalar_function(&mut self, target: &str, arguments: Vec<Typed>) -> Result<Typed> {
+        if let Some(value) = self.catalog_function(target, &arguments)? {
+            self.reading.varies = true;
+            return Ok(value);
+        }
         match (target, arguments.as_slice()) {
             (_, []) if let Some(value) = self.session_function(target)? => Ok(value),
             ("coalesce", [_, ..]) => self.coalesce(arguments),
@@ -182,10 +200,20 @@ impl Binder<'_> {
                 })
             }
             ("pg_typeof", [value]) => {
-                Ok(Typed::text(if value.untyped.is_some() { "unknown" } else { value.sql_type.name() }))
+                Ok(Typed::text(if value.untyped.is_some() { "unknown".into() } else { value.sql_type.name() }))
             }
-            ("current_setting", [setting]) if let Some(setting) = setting.as_text() => {
-                (self.environment.setting)(setting).map(Typed::text)
+            ("current_setting", [setting, missing_is_null @ ..]) if let Some(setting) = setting.as_text() => {
+                self.reading.varies = true;
+                match (self.environment.setting)(setting) {
+                    Err(_) if missing_is_null.iter().any(|flag| crate::plans::as_bool(&flag.expr) == Some(true)) => {
+                        Typed::null(SqlType::Text)
+                    }
+                    value => value.map(Typed::text),
+                }
+            }
+            ("pg_input_is_valid", [text, name]) if let Some(name) = name.as_text() => {
+                let to = super::types::bind_type(&crate::parse::parse_type(name)?)?;
+                self.call("$input_is_valid", vec![text.clone(), Typed::null(to)?])
             }
             ("age", [instant]) => {
                 let today = self.niladic("current_date")?;
@@ -195,9 +223,8 @@ impl Binder<'_> {
                 self.coerce_loosely(value.clone(), to, Context::Explicit)
             }
             _ if super::window::is_window_function(target) => {
-                bail!(WrongObjectType, "window function {name} requires an OVER clause")
+                bail!(WrongObjectType, "window function {target} requires an OVER clause")
             }
-            ("generate_series", _) => Err(Error::unsupported("generate_series outside FROM")),
             _ => self.call(target, arguments),
         }
     }
@@ -219,12 +246,17 @@ impl Binder<'_> {
             }
             _ => return Ok(None),
         }
+        .inspect(|_| self.reading.varies = true)
         .map(Some)
     }
 
     fn session_function(&mut self, name: &str) -> Result<Option<Typed>> {
         match name {
             "now" => self.niladic("current_timestamp"),
+            "merge_action" => match self.frame.merge_action.clone() {
+                None => bail!(SyntaxError, "MERGE_ACTION() can only be used in the RETURNING list of a MERGE command"),
+                action => Ok(action),
+            },
             "current_database" => self.niladic("current_catalog"),
             "version" => {
                 Ok(Some(Typed::text(format!("PostgreSQL {POSTGRES_VERSION} (Staddle {})", env!("CARGO_PKG_VERSION")))))
@@ -258,7 +290,7 @@ impl Binder<'_> {
             value =
                 self.coerce(value, if from.is_text() { SqlType::Text } else { SqlType::Float8 }, Context::Implicit)?;
         }
-        if is_mixed_pair && from != to || from == SqlType::Interval {
+        if is_mixed_pair && from != to || super::compare::needs_key(from) {
             let is_equal = self.compare(value.clone(), Operator::Eq, other)?;
             return self.choose(vec![is_equal], vec![Typed::untyped(None), value], "NULLIF");
         }
@@ -270,9 +302,18 @@ impl Binder<'_> {
         let arguments = self.unify(arguments, &name.to_uppercase())?;
         let sql_type = arguments[0].sql_type;
         if sql_type == SqlType::Interval {
-            let keys = arguments.into_iter().map(|span| self.call("$interval_key", vec![span])).collect::<Result<_>>()?;
+            let keys =
+                arguments.into_iter().map(|span| self.call("$interval_key", vec![span])).collect::<Result<_>>()?;
             let chosen = self.choose_among(name, keys)?;
             return self.call("$key_interval", vec![chosen]);
+        }
+        if super::compare::needs_key(sql_type) {
+            let operator = if name == "least" { Operator::Lt } else { Operator::Gt };
+            refuse([(arguments.len() > 4, &format!("{name} of more than four values of type {}", sql_type.name()))])?;
+            return arguments.into_iter().try_fold(Typed::null(sql_type)?, |best, next| {
+                let is_better = best.expr.clone().is_null().or(self.compare(next.clone(), operator, best.clone())?);
+                self.choose(vec![is_better], vec![next, best], name)
+            });
         }
         self.apply(&format!("${name}"), 0, arguments, sql_type)
     }

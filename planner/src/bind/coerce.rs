@@ -1,7 +1,7 @@
 //! Converting values to other types, and finding a type that several share.
 
 use datafusion::logical_expr::Expr;
-use staddle_catalog::{Error, Numeric, NumericStyle, Result, SqlType, bail, error};
+use staddle_catalog::{Error, Numeric, NumericStyle, OidKind, Result, SqlType, bail, error};
 use staddle_engine::Expression;
 use staddle_engine::functions::Function;
 use staddle_engine::functions::cast::{self, Context, family_and_rank};
@@ -14,7 +14,7 @@ use super::scope::{Typed, Untyped};
 use crate::plans::as_integer;
 
 /// For text or a float cast to plain `numeric`, whose digits are not known in advance.
-const UNKNOWN_NUMERIC: Numeric = Numeric { scale: 15, ..Numeric::BARE };
+pub const UNKNOWN_NUMERIC: Numeric = Numeric { scale: 15, ..Numeric::BARE };
 
 pub fn numeric_literal(value: Decimal) -> Result<Typed> {
     exact_numeric(value).map(|(sql_type, value)| Typed::literal(value, sql_type))
@@ -25,6 +25,15 @@ fn needed_digits(value: &Typed) -> Option<Numeric> {
     let numeric = value.sql_type.as_numeric()?;
     let exact = |digits| Numeric { style: numeric.style, ..Numeric::computed(digit_count(digits), numeric.scale) };
     Some(as_integer(&value.expr).map_or(numeric, exact))
+}
+
+/// Stands for any element of an array, or of the text of one.
+pub fn as_element(array: &Typed) -> Typed {
+    match array.sql_type.element() {
+        Some(element) => Typed::new(crate::plans::column(""), element),
+        // Whatever it holds, it asks for as many digits as text does.
+        None => Typed::untyped((!array.is_null()).then(|| format!("0.{}", "0".repeat(UNKNOWN_NUMERIC.scale.into())))),
+    }
 }
 
 /// The type that all of `values` convert to. `construct` names what needs them to match.
@@ -44,10 +53,20 @@ pub fn common_type<'v>(values: impl IntoIterator<Item = &'v Typed>, construct: &
         }
         // Text and varchar convert either way, so the first stays.
         let wider = if other_rank > rank && !matches!(common, SqlType::Varchar(_)) { value.sql_type } else { common };
-        Ok(if common == value.sql_type { common } else { SqlType::from_oid(wider.oid()).unwrap_or(wider) })
+        Ok(if common == value.sql_type { common } else { wider.base() })
     })?;
     let has_strings = values.iter().any(|value| value.untyped.is_some() && !value.is_null());
     match common {
+        SqlType::Array(_) => {
+            let elements: Vec<Typed> = values.iter().map(|array| as_element(array)).collect();
+            Ok(match common_type(&elements, construct)? {
+                SqlType::Numeric(numeric) if has_strings => {
+                    SqlType::Numeric(Numeric { style: NumericStyle::Trimmed, ..numeric })
+                }
+                element => element,
+            }
+            .array())
+        }
         SqlType::Numeric(_)
             if has_strings || values.iter().any(|value| value.untyped.is_none() && value.sql_type != common) =>
         {
@@ -65,7 +84,7 @@ pub fn common_type<'v>(values: impl IntoIterator<Item = &'v Typed>, construct: &
             let style = if is_trimmed { NumericStyle::Trimmed } else { NumericStyle::Computed };
             Ok(SqlType::Numeric(Numeric { style, ..Numeric::computed(whole + scale, scale) }))
         }
-        SqlType::Varchar(_) | SqlType::Char(_) if has_strings => Ok(SqlType::from_oid(common.oid()).unwrap_or(common)),
+        SqlType::Varchar(_) | SqlType::Char(_) if has_strings => Ok(common.base()),
         _ => Ok(common),
     }
 }
@@ -92,10 +111,19 @@ impl Binder<'_> {
         let from = value.sql_type;
         match (value.untyped, value.as_text()) {
             (Some(Untyped::Parameter(index)), _) => {
-                self.parameter_types[index].get_or_insert(SqlType::from_oid(to.oid()).unwrap_or(to));
+                self.parameter_types[index].get_or_insert(to.base());
                 return Typed::null(to);
             }
             (Some(_), None) => return Typed::null(to),
+            _ if let SqlType::Oid(kind) = to
+                && kind != OidKind::Plain
+                && from.is_text() =>
+            {
+                return self.oid_named(value, kind);
+            }
+            _ if matches!(from, SqlType::Oid(kind) if kind != OidKind::Plain) && to.is_text() => {
+                return self.oid_name(value).and_then(|name| self.convert(name, to, context, conversion));
+            }
             (Some(_), Some(text)) if !to.is_text() && conversion != cast::TRY => {
                 return Ok(Typed::literal(parse_scalar(text, to, self.environment.zone)?, to));
             }
@@ -109,7 +137,7 @@ impl Binder<'_> {
         if cast::is_lossless(from, to) && arrow_type(from) == arrow_type(to) {
             return Ok(Typed { sql_type: to, untyped: None, ..value });
         }
-        let nullable = value.nullable || conversion == cast::TRY || to == SqlType::Time;
+        let nullable = value.nullable || conversion == cast::TRY || from == SqlType::Jsonb || to == SqlType::Time;
         let converted = self.apply(conversion, 0, vec![value], to)?;
         Ok(Typed { nullable, ..converted })
     }
@@ -124,6 +152,10 @@ impl Binder<'_> {
             && context == Context::Implicit
         {
             return Ok(value);
+        }
+        if to == SqlType::NUMERIC.array() {
+            let known = value.sql_type.element().and_then(SqlType::as_numeric);
+            return self.coerce(value, SqlType::Numeric(known.unwrap_or(UNKNOWN_NUMERIC)).array(), context);
         }
         if to != SqlType::NUMERIC {
             return self.coerce(value, to, context);

@@ -22,6 +22,10 @@ pub fn comparison(operator: &BinaryOperator) -> Option<Operator> {
         BinaryOperator::LtEq => Operator::LtEq,
         BinaryOperator::Gt => Operator::Gt,
         BinaryOperator::GtEq => Operator::GtEq,
+        BinaryOperator::PGCustomBinaryOperator(parts) => {
+            let all = [Operator::Eq, Operator::Lt, Operator::LtEq, Operator::Gt, Operator::GtEq];
+            return all.into_iter().find(|known| parts.last() == Some(&known.to_string()));
+        }
         _ => return None,
     })
 }
@@ -51,6 +55,11 @@ pub fn negate(expr: Expr) -> Expr {
     }
 }
 
+/// Whether equal values of the type can be held differently, or Arrow would put them in another order.
+pub fn needs_key(sql_type: SqlType) -> bool {
+    matches!(sql_type, SqlType::Interval | SqlType::Jsonb | SqlType::Array(_))
+}
+
 pub fn no_operator(signature: String) -> Error {
     error!(UndefinedFunction, "operator does not exist: {signature}")
         .hint("No operator matches the given name and argument types. You might need to add explicit type casts.")
@@ -59,7 +68,12 @@ pub fn no_operator(signature: String) -> Error {
 impl Binder<'_> {
     /// A value that Arrow orders and equates as SQL does `value`.
     pub(super) fn comparable(&mut self, value: Typed) -> Result<Typed> {
-        if value.sql_type == SqlType::Interval { self.call("$interval_span", vec![value]) } else { self.settle(value) }
+        match value.sql_type {
+            SqlType::Interval => self.call("$interval_span", vec![value]),
+            SqlType::Record => Err(Error::unsupported("comparing or sorting a row that is not written out")),
+            other if needs_key(other) => self.call("$sort_key", vec![value]),
+            _ => self.settle(value),
+        }
     }
 
     /// Like [`Self::comparable`], for sorting: there Arrow would put a float's two zeros in order.

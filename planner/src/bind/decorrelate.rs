@@ -20,7 +20,8 @@ use staddle_engine::error::ForClient;
 
 use super::Binder;
 use super::subquery::{counts, or_zero};
-use crate::plans::{self, Names, Series, as_binary, case, column, has_column, join_conditions, not_distinct, operands};
+use crate::expansion::Expansion;
+use crate::plans::{self, Names, as_binary, case, column, has_column, join_conditions, not_distinct, operands};
 
 pub struct Unnested {
     pub plan: LogicalPlan,
@@ -92,16 +93,16 @@ pub fn localize(outer: &LogicalPlan, inner: &LogicalPlan) -> Result<Option<Logic
         exprs.iter().map(|expr| substitute(expr.clone(), &names, &as_columns(&names))).collect::<Result<Vec<_>>>()
     };
     let below = |input| localize(outer, input);
-    match (inner, Series::of(inner)) {
+    match (inner, Expansion::of(inner)) {
         (LogicalPlan::EmptyRelation(empty), _) if empty.produce_one_row => Ok(Some(outer.clone())),
         (LogicalPlan::Projection(projection), _) => {
             let computed: Vec<Expr> =
                 projection.expr.iter().filter(|expr| matches!(expr, Expr::Alias(_))).cloned().collect();
             below(&projection.input)?.map(|input| plans::extend(input, local(&computed)?)).transpose()
         }
-        (_, Some(series)) => below(&series.input)?
-            .map(|input| Series::plan(input, local(&series.arguments)?, series.outputs.clone(), series.zone))
-            .transpose(),
+        (_, Some(expansion)) => {
+            below(&expansion.input)?.map(|input| expansion.over(input, local(&expansion.arguments)?)).transpose()
+        }
         _ => Ok(None),
     }
 }
@@ -258,7 +259,7 @@ impl Binder<'_> {
         let local = |exprs: &[Expr]| {
             exprs.iter().map(|expr| substitute(expr.clone(), &domain.names, &copy)).collect::<Result<Vec<_>>>()
         };
-        let pushed = match (plan, Series::of(plan)) {
+        let pushed = match (plan, Expansion::of(plan)) {
             (LogicalPlan::Filter(filter), _) => plans::filter(input, local(std::slice::from_ref(&filter.predicate))?)?,
             (LogicalPlan::Projection(projection), _) => {
                 plans::project(input, [local(&projection.expr)?, copy.clone()].concat())?
@@ -285,7 +286,7 @@ impl Binder<'_> {
                         .collect::<Result<_>>()?,
                 )?
             }
-            (_, Some(series)) => Series::plan(input, local(&series.arguments)?, series.outputs.clone(), series.zone)?,
+            (_, Some(expansion)) => expansion.over(input, local(&expansion.arguments)?)?,
             _ => return Err(Error::unsupported("a correlated subquery of this shape")),
         };
         Ok((pushed, copy))

@@ -12,7 +12,7 @@ use super::compare::{comparison, negate};
 use super::scope::{Typed, Untyped};
 use super::types::{bind_type, second_digits};
 use super::{Binder, Parameter, at};
-use crate::parse::{name_parts, normalize};
+use crate::parse::{check_collation, name_parts, normalize};
 use crate::plans::{self, as_bool, case, combine};
 
 const MAX_PARAMETERS: usize = u16::MAX as usize;
@@ -47,6 +47,19 @@ pub fn default_name(expr: &ast::Expr) -> Option<String> {
         Ceil { .. } => "ceil".into(),
         Floor { .. } => "floor".into(),
         Interval(_) => "interval".into(),
+        Array(_) => "array".into(),
+        Tuple(_) => "row".into(),
+        BinaryOp { op: BinaryOperator::Overlaps, .. } => "overlaps".into(),
+        CompoundFieldAccess { root, access_chain } => {
+            let name =
+                |step: &ast::AccessExpr| if let ast::AccessExpr::Dot(part) = step { default_name(part) } else { None };
+            return access_chain.iter().rev().find_map(name).or_else(|| default_name(root));
+        }
+        JsonAccess { path, .. } => {
+            return path.path.iter().rev().find_map(|step| {
+                if let ast::JsonPathElem::Dot { key, .. } = step { Some(key.to_lowercase()) } else { None }
+            });
+        }
         AtTimeZone { .. } => "timezone".into(),
         _ => return None,
     })
@@ -91,9 +104,10 @@ impl Binder<'_> {
     /// The fields of a row, or a lone value as a row of one.
     pub(super) fn row(&mut self, expr: &ast::Expr) -> Result<Vec<Typed>> {
         match unparenthesized(expr) {
-            ast::Expr::Tuple(fields) => self.exprs(fields),
             ast::Expr::Subquery(query) => self.row_subquery(query),
-            ast::Expr::Function(call) if name_parts(&call.name) == ["row"] => self.arguments(call),
+            other if let Some(fields) = self.fields(other)? => {
+                Ok(fields.into_iter().map(|field| field.value).collect())
+            }
             other => Ok(vec![self.expr(other)?]),
         }
     }
@@ -107,6 +121,14 @@ impl Binder<'_> {
             {
                 Ok(value)
             }
+            Identifier(_) | Tuple(_) | Function(_) | QualifiedWildcard(..)
+                if let Some(fields) = self.fields(expr)? =>
+            {
+                self.record_value(&fields)
+            }
+            Array(array) => self.exprs(&array.elem).and_then(|values| self.array_of(values, None)),
+            CompoundFieldAccess { root, access_chain } => self.subscripted(root, access_chain),
+            JsonAccess { value, path } => self.document_path(value, path),
             Identifier(name) => Ok(self.resolve_column(std::slice::from_ref(name))?.value),
             CompoundIdentifier(names) => Ok(self.resolve_column(names)?.value),
             Nested(inner) => self.expr(inner),
@@ -116,7 +138,16 @@ impl Binder<'_> {
                 self.cast(text, &typed.data_type, &CastKind::Cast)
             }
             Cast { kind, expr, data_type, array: false, format: None } => {
-                let value = self.expr(expr)?;
+                let value = match (unparenthesized(expr), bind_type(data_type)?) {
+                    (Array(array), SqlType::Array(element)) => {
+                        self.exprs(&array.elem).and_then(|values| self.array_of(values, Some(element.sql_type())))?
+                    }
+                    (JsonAccess { .. }, to) if to != SqlType::Jsonb => {
+                        let to = if to.element().is_some() { to } else { SqlType::Text };
+                        self.expr(expr).and_then(|value| self.unwrap_json(value, to))?
+                    }
+                    _ => self.expr(expr)?,
+                };
                 self.cast(value, data_type, kind)
             }
             Interval(interval) => self.interval(interval),
@@ -131,10 +162,7 @@ impl Binder<'_> {
                 Ok([value]) => Ok(value),
                 Err(_) => bail!(SyntaxError, "subquery must return only one column"),
             },
-            Collate { expr, collation } => match name_parts(collation).pop().unwrap_or_default().as_str() {
-                "C" | "POSIX" | "default" | "ucs_basic" => self.expr(expr),
-                other => Err(Error::unsupported(format_args!("collation \"{other}\""))),
-            },
+            Collate { expr, collation } => check_collation(collation).and_then(|()| self.expr(expr)),
             _ => self.predicate(expr)?.map_or_else(|| self.special_function(expr), Ok),
         }
     }
@@ -173,12 +201,16 @@ impl Binder<'_> {
             Exists { subquery, negated } => Ok(negate_if(*negated, self.exists(subquery)?)),
             InSubquery { expr, subquery, negated } => Ok(negate_if(*negated, self.any(expr, Operator::Eq, subquery)?)),
             AnyOp { left, compare_op, right, .. } | AllOp { left, compare_op, right } => {
-                let (Subquery(query), Some(operator)) = (unparenthesized(right), comparison(compare_op)) else {
-                    return Err(Error::unsupported("ANY or ALL with an array"));
-                };
-                // `x < ALL (q)` is `NOT (x >= ANY (q))`.
-                let is_all = matches!(expr, AllOp { .. });
-                Ok(negate_if(is_all, self.any(left, operator.negate().filter(|_| is_all).unwrap_or(operator), query)?))
+                self.quantified(left, compare_op, right, matches!(expr, AllOp { .. }))
+            }
+            Like { negated, any: true, expr: text, pattern, escape_char: None }
+            | ILike { negated, any: true, expr: text, pattern, escape_char: None } => {
+                let symbol = format!(
+                    "{}~~{}",
+                    if *negated { "!" } else { "" },
+                    if matches!(expr, ILike { .. }) { "*" } else { "" }
+                );
+                self.quantified(text, &BinaryOperator::Custom(symbol), pattern, false)
             }
             Like { negated, any: false, expr, pattern, escape_char } => {
                 self.matches("~~", expr, pattern, escape_char, *negated)
@@ -192,6 +224,52 @@ impl Binder<'_> {
             _ => return Ok(None),
         }
         .map(Some)
+    }
+
+    /// `left operator ANY (right)`, or `ALL`.
+    fn quantified(
+        &mut self,
+        left: &ast::Expr,
+        operator: &BinaryOperator,
+        right: &ast::Expr,
+        is_all: bool,
+    ) -> Result<Typed> {
+        let Some(operator) = comparison(operator) else {
+            let items = match unparenthesized(right) {
+                ast::Expr::Array(ast::Array { elem: items, .. }) | ast::Expr::Tuple(items) => items,
+                _ => return Err(Error::unsupported(format_args!("{operator} with ANY or ALL of anything but a list"))),
+            };
+            let each = items
+                .iter()
+                .map(|item| self.binary(left, operator, item).and_then(|verdict| self.condition(verdict, "ANY")));
+            return Ok(Typed::boolean(combine(
+                each.collect::<Result<_>>()?,
+                if is_all { Operator::And } else { Operator::Or },
+            )));
+        };
+        // `x < ALL (q)` is `NOT (x >= ANY (q))`.
+        let operator = operator.negate().filter(|_| is_all).unwrap_or(operator);
+        let any = match unparenthesized(right) {
+            ast::Expr::Subquery(query) => self.any(left, operator, query)?,
+            array => {
+                let (value, array) = (self.expr(left)?, self.expr(array)?);
+                self.any_element(value, operator, array)?
+            }
+        };
+        Ok(negate_if(is_all, any))
+    }
+
+    /// `(start, end or length) OVERLAPS (start, end or length)`
+    fn overlaps(&mut self, left: &ast::Expr, right: &ast::Expr) -> Result<Typed> {
+        let mut ends = Vec::new();
+        for period in [left, right] {
+            let Ok([start, end]) = <[Typed; 2]>::try_from(self.row(period)?) else {
+                bail!(SyntaxError, "wrong number of parameters on one side of OVERLAPS expression");
+            };
+            let end = if end.sql_type == SqlType::Interval { self.call("+", vec![start.clone(), end])? } else { end };
+            ends.extend([start, end]);
+        }
+        self.call("$overlaps", ends)
     }
 
     /// Functions that SQL gives a syntax of their own.
@@ -223,8 +301,10 @@ impl Binder<'_> {
                 let source = self.expr(expr)?;
                 return self.extract(field.to_string().trim_matches(['\'', '"']), source);
             }
-            Tuple(_) => return Err(Error::unsupported("a row as a value")),
-            Array(_) | CompoundFieldAccess { .. } => return Err(Error::unsupported("an array")),
+            Overlay { expr, overlay_what, overlay_from, overlay_for } => (
+                "overlay",
+                [expr, overlay_what, overlay_from].into_iter().chain(overlay_for).map(Box::as_ref).collect(),
+            ),
             other => return Err(Error::unsupported(format_args!("the expression \"{other}\""))),
         };
         let arguments = self.exprs(arguments)?;
@@ -338,6 +418,7 @@ impl Binder<'_> {
             return self.compare_exprs(left, operator, right);
         }
         let symbol = match operator {
+            BinaryOperator::Overlaps => return self.overlaps(left, right),
             BinaryOperator::PGCustomBinaryOperator(parts) => parts.last().cloned().unwrap_or_default(),
             other => other.to_string(),
         };
@@ -346,9 +427,12 @@ impl Binder<'_> {
         }
         let mut operands = self.exprs([left, right])?;
         // `||` takes anything beside text.
-        if symbol == "||"
-            && operands.iter().any(|operand| operand.sql_type.is_text())
-            && operands.iter().all(|operand| operand.sql_type != SqlType::Bytea)
+        let has_text = operands.iter().any(|operand| operand.sql_type.is_text() && operand.untyped.is_none());
+        let has_own = |operand: &Typed| {
+            matches!(operand.sql_type, SqlType::Bytea | SqlType::Array(_))
+                || operand.sql_type == SqlType::Jsonb && !has_text
+        };
+        if symbol == "||" && operands.iter().any(|operand| operand.sql_type.is_text()) && !operands.iter().any(has_own)
         {
             operands = operands
                 .into_iter()

@@ -1,32 +1,15 @@
-//! The `FROM` clause: tables, views, subqueries, functions and joins.
+//! The `FROM` clause: its items and joins.
 
 use std::sync::Arc;
 
 use datafusion::common::JoinType;
-use datafusion::logical_expr::{Expr, Operator};
-use sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor};
-use staddle_catalog::{Definition, Error, Kind, Numeric, NumericStyle, Object, Result, SqlType, View, bail, error};
-use staddle_engine::functions::cast::Context;
-use staddle_engine::values::decimal::digit_count;
-use staddle_storage::stats::ColumnStats;
+use datafusion::logical_expr::Operator;
+use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, JoinConstraint, JoinOperator, TableFactor};
+use staddle_catalog::{Error, Result, bail, error};
 
-use super::call::no_function;
-use super::scope::{Named, Relation, Scope, Typed};
+use super::scope::{Named, Relation, Scope};
 use super::{Binder, at, refuse};
-use crate::parse::{name_parts, normalize, parse_query, stage_path};
-use crate::plans::{self, Series, column, single_row};
-use crate::resources::Need;
-use crate::source::{Origin, Source};
-
-/// A numeric column is held with only the digits that its values have, which lets arithmetic on it
-/// run in 64 bits without checks.
-fn narrowed(declared: SqlType, stats: Option<&ColumnStats>) -> SqlType {
-    let (SqlType::Numeric(numeric), Some((min, max))) = (declared, stats.and_then(ColumnStats::integer_bounds)) else {
-        return declared;
-    };
-    let style = if numeric.style == NumericStyle::Trimmed { numeric.style } else { NumericStyle::Computed };
-    SqlType::Numeric(Numeric { style, ..Numeric::computed(digit_count(min).max(digit_count(max)), numeric.scale) })
-}
+use crate::parse::{name_parts, normalize, stage_path};
 
 impl Relation {
     /// Gives the relation a name, and its first columns new ones.
@@ -40,8 +23,7 @@ impl Relation {
                 columns.len()
             );
         }
-        let table: Arc<[String]> = table.into();
-        self.scope.0.iter_mut().for_each(|column| column.table = Arc::clone(&table));
+        self.scope = self.scope.of_table(&table);
         self.scope.0.iter_mut().zip(columns).for_each(|(column, name)| column.name.clone_from(name));
         Ok(self)
     }
@@ -55,7 +37,7 @@ pub fn alias_columns(alias: &ast::TableAlias) -> Result<Vec<String>> {
 impl Binder<'_> {
     pub(super) fn bind_from(&mut self, items: &[ast::TableWithJoins]) -> Result<Relation> {
         let Some((first, rest)) = items.split_first() else {
-            return Ok(Relation { plan: single_row(), scope: Scope::default() });
+            return Ok(Relation::unit());
         };
         let first = self.joined_tables(first)?;
         rest.iter().try_fold(first, |left, item| {
@@ -73,7 +55,7 @@ impl Binder<'_> {
         right
     }
 
-    fn joined_tables(&mut self, item: &ast::TableWithJoins) -> Result<Relation> {
+    pub(super) fn joined_tables(&mut self, item: &ast::TableWithJoins) -> Result<Relation> {
         let first = self.table_factor(&item.relation)?;
         item.joins.iter().try_fold(first, |left, join| {
             use JoinOperator::*;
@@ -85,6 +67,10 @@ impl Binder<'_> {
                 Left(constraint) | LeftOuter(constraint) => (JoinType::Left, constraint),
                 Right(constraint) | RightOuter(constraint) => (JoinType::Right, constraint),
                 FullOuter(constraint) => (JoinType::Full, constraint),
+                AsOf { match_condition, constraint } => {
+                    let right = self.table_factor(&join.relation)?;
+                    return self.as_of_join(left, right, match_condition, constraint);
+                }
                 _ => return Err(Error::unsupported("this kind of join")),
             };
             let right = self.beside(&left, |binder| binder.table_factor(&join.relation))?;
@@ -92,51 +78,14 @@ impl Binder<'_> {
         })
     }
 
-    fn join(
+    pub(super) fn join(
         &mut self,
         mut left: Relation,
         mut right: Relation,
         kind: JoinType,
         constraint: &JoinConstraint,
     ) -> Result<Relation> {
-        let clashes = |table: &&Arc<[String]>| {
-            !table.is_empty()
-                && left.scope.0.iter().any(|other| {
-                    other.table.ends_with(table) || table.ends_with(&other.table) && !other.table.is_empty()
-                })
-        };
-        if let Some(table) =
-            right.scope.0.chunk_by(|a, b| a.table == b.table).map(|columns| &columns[0].table).find(clashes)
-        {
-            bail!(DuplicateAlias, "table name \"{}\" specified more than once", table[table.len() - 1]);
-        }
-        if matches!(kind, JoinType::Left | JoinType::Full) {
-            right.scope.make_nullable();
-        }
-        if matches!(kind, JoinType::Right | JoinType::Full) {
-            left.scope.make_nullable();
-        }
-        let shared: Vec<String> = match constraint {
-            JoinConstraint::Using(names) => names.iter().map(|name| name_parts(name).join(".")).collect(),
-            JoinConstraint::Natural => {
-                let names = left.scope.0.iter().filter(|column| !column.merged).map(|column| column.name.clone());
-                names.filter(|name| !matches!(right.scope.find(&[], name), Ok(None))).collect()
-            }
-            _ => Vec::new(),
-        };
-        let (mut conditions, mut merged) = (Vec::new(), Vec::new());
-        for name in shared {
-            let sides = [take_shared(&mut left.scope, &name, "left")?, take_shared(&mut right.scope, &name, "right")?];
-            conditions.push(self.compare(sides[0].value.clone(), Operator::Eq, sides[1].value.clone())?);
-            let mut values = self.unify(sides.iter().map(|side| side.value.clone()).collect(), "JOIN/USING")?;
-            let value = if kind == JoinType::Full {
-                self.coalesce(values)?
-            } else {
-                values.remove(usize::from(kind == JoinType::Right))
-            };
-            let declared = if sides[0].declared == sides[1].declared { sides[0].declared } else { value.sql_type };
-            merged.push(Named { declared, ..Named::new(name, value) });
-        }
+        let (mut conditions, mut merged) = self.shared_columns(&mut left.scope, &mut right.scope, kind, constraint)?;
         let scope = Scope(left.scope.0.into_iter().chain(right.scope.0).collect());
         let plan = self.seeing(scope.clone(), |binder| {
             if let JoinConstraint::On(condition) = constraint {
@@ -148,214 +97,128 @@ impl Binder<'_> {
         Ok(Relation { plan, scope: Scope(merged.into_iter().chain(scope.0).collect()) })
     }
 
+    /// Readies two sides' columns for a join. Gives the conditions of its `USING`, and the columns that merges.
+    pub(super) fn shared_columns(
+        &mut self,
+        left: &mut Scope,
+        right: &mut Scope,
+        kind: JoinType,
+        constraint: &JoinConstraint,
+    ) -> Result<(Vec<datafusion::logical_expr::Expr>, Vec<Named>)> {
+        let clashes = |table: &&Arc<[String]>| {
+            !table.is_empty()
+                && left.0.iter().any(|other| {
+                    other.table.ends_with(table) || table.ends_with(&other.table) && !other.table.is_empty()
+                })
+        };
+        if let Some(table) = right.0.chunk_by(|a, b| a.table == b.table).map(|columns| &columns[0].table).find(clashes)
+        {
+            bail!(DuplicateAlias, "table name \"{}\" specified more than once", table[table.len() - 1]);
+        }
+        if matches!(kind, JoinType::Left | JoinType::Full) {
+            right.make_nullable();
+        }
+        if matches!(kind, JoinType::Right | JoinType::Full) {
+            left.make_nullable();
+        }
+        let shared: Vec<String> = match constraint {
+            JoinConstraint::Using(names) => names.iter().map(|name| name_parts(name).join(".")).collect(),
+            JoinConstraint::Natural => {
+                let names = left.0.iter().filter(|column| !column.merged).map(|column| column.name.clone());
+                names.filter(|name| !matches!(right.find(&[], name), Ok(None))).collect()
+            }
+            _ => Vec::new(),
+        };
+        let (mut conditions, mut merged) = (Vec::new(), Vec::new());
+        for name in shared {
+            let sides = [take_shared(left, &name, "left")?, take_shared(right, &name, "right")?];
+            sides.iter().for_each(|side| self.note_use(side));
+            conditions.push(self.compare(sides[0].value.clone(), Operator::Eq, sides[1].value.clone())?);
+            let mut values = self.unify(sides.iter().map(|side| side.value.clone()).collect(), "JOIN/USING")?;
+            let value = if kind == JoinType::Full {
+                self.coalesce(values)?
+            } else {
+                values.remove(usize::from(kind == JoinType::Right))
+            };
+            let declared = if sides[0].declared == sides[1].declared { sides[0].declared } else { value.sql_type };
+            merged.push(Named { declared, ..Named::new(name, value) });
+        }
+        Ok((conditions, merged))
+    }
+
     /// Binds at the current level, but seeing only `scope`.
-    fn seeing<T>(&mut self, scope: Scope, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(super) fn seeing<T>(&mut self, scope: Scope, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let before = std::mem::replace(&mut self.frame.scope, scope);
         let bound = bind(self);
         self.frame.scope = before;
         bound
     }
 
-    fn table_factor(&mut self, factor: &TableFactor) -> Result<Relation> {
+    pub(super) fn table_factor(&mut self, factor: &TableFactor) -> Result<Relation> {
         let (alias, default) = match factor {
             TableFactor::Table { alias, name, .. } | TableFactor::Function { alias, name, .. } => {
                 (alias, name_parts(name).pop())
             }
-            TableFactor::Derived { alias, .. } | TableFactor::NestedJoin { alias, .. } => (alias, None),
+            TableFactor::UNNEST { alias, .. } => (alias, Some("unnest".into())),
+            TableFactor::Derived { alias, .. }
+            | TableFactor::NestedJoin { alias, .. }
+            | TableFactor::Pivot { alias, .. }
+            | TableFactor::Unpivot { alias, .. } => (alias, None),
             _ => return Err(at(Error::unsupported("this kind of FROM item"), factor)),
         };
         let label = alias.as_ref().map(|alias| normalize(&alias.name)).or(default);
         let before = self.movement;
         self.movement = label.as_ref().and_then(|label| self.hints.get(label)).copied().or(before);
         self.hinted.extend(label.clone().filter(|label| self.hints.contains_key(label)));
-        let relation = self.nested(|binder| binder.unaliased(factor, label.as_deref().unwrap_or_default()));
+        let columns = alias.as_ref().map_or(&[][..], |alias| &alias.columns);
+        let relation = self.nested(|binder| binder.unaliased(factor, label.as_deref().unwrap_or_default(), columns));
         self.movement = before;
+        let names: Vec<String> = columns.iter().map(|column| normalize(&column.name)).collect();
         match alias {
-            Some(alias) => relation?.renamed(vec![normalize(&alias.name)], &alias_columns(alias)?),
+            Some(alias) => relation?.renamed(vec![normalize(&alias.name)], &names),
             None => relation,
         }
     }
 
-    fn unaliased(&mut self, factor: &TableFactor, label: &str) -> Result<Relation> {
+    fn unaliased(
+        &mut self,
+        factor: &TableFactor,
+        label: &str,
+        columns: &[ast::TableAliasColumnDef],
+    ) -> Result<Relation> {
         match factor {
-            TableFactor::Table {
-                name,
-                args,
-                with_hints,
-                version,
-                with_ordinality,
-                partitions,
-                json_path,
-                sample,
-                index_hints,
-                ..
-            } => {
+            TableFactor::Table { name, args: Some(arguments), with_ordinality, .. } => self
+                .table_function(name, &arguments.args, *with_ordinality, label, columns)
+                .map_err(|error| at(error, name)),
+            TableFactor::Function { name, args, with_ordinality, .. } => {
+                self.table_function(name, args, *with_ordinality, label, columns)
+            }
+            TableFactor::UNNEST { array_exprs, with_ordinality, with_offset: false, .. } => {
+                let arrays = array_exprs.iter().map(|array| FunctionArg::Unnamed(FunctionArgExpr::Expr(array.clone())));
+                let name = ast::ObjectName::from(ast::Ident::new("unnest"));
+                self.table_function(&name, &arrays.collect::<Vec<_>>(), *with_ordinality, label, columns)
+            }
+            _ if columns.iter().any(|column| column.data_type.is_some()) => {
+                bail!(SyntaxError, "a column definition list is only allowed for functions returning \"record\"")
+            }
+            TableFactor::Table { name, with_hints, version, partitions, json_path, sample, index_hints, .. } => {
                 let has_other =
                     !with_hints.is_empty() || !partitions.is_empty() || json_path.is_some() || !index_hints.is_empty();
-                refuse([
-                    (sample.is_some(), "TABLESAMPLE"),
-                    (version.is_some(), "time travel"),
-                    (has_other, "this clause after a table"),
-                ])?;
-                match (args, stage_path(name)?) {
-                    (Some(arguments), _) => self.table_function(name, &arguments.args, *with_ordinality, label),
-                    (None, Some(path)) => self.staged_rows(&path),
-                    (None, None) => self.named_relation(name_parts(name), label),
-                }
-                .map_err(|error| at(error, name))
-            }
-            TableFactor::Function { name, args, with_ordinality, .. } => {
-                self.table_function(name, args, *with_ordinality, label)
+                refuse([(version.is_some(), "time travel"), (has_other, "this clause after a table")])?;
+                let rows = match stage_path(name)? {
+                    Some(path) => self.staged_rows(&path),
+                    None => self.named_relation(name_parts(name), label),
+                };
+                self.sampled(rows.map_err(|error| at(error, name))?, sample.as_ref())
             }
             TableFactor::Derived { lateral, subquery, sample, .. } => {
-                refuse([(sample.is_some(), "TABLESAMPLE")])?;
                 let visible = if *lateral { self.frame.lateral.clone() } else { Scope::default() };
-                self.seeing(visible, |binder| binder.query(subquery))?.renamed(Vec::new(), &[])
+                let rows = self.seeing(visible, |binder| binder.query(subquery))?.renamed(Vec::new(), &[])?;
+                self.sampled(rows, sample.as_ref())
             }
             TableFactor::NestedJoin { table_with_joins, .. } => self.joined_tables(table_with_joins),
-            _ => Err(Error::internal("an unexpected FROM item")),
+            other => self.reshaped(other),
         }
-    }
-
-    pub(super) fn named_relation(&mut self, name: Vec<String>, label: &str) -> Result<Relation> {
-        if let [name] = name.as_slice()
-            && let Some(relation) = self.cte(name)?
-        {
-            return Ok(relation);
-        }
-        let pinned = self.view_sources.iter().flatten().find(|source| source.written_as == name).cloned();
-        let object = match &pinned {
-            Some(source) => {
-                self.environment.catalog.get(source.id).ok_or_else(|| Kind::Table.missing(&name.join(".")))?
-            }
-            None => self.find(Kind::Table, &name)?,
-        };
-        let mut relation = match &object.definition {
-            Definition::View(view) => self.view(view)?,
-            _ => self.table(object, label)?,
-        };
-        for (column, number) in relation.scope.0.iter_mut().zip(1..) {
-            column.origin = Some((object.id, number));
-        }
-        let mut full_name = self.full_name(object);
-        if let Some(source) = pinned {
-            relation.scope.0.truncate(source.columns);
-            full_name.splice(full_name.len() - name.len().min(full_name.len()).., name);
-        } else if !self.sources.iter().any(|source| source.written_as == name) {
-            self.sources.push(staddle_catalog::Source {
-                written_as: name,
-                id: object.id,
-                columns: relation.scope.0.len(),
-            });
-        }
-        relation.renamed(full_name, &[])
-    }
-
-    fn view(&mut self, view: &View) -> Result<Relation> {
-        let query = parse_query(&view.query)?;
-        let outside = (std::mem::take(&mut self.ctes), self.view_sources.replace(view.sources.clone()));
-        let relation = self.at_level(0, |binder| binder.query(&query));
-        (self.ctes, self.view_sources) = outside;
-        let names: Vec<String> = view.columns.iter().map(|(name, _)| name.clone()).collect();
-        relation.map_err(Error::without_location)?.renamed(Vec::new(), &names)
-    }
-
-    fn table(&mut self, object: &Arc<Object>, alias: &str) -> Result<Relation> {
-        let table = object.as_table().ok_or_else(|| error!(WrongObjectType, "\"{}\" is not a table", object.name))?;
-        let manifest = self.manifest(object);
-        let mut named = Vec::new();
-        for declared in &table.columns {
-            let stats = manifest.columns.get(&declared.id).map(|summary| &summary.stats);
-            let value =
-                Typed::new(column(self.fresh_name(&format!("{}#", declared.name))), narrowed(declared.sql_type, stats));
-            let nullable =
-                !declared.not_null && stats.is_none_or(|stats| stats.nulls > 0 || stats.rows < manifest.rows());
-            named
-                .push(Named { declared: declared.sql_type, ..Named::new(&declared.name, Typed { nullable, ..value }) });
-        }
-        let label = if alias == object.name { alias.to_owned() } else { format!("{} {alias}", object.name) };
-        let replicated = table.distribution == staddle_catalog::Distribution::Replicated;
-        self.scan(Origin::Table { object: Arc::clone(object), manifest, label }, named, replicated)
-    }
-
-    /// Empty if it has yet to be fetched. Binding goes on, to find what else is needed.
-    pub(super) fn manifest(&mut self, object: &Object) -> Arc<staddle_storage::manifest::Manifest> {
-        let references = object.as_table().map_or(&[][..], |table| &table.manifests);
-        let known =
-            self.resources.manifests.get(&object.id).cloned().or_else(|| self.environment.manifests.cached(references));
-        known.unwrap_or_else(|| {
-            self.needs.push(Need::Manifest(object.id, references.to_vec()));
-            Arc::default()
-        })
-    }
-
-    pub(super) fn scan(&mut self, origin: Origin, columns: Vec<Named>, replicated: bool) -> Result<Relation> {
-        self.scans += 1;
-        let describe = |named: &Named| Some((plans::column_name(&named.value.expr)?.to_owned(), named.value.sql_type));
-        let movement = self.movement.or(replicated.then_some(crate::source::Movement::Broadcast));
-        let source = Source { origin, columns: columns.iter().filter_map(describe).collect(), movement };
-        Ok(Relation { plan: source.into_plan()?, scope: Scope(columns) })
-    }
-
-    /// A function in `FROM` is always lateral.
-    fn table_function(
-        &mut self,
-        name: &ast::ObjectName,
-        arguments: &[ast::FunctionArg],
-        ordinality: bool,
-        label: &str,
-    ) -> Result<Relation> {
-        let arguments = self.seeing(self.frame.lateral.clone(), |binder| {
-            binder.in_frame(Scope::default(), |binder| {
-                let mut arguments = binder.in_clause("functions in FROM", |binder| binder.argument_list(arguments))?;
-                let name = name_parts(name).pop().unwrap_or_default();
-                if name != "generate_series" || !(2..=3).contains(&arguments.len()) {
-                    return Err(no_function(&name, &arguments));
-                }
-                arguments = binder.series_arguments(arguments)?;
-                Ok((
-                    binder.attach_subqueries(
-                        single_row(),
-                        &plans::columns_in(arguments.iter().map(|argument| &argument.expr)),
-                    )?,
-                    arguments,
-                ))
-            })
-        });
-        let (input, arguments) = arguments?;
-        let outputs = [(label, arguments[0].sql_type), ("ordinality", SqlType::Int8)];
-        let named = outputs.map(|(name, sql_type)| {
-            Named::new(name, Typed { nullable: false, ..Typed::new(column(self.fresh_name(name)), sql_type) })
-        });
-        let outputs = named
-            .each_ref()
-            .map(|named| (plans::column_name(&named.value.expr).unwrap_or_default().to_owned(), named.value.sql_type));
-        let arguments: Vec<Expr> = arguments.into_iter().map(|argument| argument.expr).collect();
-        let plan = Series::plan(input, arguments, outputs, self.environment.zone)?;
-        Relation { plan, scope: Scope(named[..1 + usize::from(ordinality)].to_vec()) }
-            .renamed(vec![label.to_owned()], &[])
-    }
-
-    fn series_arguments(&mut self, mut arguments: Vec<Typed>) -> Result<Vec<Typed>> {
-        let common = super::coerce::common_type(&arguments[..2], "generate_series")?;
-        let ends = match common {
-            SqlType::Date | SqlType::TimestampTz if arguments.len() == 3 => SqlType::TimestampTz,
-            SqlType::Timestamp if arguments.len() == 3 => SqlType::Timestamp,
-            _ if arguments
-                .iter()
-                .all(|argument| argument.untyped.is_some() || argument.sql_type.as_numeric().is_some()) =>
-            {
-                // The default step, and a value that makes the type at least an integer.
-                arguments.resize(4, Typed::int4(1));
-                return Ok(self.unify(arguments, "generate_series")?[..3].to_vec());
-            }
-            _ => return Err(no_function("generate_series", &arguments)),
-        };
-        arguments
-            .into_iter()
-            .zip([ends, ends, SqlType::Interval])
-            .map(|(argument, to)| self.coerce(argument, to, Context::Implicit))
-            .collect()
     }
 }
 

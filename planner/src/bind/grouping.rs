@@ -7,11 +7,12 @@ use staddle_catalog::{Error, Result, SqlType, bail, error};
 use staddle_engine::error::ForClient;
 
 use super::aggregate::{AggregateCall, any_value};
+use super::compare::needs_key;
 use super::decorrelate::{outer_columns, rewrite_plan};
 use super::expr::unparenthesized;
 use super::scope::{Named, Typed};
 use super::{Binder, refuse};
-use crate::parse::{name_parts, normalize};
+use crate::parse::{marker, name_parts, normalize};
 use crate::plans::{self, Names, case, column, column_name, display_name};
 
 const MAX_GROUPING_SETS: usize = 4096;
@@ -29,6 +30,10 @@ impl Default for Grouping {
 }
 
 impl Grouping {
+    pub fn by(keys: Vec<Typed>) -> Self {
+        Self { sets: vec![(0..keys.len()).collect()], keys }
+    }
+
     fn has_sets(&self) -> bool {
         self.sets.len() > 1
     }
@@ -45,11 +50,10 @@ impl Binder<'_> {
         let GroupByExpr::Expressions(elements, _) = clause else {
             let is_key =
                 |output: &&Named| output.value.expr.as_literal().is_none() && !self.uses_aggregate(&output.value.expr);
-            grouping.keys = outputs.iter().filter(is_key).map(|output| output.value.clone()).collect();
-            grouping.sets = vec![(0..grouping.keys.len()).collect()];
-            return Ok(Some(grouping));
+            return Ok(Some(Grouping::by(outputs.iter().filter(is_key).map(|output| output.value.clone()).collect())));
         };
-        for element in elements {
+        let is_distinct = elements.first().and_then(marker).is_some();
+        for element in &elements[usize::from(is_distinct)..] {
             let sets =
                 self.in_clause("GROUP BY", |binder| binder.grouping_element(element, outputs, &mut grouping.keys))?;
             check_set_count(grouping.sets.len() * sets.len())?;
@@ -59,6 +63,8 @@ impl Binder<'_> {
                 .flat_map(|left| sets.iter().map(move |right| [&left[..], right].concat()))
                 .collect();
         }
+        let mut seen = std::collections::HashSet::new();
+        grouping.sets.retain(|set| !is_distinct || seen.insert(std::collections::BTreeSet::from_iter(set.clone())));
         Ok((!elements.is_empty()).then_some(grouping))
     }
 
@@ -147,19 +153,27 @@ impl Binder<'_> {
         let mut keys: Vec<Expr> =
             grouping.keys.iter().map(|key| Ok(self.comparable(key.clone())?.expr)).collect::<Result<_>>()?;
         let mut replacements = Replacements::new();
-        // An interval is grouped by its length, and any member says how the group's is written.
-        for key in grouping.keys.iter().filter(|key| key.sql_type == SqlType::Interval) {
-            refuse([(grouping.has_sets(), "an interval in a grouping set")])?;
-            let name = self.fresh_name("interval");
-            replacements.push((key.expr.clone(), column(&name)));
-            calls.push(AggregateCall::new(name, any_value(), vec![key.expr.clone()]));
+        // Such a value is grouped by its key, and any member says how the group's is written.
+        let keyed = grouping.keys.iter().enumerate().filter(|(_, key)| needs_key(key.sql_type));
+        let mut members = Vec::new();
+        for (position, value) in
+            keyed.map(|(position, key)| (Some(position), key.clone())).chain(self.determined_by(&grouping))
+        {
+            let name = self.fresh_name(value.column_name());
+            members.push((position, value.expr.clone(), column(&name)));
+            calls.push(AggregateCall::new(name, any_value(), vec![value.expr]));
         }
         let written = keys.clone();
+        let plan = self.add_set_calls(plan, Some(&plans::columns_in(&keys)))?;
         let mut plan =
             self.materialize(plan, keys.iter_mut().chain(calls.iter_mut().flat_map(AggregateCall::inputs)))?;
         let mut set_number = lit(0);
         if grouping.has_sets() {
             (plan, set_number) = self.expand_sets(plan, &grouping.sets, &mut keys, &mut calls)?;
+        }
+        for (position, value, member) in members {
+            let in_set = position.filter(|_| grouping.has_sets()).map(|position| keys[position].clone().is_not_null());
+            replacements.push((value, in_set.map_or(member.clone(), |in_set| case(vec![(in_set, member)], None))));
         }
         // A constant key is the same above the grouping, and other constants must not be taken for it.
         replacements.extend(written.into_iter().zip(keys.clone()).filter(|(key, _)| key.as_literal().is_none()));
@@ -172,12 +186,35 @@ impl Binder<'_> {
         let plan = self.aggregate(plan, keys, calls)?;
         let mut available: Names = plans::column_names(&plan).cloned().collect();
         available.extend(self.frame.windows.iter().map(|call| call.name.clone()));
-        let mut windows = std::mem::take(&mut self.frame.windows);
+        available.extend(self.draws.iter().map(|draw| draw.name.clone()));
+        let (mut windows, mut set_calls) =
+            (std::mem::take(&mut self.frame.windows), std::mem::take(&mut self.frame.set_calls));
+        available.extend(
+            set_calls.iter().flat_map(|call| &call.outputs).map(|output| output.value.column_name().to_owned()),
+        );
         let mut regroup = |expr: &mut Expr| self.regroup(expr, &replacements, &mut available);
         late.into_iter().try_for_each(&mut regroup)?;
-        windows.iter_mut().flat_map(|call| call.exprs()).try_for_each(regroup)?;
-        self.frame.windows = windows;
+        windows.iter_mut().flat_map(|call| call.exprs()).try_for_each(&mut regroup)?;
+        set_calls
+            .iter_mut()
+            .flat_map(|call| &mut call.arguments)
+            .try_for_each(|argument| regroup(&mut argument.expr))?;
+        (self.frame.windows, self.frame.set_calls) = (windows, set_calls);
         Ok(plan)
+    }
+
+    /// The other columns of each table whose primary key is in every set. A group has one value of each.
+    fn determined_by(&self, grouping: &Grouping) -> Vec<(Option<usize>, Typed)> {
+        let is_key = |value: &Typed| grouping.keys.iter().any(|key| key.expr == value.expr);
+        let is_in_every_set = |value: &Typed| {
+            grouping.sets.iter().all(|set| set.iter().any(|&key| grouping.keys[key].expr == value.expr))
+        };
+        let tables = self.reading.keyed_scans.iter().filter(|(key, _)| key.iter().all(is_in_every_set));
+        let others = tables.flat_map(|(_, columns)| columns).filter(|value| !is_key(value));
+        others
+            .filter(|value| self.frame.scope.has_plan_column(value.column_name()))
+            .map(|value| (None, value.clone()))
+            .collect()
     }
 
     /// Repeats each row for each set, with NULL for the keys that the set leaves out.
@@ -262,7 +299,9 @@ impl Binder<'_> {
             subquery.inputs.iter_mut().try_for_each(|(_, input)| self.regroup(input, replacements, available))?;
             for name in outer_columns(&subquery.plan).into_iter().filter(|name| self.frame.scope.has_plan_column(name))
             {
-                let key = replacement(&column(&name)).ok_or_else(|| ungrouped(&name))?;
+                let key = replacement(&column(&name))
+                    .filter(|key| column_name(key).is_some())
+                    .ok_or_else(|| ungrouped(&name))?;
                 subquery.plan = rewrite_plan(subquery.plan, &|part| match part {
                     Expr::OuterReferenceColumn(field, outer) if outer.name == name => {
                         Some(Expr::OuterReferenceColumn(field.clone(), key.try_as_col()?.clone()))

@@ -5,47 +5,74 @@
 //! and every operator is one of the engine's functions, so DataFusion has no type left to decide.
 
 mod aggregate;
+mod alter;
+mod array;
+mod as_of;
 mod call;
 mod coerce;
 mod compare;
+mod conflict;
+mod constraint;
+mod cte;
 mod decorrelate;
 mod definition;
+mod design;
+mod draw;
 mod expr;
 mod from;
 mod grouping;
 mod insert;
+mod keys;
+mod merge;
 mod names;
 mod ordered;
+mod overload;
 mod query;
+mod record;
+mod relation;
+mod reshape;
 mod scope;
 mod select;
+mod sequence;
+mod set_function;
 mod set_operation;
+mod spool;
 mod stage;
 mod subquery;
+mod system;
 mod types;
+mod update;
+mod view;
 mod window;
+mod window_frame;
+mod write;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use futures::future::BoxFuture;
 use sqlparser::ast::{self, Spanned};
-use staddle_catalog::{Catalog, Change, Error, Object, ObjectId, Result, SqlType, bail};
+use staddle_catalog::{Catalog, Change, Error, Object, ObjectId, ROOT, Result, SqlType, bail};
 use staddle_engine::Expression;
 use staddle_engine::functions::cast::Context;
 use staddle_engine::values::Zone;
 use staddle_storage::manifest::Manifests;
-use staddle_storage::stage::StagedFile;
 
 pub use self::call::POSTGRES_VERSION;
-use self::query::Cte;
-use self::scope::{Frame, Relation, Scope};
+use self::cte::Cte;
+use self::draw::PendingDraw;
+pub use self::keys::bind_key_check;
+use self::relation::Reading;
+use self::scope::{Frame, Scope};
 pub use self::types::bind_type;
+pub use self::write::bind_repacking;
 use crate::parse::{Statement, too_complex};
+use crate::program::Drawn;
 use crate::resources::{Need, Resources};
 use crate::source::Movement;
+use crate::{Lock, Program, Query, Step, Tag};
 
 /// Of expressions, queries and views within one another.
 const MAX_DEPTH: usize = 1000;
@@ -61,12 +88,15 @@ pub struct Environment<'a> {
     pub database: ObjectId,
     pub user: &'a str,
     pub search_path: &'a [String],
+    /// The name of the session's own schema, which is made when first needed.
+    pub temporary_schema: &'a str,
     pub zone: Zone,
     pub transaction_micros: i64,
     pub setting: &'a (dyn Fn(&str) -> Result<String> + Sync),
+    pub settings: &'a (dyn Fn() -> Vec<(String, String)> + Sync),
     pub parameters: &'a [Parameter],
-    /// The first of the ids for what the statement creates.
-    pub new_id: ObjectId,
+    /// Gives an id for something that the statement creates.
+    pub new_id: &'a (dyn Fn() -> BoxFuture<'static, Result<ObjectId>> + Sync),
     /// The rows of a `COPY FROM STDIN`.
     pub copied_rows: &'a [RecordBatch],
 }
@@ -78,65 +108,22 @@ pub enum Parameter {
     Value(SqlType, ScalarValue),
 }
 
-pub struct Bound {
-    pub action: Action,
-    pub parameter_types: Vec<SqlType>,
-    pub notices: Vec<Error>,
-}
-
-pub enum Action {
-    Query(Query),
-    Write(Box<Write>),
-    Define { changes: Vec<Change>, tag: String },
-}
-
-#[derive(Clone)]
-pub struct Query {
-    pub(crate) plan: LogicalPlan,
-    pub(crate) outputs: Vec<Expr>,
-    pub columns: Vec<OutputColumn>,
-}
-
-#[derive(Clone, Debug)]
-pub struct OutputColumn {
-    pub name: String,
-    /// How the values are held.
-    pub sql_type: SqlType,
-    /// What clients are told. Statistics may have let a numeric be held with fewer digits than this has.
-    pub declared: SqlType,
-    /// The table and column number that it comes straight from.
-    pub origin: Option<(ObjectId, i16)>,
-}
-
-pub struct Write {
-    pub table: Arc<Object>,
-    /// The table is created in the same transaction.
-    pub is_new: bool,
-    /// The staged files being loaded, with the rows in each.
-    pub staged: Vec<(StagedFile, u64)>,
-    /// The columns that the statement gives values for.
-    pub targets: Vec<staddle_catalog::Column>,
-    pub(crate) plan: LogicalPlan,
-    /// One for each of the table's columns.
-    pub(crate) values: Vec<Expr>,
-    pub(crate) checks: Vec<(String, Expr)>,
-}
-
 /// Binds a statement that is not about the session or its transaction.
-pub async fn bind(statement: &Statement, environment: &Environment<'_>) -> Result<Bound> {
+pub async fn bind(statement: &Statement, environment: &Environment<'_>) -> Result<Program> {
     let mut resources = Resources::default();
     loop {
         let needs = {
             let mut binder = Binder::new(environment, &resources);
-            let action = binder.statement(statement);
+            let result = binder.statement(statement);
             if binder.needs.is_empty() {
+                let Binder { locks, steps, tag, parameter_types, notices, .. } = binder;
                 let parameter_types =
-                    binder.parameter_types.iter().map(|inferred| inferred.unwrap_or(SqlType::Text)).collect();
-                return Ok(Bound { action: action?, parameter_types, notices: binder.notices });
+                    parameter_types.iter().map(|inferred| inferred.unwrap_or(SqlType::Text)).collect();
+                return Ok(Program { locks, steps, result: result?, tag, parameter_types, notices });
             }
             binder.needs
         };
-        resources.fetch(needs, environment.manifests).await?;
+        resources.fetch(needs, environment).await?;
     }
 }
 
@@ -168,8 +155,14 @@ struct Binder<'a> {
     environment: &'a Environment<'a>,
     resources: &'a Resources,
     needs: Vec<Need>,
+    locks: Vec<(ObjectId, Lock)>,
+    steps: Vec<Step>,
+    tag: Option<Tag>,
     notices: Vec<Error>,
     parameter_types: Vec<Option<SqlType>>,
+    /// The objects that earlier steps create, which the catalog lacks.
+    created: Vec<Arc<Object>>,
+    ids_used: usize,
     names_made: usize,
     scans: usize,
     depth: usize,
@@ -179,15 +172,16 @@ struct Binder<'a> {
     ctes: Vec<Cte>,
     /// The columns of the domains that subqueries have been given.
     domain_columns: crate::plans::Names,
-    /// The aliases that a hint has applied to.
-    hinted: std::collections::HashSet<String>,
     /// The hints of the enclosing `SELECT`, by alias, and the one that applies to what is being bound.
     hints: HashMap<String, Movement>,
     movement: Option<Movement>,
-    /// Inside a view: what its names mean.
-    view_sources: Option<Vec<staddle_catalog::Source>>,
-    /// What the statement's own text refers to.
-    sources: Vec<staddle_catalog::Source>,
+    /// The aliases that a hint has applied to.
+    hinted: HashSet<String>,
+    reading: Reading,
+    draws: Vec<PendingDraw>,
+    drawn: Arc<Drawn>,
+    /// Inside a column's default: the sequence that `nextval` means.
+    pinned_sequence: Option<Arc<Object>>,
 }
 
 impl<'a> Binder<'a> {
@@ -200,8 +194,13 @@ impl<'a> Binder<'a> {
             environment,
             resources,
             needs: Vec::new(),
+            locks: Vec::new(),
+            steps: Vec::new(),
+            tag: None,
             notices: Vec::new(),
             parameter_types: environment.parameters.iter().map(declared).collect(),
+            created: Vec::new(),
+            ids_used: 0,
             names_made: 0,
             scans: 0,
             depth: 0,
@@ -209,37 +208,66 @@ impl<'a> Binder<'a> {
             outer: Vec::new(),
             ctes: Vec::new(),
             domain_columns: Default::default(),
-            hinted: Default::default(),
             hints: HashMap::new(),
             movement: None,
-            view_sources: None,
-            sources: Vec::new(),
+            hinted: HashSet::new(),
+            reading: Reading::default(),
+            draws: Vec::new(),
+            drawn: Arc::default(),
+            pinned_sequence: None,
         }
     }
 
-    fn statement(&mut self, statement: &Statement) -> Result<Action> {
-        let write = |write| Action::Write(Box::new(write));
-        match statement {
-            Statement::Query(query) | Statement::CopyTo { query, .. } => {
-                self.query(query).map(Relation::into_query).map(Action::Query)
+    /// Adds the statement's steps, and gives its rows if it has any.
+    fn statement(&mut self, statement: &Statement) -> Result<Option<Query>> {
+        let rows = match statement {
+            Statement::Query(query) | Statement::CopyTo { query, .. } => Some(self.query(query)?),
+            Statement::List { stage, pattern } => Some(self.list(stage, pattern.as_deref())?),
+            Statement::Explain { statement, .. } => return self.statement(statement),
+            Statement::Modifying(statement) => self.modifying(statement)?,
+            Statement::CopyFrom { table, columns, .. } => self.copy_from(table, columns).map(|()| None)?,
+            Statement::CopyInto(copy) => self.copy_into(copy).map(|()| None)?,
+            Statement::CreateTable(create) => self.create_table(create).map(|()| None)?,
+            Statement::Definition(definition) => self.definition(definition).map(|()| None)?,
+            Statement::Session(_) | Statement::Transaction(_) => {
+                return Err(Error::unsupported("EXPLAIN of this statement"));
             }
-            Statement::List { stage, pattern } => {
-                self.list(stage, pattern.as_deref()).map(Relation::into_query).map(Action::Query)
+        };
+        rows.map(|rows| self.for_client(rows)).transpose()
+    }
+
+    fn define(&mut self, changes: impl IntoIterator<Item = Change>) {
+        let changes: Vec<Change> = changes.into_iter().collect();
+        for change in &changes {
+            if let Change::Create(object) | Change::Replace(object) = change {
+                self.created.push(Arc::new(object.clone()));
             }
-            Statement::Explain { statement, .. } => self.statement(statement),
-            Statement::Insert(insert) => self.insert(insert).map(write),
-            Statement::CopyFrom { table, columns, .. } => self.copy_from(table, columns).map(write),
-            Statement::CopyInto(copy) => self.copy_into(copy).map(write),
-            Statement::CreateTable(create) => self.create_table(create),
-            Statement::Definition(definition) => self.definition(definition),
-            Statement::Session(_) | Statement::Transaction(_) => Err(Error::unsupported("EXPLAIN of this statement")),
         }
+        self.steps.extend((!changes.is_empty()).then_some(Step::Define(changes)));
+    }
+
+    fn lock(&mut self, table: &Object, lock: Lock) {
+        self.locks.extend((table.as_table().is_some()).then_some((table.id, lock)));
+    }
+
+    /// A stand-in, if it has yet to be fetched.
+    fn new_id(&mut self) -> ObjectId {
+        self.ids_used += 1;
+        self.resources.ids.get(self.ids_used - 1).copied().unwrap_or_else(|| {
+            self.needs.push(Need::Id);
+            ROOT.wrapping_sub(self.ids_used as ObjectId)
+        })
     }
 
     /// A column name that nothing else in the statement has.
     fn fresh_name(&mut self, hint: &str) -> String {
         self.names_made += 1;
         format!("{}#{}", crate::plans::display_name(hint), self.names_made)
+    }
+
+    /// A value in a column of its own, which the caller is to add to the plan.
+    fn fresh_column(&mut self, hint: &str, sql_type: SqlType) -> scope::Typed {
+        scope::Typed::new(crate::plans::column(self.fresh_name(&format!("{hint}#"))), sql_type)
     }
 
     fn nested<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sqlparser::ast::ObjectName;
-use staddle_catalog::{Kind, Object, ObjectId, ROOT, Result, bail, error};
+use staddle_catalog::{Change, Constraint, Definition, Kind, Object, ObjectId, ROOT, Result, Rule, bail, error};
 
 use super::{Binder, at};
 use crate::parse::name_parts;
@@ -13,25 +13,65 @@ impl<'a> Binder<'a> {
         self.environment.catalog.get(self.environment.database).map_or("", |database| &database.name)
     }
 
-    pub(super) fn schemas_on_path(&self) -> impl Iterator<Item = &'a Arc<Object>> + use<'a> {
+    /// Inside a view with no schema binding, the path is the one it was made with.
+    pub(super) fn schemas_on_path(&self) -> std::vec::IntoIter<&'a Arc<Object>> {
         let environment = self.environment;
-        environment.search_path.iter().filter_map(|name| {
+        let path =
+            self.reading.view.as_ref().and_then(|view| view.late_binding.as_deref()).unwrap_or(environment.search_path);
+        let schema = |name: &String| {
             environment.catalog.find(
                 environment.database,
                 Kind::Schema,
                 if name == "$user" { environment.user } else { name },
             )
-        })
+        };
+        path.iter().filter_map(schema).filter(|schema| !schema.is_temporary_schema()).collect::<Vec<_>>().into_iter()
+    }
+
+    fn temporary_schema(&self) -> Option<&'a Arc<Object>> {
+        self.environment.catalog.find(self.environment.database, Kind::Schema, self.environment.temporary_schema)
+    }
+
+    /// As the statement's earlier steps leave it.
+    pub(super) fn object(&self, id: ObjectId) -> Option<Arc<Object>> {
+        self.created.iter().rfind(|object| object.id == id).or_else(|| self.environment.catalog.get(id)).cloned()
+    }
+
+    pub(super) fn is_temporary(&self, object: &Object) -> bool {
+        self.object(object.parent).is_some_and(|parent| parent.is_temporary_schema())
+    }
+
+    /// Whether a table, or an index of one, has the name.
+    pub(super) fn is_relation_name(&self, schema: ObjectId, name: &str) -> bool {
+        self.environment.catalog.find(schema, Kind::Table, name).is_some()
+            || self.created.iter().any(|object| object.parent == schema && object.name == name)
+            || self.index_in(schema, name).is_some()
+    }
+
+    /// The table with a key or index of this name.
+    pub(super) fn index_in(&self, schema: ObjectId, name: &str) -> Option<&'a Arc<Object>> {
+        let is_it = |constraint: &Constraint| {
+            constraint.name == name && matches!(constraint.rule, Rule::Key(_) | Rule::Index(_))
+        };
+        self.environment
+            .catalog
+            .dependents(schema)
+            .find(|object| object.as_table().is_some_and(|table| table.constraints.iter().any(is_it)))
     }
 
     /// The objects that may hold a `kind` whose name starts with `qualifier`, in the order to search.
-    fn parents(&self, kind: Kind, qualifier: &[String]) -> Result<Vec<ObjectId>> {
-        Ok(match (kind, qualifier) {
+    pub(super) fn parents(&self, kind: Kind, qualifier: &[String]) -> Result<Vec<ObjectId>> {
+        Ok(match (kind.namespace(), qualifier) {
             (Kind::Database | Kind::Integration | Kind::User, []) => vec![ROOT],
             (Kind::Schema, []) => vec![self.environment.database],
             (Kind::Schema, [_]) => vec![self.find(Kind::Database, qualifier)?.id],
-            (Kind::Table | Kind::View | Kind::Stage, []) => self.schemas_on_path().map(|schema| schema.id).collect(),
-            (Kind::Table | Kind::View | Kind::Stage, [_] | [_, _]) => vec![self.find(Kind::Schema, qualifier)?.id],
+            (Kind::Table | Kind::Stage, []) => {
+                self.temporary_schema().into_iter().chain(self.schemas_on_path()).map(|schema| schema.id).collect()
+            }
+            (Kind::Table | Kind::Stage, [name] | [_, name]) if name == "pg_temp" => {
+                self.temporary_schema().map(|schema| schema.id).into_iter().collect()
+            }
+            (Kind::Table | Kind::Stage, [_] | [_, _]) => vec![self.find(Kind::Schema, qualifier)?.id],
             _ => bail!(SyntaxError, "improper qualified name (too many dotted names): {}", qualifier.join(".")),
         })
     }
@@ -44,7 +84,10 @@ impl<'a> Binder<'a> {
             Err(error) if error.state == staddle_catalog::SqlState::InvalidSchemaName => Vec::new(),
             parents => parents?,
         };
-        parents.into_iter().find_map(|parent| self.environment.catalog.find(parent, kind, name)).ok_or_else(missing)
+        let is_visible =
+            |object: &&Arc<Object>| !object.is_temporary_schema() || object.name == self.environment.temporary_schema;
+        let found = parents.into_iter().find_map(|parent| self.environment.catalog.find(parent, kind, name));
+        found.filter(is_visible).ok_or_else(missing)
     }
 
     pub(super) fn find_exactly(&self, kind: Kind, name: &ObjectName) -> Result<&'a Arc<Object>> {
@@ -56,11 +99,25 @@ impl<'a> Binder<'a> {
     }
 
     /// The parent and name of a new object.
-    pub(super) fn place(&self, kind: Kind, name: &ObjectName) -> Result<(ObjectId, String)> {
+    pub(super) fn place(&mut self, kind: Kind, name: &ObjectName, temporary: bool) -> Result<(ObjectId, String)> {
         let mut qualifier = name_parts(name);
         let name =
             qualifier.pop().filter(|name| !name.is_empty()).ok_or_else(|| error!(SyntaxError, "zero-length name"))?;
-        let parent = self.parents(kind, &qualifier)?.first().copied();
+        let own = self.environment.temporary_schema;
+        let names_temporary = qualifier.last().is_some_and(|schema| schema == "pg_temp" || schema == own);
+        if temporary && !qualifier.is_empty() && !names_temporary {
+            bail!(InvalidTableDefinition, "cannot create temporary relation in non-temporary schema");
+        }
+        if temporary || names_temporary {
+            let schema = self.temporary_schema().map(|schema| schema.id).unwrap_or_else(|| {
+                let id = self.new_id();
+                self.define([Change::Create(Object::new(id, self.environment.database, own, Definition::Schema))]);
+                id
+            });
+            return Ok((schema, name));
+        }
+        let is_lasting = |parent: &ObjectId| self.temporary_schema().is_none_or(|schema| schema.id != *parent);
+        let parent = self.parents(kind, &qualifier)?.into_iter().find(is_lasting);
         Ok((parent.ok_or_else(|| error!(InvalidSchemaName, "no schema has been selected to create in"))?, name))
     }
 

@@ -1,24 +1,31 @@
-//! Aggregates whose result depends on the order of the values: `string_agg`, percentiles and `mode`.
+//! Aggregates whose result depends on the order of the values: `array_agg`, `string_agg`, percentiles and the like.
 
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{SortExpr, lit};
+use datafusion::logical_expr::{Expr, Operator, SortExpr, lit};
 use sqlparser::ast::OrderByExpr;
 use staddle_catalog::{Error, Result, SqlType, bail};
 use staddle_engine::aggregate::{Collected, Outcome};
 use staddle_engine::functions::cast::Context;
 
 use super::aggregate::Manner;
+use super::array::constant_elements;
 use super::call::no_function;
-use super::scope::{Typed, Untyped};
+use super::scope::{Named, Typed, Untyped};
 use super::select::sort_key;
 use super::{Binder, refuse};
 
 pub fn is_ordered(name: &str) -> bool {
-    matches!(name, "listagg" | "median" | "string_agg") || needs_within_group(name)
+    matches!(name, "array_agg" | "jsonb_agg" | "jsonb_object_agg" | "listagg" | "median" | "string_agg")
+        || needs_within_group(name) && !is_hypothetical(name)
 }
 
 pub fn needs_within_group(name: &str) -> bool {
-    matches!(name, "mode" | "percentile_cont" | "percentile_disc")
+    matches!(name, "mode" | "percentile_cont" | "percentile_disc") || is_hypothetical(name)
+}
+
+/// These are aggregates only when written with `WITHIN GROUP`.
+pub fn is_hypothetical(name: &str) -> bool {
+    matches!(name, "rank" | "dense_rank" | "percent_rank" | "cume_dist")
 }
 
 impl Binder<'_> {
@@ -48,6 +55,27 @@ impl Binder<'_> {
             binder.coerce(value.clone(), SqlType::Float8, Context::Implicit).map_err(mismatch)
         };
         let (result, values) = match (name, arguments, keys.as_slice()) {
+            ("array_agg", [value], _) => return self.array_aggregate(value, order, manner),
+            ("jsonb_agg", [value], _) => {
+                let value = self.call("to_jsonb", vec![value.clone()])?;
+                (Outcome::JsonArray, vec![Typed::boolean(lit(true)), value])
+            }
+            ("jsonb_object_agg", [key, value], _) => {
+                let (key, value) = (
+                    self.coerce(key.clone(), SqlType::Text, Context::Explicit)?,
+                    self.call("to_jsonb", vec![value.clone()])?,
+                );
+                (Outcome::JsonObject, vec![Typed::boolean(lit(true)), key, value])
+            }
+            ("percentile_cont" | "percentile_disc", [fractions], [_])
+                if let Some(fractions) = constant_elements(fractions)? =>
+            {
+                let each =
+                    fractions.into_iter().map(|fraction| self.ordered_aggregate(name, &[fraction], written, manner));
+                let each = each.collect::<Result<_>>()?;
+                let (all, count) = (self.array_of(each, None)?, self.compose("count", &keys, manner)?);
+                return self.choose(vec![count.expr.gt(lit(0i64))], vec![all, Typed::untyped(None)], name);
+            }
             ("string_agg", [_, _], _) | ("listagg", [_] | [_, _], _) => {
                 let context = if name == "listagg" { Context::Explicit } else { Context::Implicit };
                 let texts = arguments.iter().cloned().chain([Typed::text("")]).take(2);
@@ -61,7 +89,15 @@ impl Binder<'_> {
             }
             ("mode", [], [_]) => (Outcome::MostFrequent, keys.clone()),
             ("percentile_cont", [_], [key]) if key.sql_type == SqlType::Interval => {
-                return Err(Error::unsupported("percentile_cont of intervals"));
+                let span = self.comparable(key.clone())?;
+                let span = self.coerce(span, SqlType::Float8, Context::Implicit)?;
+                let fraction = constant_fraction(&arguments[0], float(self, &arguments[0])?)?;
+                let Some(fraction) = fraction else { return Typed::null(SqlType::Interval) };
+                let micros = self.collect(Outcome::Continuous(fraction), order, &[span], manner)?;
+                let micro =
+                    self.coerce(Typed::untyped(Some("1 microsecond".into())), SqlType::Interval, Context::Explicit)?;
+                let span = self.call("*", vec![micro, micros])?;
+                return self.call("justify_hours", vec![span]);
             }
             ("percentile_cont" | "percentile_disc", [fraction], [key]) => {
                 let fraction = constant_fraction(fraction, float(self, fraction)?)?;
@@ -77,6 +113,69 @@ impl Binder<'_> {
         self.collect(result, order, &values, manner)
     }
 
+    pub(super) fn array_aggregate(
+        &mut self,
+        value: &Typed,
+        mut order: Vec<SortExpr>,
+        manner: Manner<'_>,
+    ) -> Result<Typed> {
+        refuse([(value.sql_type.element().is_some(), "an array of more than one dimension")])?;
+        let value = self.settle(value.clone())?;
+        if manner.distinct && order.is_empty() {
+            order.push(self.sortable(value.clone())?.expr.sort(true, false));
+        }
+        self.collect(Outcome::Array, order, &[Typed::boolean(lit(true)), value], manner)
+    }
+
+    pub(super) fn first_in_order(&mut self, value: &Typed, ascending: bool, manner: Manner<'_>) -> Result<Typed> {
+        let order = vec![self.sortable(value.clone())?.expr.sort(ascending, false)];
+        self.collect(Outcome::Discrete(0.0), order, std::slice::from_ref(value), manner)
+    }
+
+    /// The rank that a row of `arguments` would have among the group's.
+    pub(super) fn hypothetical_rank(
+        &mut self,
+        name: &str,
+        arguments: &[Typed],
+        order: &[OrderByExpr],
+        manner: Manner<'_>,
+    ) -> Result<Typed> {
+        let keys = self.exprs(order.iter().map(|key| &key.expr))?;
+        if keys.len() != arguments.len() {
+            return Err(no_function(name, &[arguments, &keys].concat()));
+        }
+        let mut precedes = lit(name == "cume_dist");
+        for ((key, argument), written) in keys.iter().zip(arguments).zip(order).rev() {
+            let SortExpr { asc, nulls_first, .. } = sort_key(lit(true), written);
+            let (null, other) = if nulls_first { (key, argument) } else { (argument, key) };
+            let is_before =
+                self.compare(key.clone(), if asc { Operator::Lt } else { Operator::Gt }, argument.clone())?;
+            let is_tied = self.compare(key.clone(), Operator::IsNotDistinctFrom, argument.clone())?;
+            precedes = is_before
+                .or(null.expr.clone().is_null().and(other.expr.clone().is_not_null()))
+                .or(is_tied.and(precedes));
+        }
+        let precedes = manner.filter.cloned().into_iter().fold(precedes, Expr::and);
+        let row = self.record_value(&keys.into_iter().map(|key| Named::new("", key)).collect::<Vec<_>>())?;
+        let counted = if name == "dense_rank" { row } else { Typed::boolean(lit(true)) };
+        let before = self.compose(
+            "count",
+            &[counted],
+            Manner { filter: Some(&precedes), distinct: name == "dense_rank", ..manner },
+        )?;
+        let plus = |binder: &mut Self, count: Typed, more| binder.call("+", vec![count, Typed::int8(more)]);
+        if matches!(name, "rank" | "dense_rank") {
+            return plus(self, before, 1);
+        }
+        let rows = self.compose("count", &[Typed::boolean(lit(true))], manner)?;
+        let [part, whole] = [before, rows].map(|count| plus(self, count, (name == "cume_dist").into()));
+        let (part, whole) = (
+            self.coerce(part?, SqlType::Float8, Context::Implicit)?,
+            self.scalar_function("greatest", vec![whole?, Typed::int8(1)])?,
+        );
+        self.call("/", vec![part, whole])
+    }
+
     fn collect(
         &mut self,
         result: Outcome,
@@ -89,7 +188,13 @@ impl Binder<'_> {
         let keys = order.into_iter().map(|key| key.expr);
         let arguments = [description].into_iter().chain(keys).chain(values.iter().map(|value| manner.filtered(value)));
         let manner = Manner { distinct: false, ..manner };
-        Ok(self.note_call(Collected::function(), arguments.collect(), values[0].sql_type, manner))
+        let (last, is_array) = (values[values.len() - 1].sql_type, matches!(result, Outcome::Array));
+        self.note_call(
+            Collected::function(is_array),
+            arguments.collect(),
+            if is_array { last.array() } else { last },
+            manner,
+        )
     }
 }
 

@@ -1,10 +1,8 @@
-//! What surrounds a `SELECT`: `WITH`, `ORDER BY` and `LIMIT`; and `VALUES`.
-
-use std::sync::Arc;
+//! What surrounds a `SELECT`: `ORDER BY` and `LIMIT`; and `VALUES`.
 
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, Limit, LogicalPlan, Sort, SortExpr, lit};
+use datafusion::logical_expr::{Expr, SortExpr, lit};
 use sqlparser::ast::{self, LimitClause, OrderByKind, SetExpr};
 use staddle_catalog::{Error, Result, SqlState, SqlType, bail};
 use staddle_engine::Expression;
@@ -13,25 +11,10 @@ use staddle_engine::functions::cast::Context;
 use staddle_storage::BATCH_ROWS;
 
 use super::coerce::common_type;
-use super::decorrelate::is_volatile;
-use super::from::alias_columns;
 use super::scope::{Named, Relation, Scope, Typed};
 use super::{Binder, refuse};
-use crate::parse::normalize;
-use crate::plans::{self, as_integer, column, single_row};
+use crate::plans::{self, as_integer, case, column, single_row};
 use crate::source::{Origin, schema_of};
-
-#[derive(Clone)]
-pub struct Cte {
-    name: String,
-    columns: Vec<String>,
-    /// Absent while a recursive one is bound, in which its own name is not allowed.
-    query: Option<Arc<ast::Query>>,
-    is_recursive: bool,
-    /// How many levels of enclosing queries it can see.
-    levels: usize,
-    uses: usize,
-}
 
 /// A relation whose plan is yet to be put in order.
 pub struct Unsorted {
@@ -59,7 +42,7 @@ impl Binder<'_> {
     /// Leaves an output that is an untyped literal as it is, for `UNION` or `INSERT` to give it a type.
     pub(super) fn untyped_query(&mut self, query: &ast::Query) -> Result<Relation> {
         refuse([
-            (!query.locks.is_empty(), "FOR UPDATE or FOR SHARE"),
+            (query.locks.iter().any(|lock| lock.nonblock.is_some()), "NOWAIT or SKIP LOCKED"),
             (
                 query.for_clause.is_some() || query.settings.is_some() || query.format_clause.is_some(),
                 "this clause after a query",
@@ -67,12 +50,14 @@ impl Binder<'_> {
             (!query.pipe_operators.is_empty(), "pipe syntax"),
         ])?;
         let outside = self.ctes.len();
-        query.with.iter().try_for_each(|with| self.declare_ctes(with))?;
+        query.with.iter().try_for_each(|with| self.declare_with(with))?;
         let order = match query.order_by.as_ref().map(|order| &order.kind) {
             Some(OrderByKind::Expressions(order)) => order.as_slice(),
             Some(OrderByKind::All(_)) => return Err(Error::unsupported("ORDER BY ALL")),
             None => &[],
         };
+        let was_locking = self.reading.locks_rows;
+        self.reading.locks_rows |= !query.locks.is_empty();
         let unsorted = match query.body.as_ref() {
             SetExpr::Select(select) => self.select(select, order)?,
             body => {
@@ -80,52 +65,10 @@ impl Binder<'_> {
                 self.order_outputs(relation, order)?
             }
         };
-        let relation = self.sort_and_limit(unsorted, query);
+        let relation = self.in_frame(Scope::default(), |binder| binder.sort_and_limit(unsorted, query));
         self.ctes.truncate(outside);
+        self.reading.locks_rows = was_locking;
         relation
-    }
-
-    fn declare_ctes(&mut self, with: &ast::With) -> Result<()> {
-        let outside = self.ctes.len();
-        for cte in &with.cte_tables {
-            let name = normalize(&cte.alias.name);
-            if self.ctes[outside..].iter().any(|other| other.name == name) {
-                bail!(DuplicateAlias, "WITH query name \"{name}\" specified more than once");
-            }
-            let changes_data = matches!(
-                *cte.query.body,
-                SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_)
-            );
-            refuse([(changes_data, "a statement that changes data in WITH")])?;
-            let (columns, query) = (alias_columns(&cte.alias)?, Some(Arc::new(cte.query.as_ref().clone())));
-            self.ctes.push(Cte {
-                name,
-                columns,
-                query,
-                is_recursive: with.recursive,
-                levels: self.outer.len() + 1,
-                uses: 0,
-            });
-        }
-        Ok(())
-    }
-
-    /// Binds a CTE's query afresh for each use.
-    pub(super) fn cte(&mut self, name: &str) -> Result<Option<Relation>> {
-        let Some(index) = self.ctes.iter().rposition(|cte| cte.name == name) else { return Ok(None) };
-        self.ctes[index].uses += 1;
-        let cte = self.ctes[index].clone();
-        let query = cte.query.clone().ok_or_else(|| Error::unsupported("a recursive query"))?;
-        let hidden = self.ctes.split_off(index);
-        self.ctes.extend(cte.is_recursive.then(|| Cte { query: None, ..cte.clone() }));
-        let relation = self.at_level(cte.levels, |binder| binder.query(&query));
-        self.ctes.splice(index.., hidden);
-        let relation = relation?;
-        refuse([(
-            cte.uses > 1 && is_volatile(&relation.plan),
-            "using a WITH query that has a volatile function more than once",
-        )])?;
-        relation.renamed(vec![cte.name], &cte.columns).map(Some)
     }
 
     /// Binds as if only the outermost `levels` were being bound.
@@ -156,42 +99,57 @@ impl Binder<'_> {
             ),
             Some(_) => return Err(Error::unsupported("this form of LIMIT")),
         };
+        let with_ties = query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties);
         if let Some(fetch) = &query.fetch {
             refuse([(fetch.percent, "FETCH with PERCENT"), (limit.is_some(), "FETCH together with LIMIT")])?;
-            limit = if fetch.quantity.is_some() { self.row_count(fetch.quantity.as_ref(), "LIMIT")? } else { Some(1) };
-            if let Some(count) = limit.take_if(|_| fetch.with_ties) {
-                if order.is_empty() {
-                    bail!(SyntaxError, "WITH TIES cannot be specified without ORDER BY clause");
-                }
-                let (plan, rank) = self.number_rows(relation.plan, Vec::new(), order.clone(), true)?;
-                relation.plan = plans::filter(plan, vec![rank.lt_eq(lit(count.saturating_add(offset.unwrap_or(0))))])?;
-            }
+            limit = if fetch.quantity.is_some() {
+                self.row_count(fetch.quantity.as_ref(), "LIMIT")?
+            } else {
+                Some(Typed::int8(1))
+            };
         }
-        if !order.is_empty() {
-            relation.plan = LogicalPlan::Sort(Sort { expr: order, input: Arc::new(relation.plan), fetch: None });
+        if with_ties && order.is_empty() {
+            bail!(SyntaxError, "WITH TIES cannot be specified without ORDER BY clause");
         }
-        if limit.is_some() || offset.is_some() {
-            let [fetch, skip] = [limit, offset].map(|count| count.map(|count| Box::new(lit(count))));
-            relation.plan = LogicalPlan::Limit(Limit { skip, fetch, input: Arc::new(relation.plan) });
+        let constant =
+            |count: &Option<Typed>| count.as_ref().and_then(|count| as_integer(&count.expr)).map(|count| count as i64);
+        let (mut skip, mut fetch) = (constant(&offset), constant(&limit));
+        if with_ties || skip.is_some() != offset.is_some() || fetch.is_some() != limit.is_some() {
+            let skipped = self.coalesce(offset.into_iter().chain([Typed::int8(0)]).collect())?;
+            let (plan, number) = self.number_rows(relation.plan, Vec::new(), order.clone(), with_ties)?;
+            let past_offset = self.call("-", vec![Typed::new(number, SqlType::Int8), skipped])?.expr;
+            let within =
+                limit.map_or(lit(true), |limit| limit.expr.clone().is_null().or(past_offset.clone().lt_eq(limit.expr)));
+            // Tied rows share a rank, so a constant offset is left to count them off.
+            let is_skipped_later = with_ties && skip.is_some();
+            relation.plan =
+                self.filter(plan, if is_skipped_later { within } else { within.and(past_offset.gt(lit(0i64))) })?;
+            (skip, fetch) = (skip.filter(|_| is_skipped_later), None);
+        }
+        relation.plan = plans::sort(relation.plan, order);
+        if skip.is_some() || fetch.is_some() {
+            relation.plan = plans::limit(relation.plan, skip, fetch);
         }
         Ok(relation)
     }
 
-    fn row_count(&mut self, count: Option<&ast::Expr>, clause: &'static str) -> Result<Option<i64>> {
+    /// `None` if it is absent or NULL.
+    fn row_count(&mut self, count: Option<&ast::Expr>, clause: &'static str) -> Result<Option<Typed>> {
         let Some(count) = count else { return Ok(None) };
-        let count = self.at_level(0, |binder| binder.standalone(count, Scope::default(), clause))?;
+        let count = self.in_clause(clause, |binder| binder.expr(count))?;
         let count = self.coerce(count, SqlType::Int8, Context::Assignment)?;
-        match as_integer(&lit(Expression::evaluate_constant(&count.expr)?)) {
-            Some(..0) => {
-                let state = if clause == "LIMIT" {
-                    SqlState::InvalidRowCountInLimitClause
-                } else {
-                    SqlState::InvalidRowCountInResultOffsetClause
-                };
-                Err(Error::new(state, format!("{clause} must not be negative")))
-            }
-            count => Ok(count.map(|count| count as i64)),
+        let state = match clause {
+            "LIMIT" => SqlState::InvalidRowCountInLimitClause,
+            _ => SqlState::InvalidRowCountInResultOffsetClause,
+        };
+        let failure = self.failure(state, format!("{clause} must not be negative"), Typed::untyped(None))?;
+        let checked =
+            case(vec![(case(vec![(count.expr.clone().lt(lit(0i64)), failure)], Some(lit(true))), count.expr)], None);
+        if checked.any_column_refs() || checked.contains_outer() {
+            return Ok(Some(Typed::new(checked, SqlType::Int8)));
         }
+        let value = Expression::evaluate_constant(&checked)?;
+        Ok((!value.is_null()).then(|| Typed::literal(value, SqlType::Int8)))
     }
 
     pub(super) fn values(&mut self, values: &ast::Values) -> Result<Relation> {
@@ -234,14 +192,16 @@ impl Binder<'_> {
             };
             return self.scan(Origin::Rows(rows.chunks(BATCH_ROWS).map(batch).collect::<Result<_>>()?), named, false);
         }
-        let computed = |row: Vec<Typed>| {
-            let exprs: Vec<Expr> =
+        // A union has no order, and the rows of `VALUES` keep theirs.
+        let (position, is_single) = (self.fresh_name("position"), rows.len() == 1);
+        let computed = |(row, number): (Vec<Typed>, i64)| {
+            let mut exprs: Vec<Expr> =
                 row.into_iter().zip(&fields).map(|(value, (field, _))| value.expr.alias(field)).collect();
+            exprs.push(lit(number).alias(&position));
             plans::project(self.attach_subqueries(single_row(), &plans::columns_in(&exprs))?, exprs)
         };
-        Ok(Relation {
-            plan: plans::union(rows.into_iter().map(computed).collect::<Result<_>>()?)?,
-            scope: Scope(named),
-        })
+        let plan = plans::union(rows.into_iter().zip(0..).map(computed).collect::<Result<_>>()?)?;
+        let order = Vec::from_iter((!is_single).then(|| column(&position).sort(true, false)));
+        Ok(Relation { plan: plans::sort(plan, order), scope: Scope(named) })
     }
 }

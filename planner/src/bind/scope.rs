@@ -7,14 +7,17 @@ use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use sqlparser::ast;
 use staddle_catalog::{Error, ObjectId, Result, SqlType, bail, error};
+use staddle_engine::functions::cast::Context;
 use staddle_storage::types::arrow_type;
 
 use super::aggregate::AggregateCall;
+use super::set_function::SetCall;
 use super::subquery::Subquery;
 use super::window::WindowCall;
-use super::{Binder, OutputColumn, Query, at_ident};
+use super::{Binder, at_ident};
 use crate::parse::normalize;
 use crate::plans::{self, column, column_name};
+use crate::{OutputColumn, Query};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Typed {
@@ -71,6 +74,11 @@ impl Typed {
         self.expr.as_literal()?.try_as_str()?
     }
 
+    /// Its name in the plan. Empty unless it is a column.
+    pub fn column_name(&self) -> &str {
+        column_name(&self.expr).unwrap_or_default()
+    }
+
     pub fn is_null(&self) -> bool {
         self.expr.as_literal().is_some_and(ScalarValue::is_null)
     }
@@ -99,11 +107,24 @@ pub struct Named {
     pub origin: Option<(ObjectId, i16)>,
     /// `USING` has merged it with another, so it is reached only through its table.
     pub merged: bool,
+    /// It is on the side of an outer join that is filled with NULLs.
+    pub may_be_padding: bool,
+    /// It is all that a function in `FROM` gives, so its table's name means it too.
+    pub stands_for_table: bool,
 }
 
 impl Named {
     pub fn new(name: impl Into<String>, value: Typed) -> Self {
-        Self { name: name.into(), table: Arc::new([]), declared: value.sql_type, value, origin: None, merged: false }
+        Self {
+            name: name.into(),
+            table: Arc::new([]),
+            declared: value.sql_type,
+            value,
+            origin: None,
+            merged: false,
+            may_be_padding: false,
+            stands_for_table: false,
+        }
     }
 
     pub fn is_in(&self, table: &[String]) -> bool {
@@ -117,7 +138,10 @@ pub struct Scope(pub Vec<Named>);
 impl Scope {
     pub fn find(&self, table: &[String], name: &str) -> Result<Option<&Named>> {
         let mut found = self.0.iter().filter(|column| column.name == name && column.is_in(table));
-        match (found.next(), found.next()) {
+        let is_table = |column: &&Named| {
+            column.stands_for_table && table.is_empty() && column.table.last().is_some_and(|own| own == name)
+        };
+        match (found.next().or_else(|| self.0.iter().find(is_table)), found.next()) {
             (_, Some(_)) => bail!(AmbiguousColumn, "column reference \"{name}\" is ambiguous"),
             (found, None) => Ok(found),
         }
@@ -131,8 +155,20 @@ impl Scope {
         self.0.iter().any(|column| column_name(&column.value.expr) == Some(name))
     }
 
+    /// The same columns, as those of a table with this name.
+    pub fn of_table(mut self, table: &[String]) -> Self {
+        let table: Arc<[String]> = table.into();
+        self.0.iter_mut().for_each(|column| column.table = Arc::clone(&table));
+        self
+    }
+
+    pub fn and(mut self, other: &Self) -> Self {
+        self.0.extend_from_slice(&other.0);
+        self
+    }
+
     pub fn make_nullable(&mut self) {
-        self.0.iter_mut().for_each(|column| column.value.nullable = true);
+        self.0.iter_mut().for_each(|column| (column.value.nullable, column.may_be_padding) = (true, true));
     }
 }
 
@@ -144,16 +180,13 @@ pub struct Relation {
 }
 
 impl Relation {
-    pub fn values(&self) -> Vec<Typed> {
-        self.scope.0.iter().map(|column| column.value.clone()).collect()
+    /// One row with no columns.
+    pub fn unit() -> Self {
+        Self { plan: plans::single_row(), scope: Scope::default() }
     }
 
-    pub fn into_query(self) -> Query {
-        let describe = |Named { name, value, declared, origin, .. }| {
-            (value.expr, OutputColumn { name, sql_type: value.sql_type, declared, origin })
-        };
-        let (outputs, columns) = self.scope.0.into_iter().map(describe).unzip();
-        Query { plan: self.plan, outputs, columns }
+    pub fn values(&self) -> Vec<Typed> {
+        self.scope.0.iter().map(|column| column.value.clone()).collect()
     }
 }
 
@@ -165,11 +198,19 @@ pub struct Frame {
     /// While `FROM` is bound: the columns to the left, which only a lateral item sees.
     pub lateral: Scope,
     pub aggregates: Vec<AggregateCall>,
+    pub aggregate_outputs: Vec<Typed>,
     /// Each `GROUPING()`: its column and its arguments.
     pub groupings: Vec<(String, Vec<Expr>)>,
     pub windows: Vec<WindowCall>,
     pub named_windows: Vec<(String, ast::WindowSpec)>,
     pub subqueries: Vec<Subquery>,
+    pub set_calls: Vec<SetCall>,
+    /// Whether a set-returning function may be called here.
+    pub allows_sets: bool,
+    /// What `merge_action()` gives.
+    pub merge_action: Option<Typed>,
+    /// Whether its `FROM` has the latest rows of a recursion.
+    pub is_recursive: bool,
     /// Earlier items of the select list, which a name may mean if no column has it.
     pub aliases: Vec<Named>,
     /// The clause being bound, if it allows no aggregates, and if it allows no window functions.
@@ -193,8 +234,10 @@ impl Binder<'_> {
         bind: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let before = (self.frame.bans_aggregates.replace(clause), self.frame.bans_windows.replace(clause));
+        let allows_sets = self.frame.allows_sets;
+        self.frame.allows_sets &= clause == "GROUP BY";
         let bound = bind(self);
-        (self.frame.bans_aggregates, self.frame.bans_windows) = before;
+        ((self.frame.bans_aggregates, self.frame.bans_windows), self.frame.allows_sets) = (before, allows_sets);
         bound
     }
 
@@ -209,7 +252,13 @@ impl Binder<'_> {
         })
     }
 
-    pub(super) fn resolve_column(&self, idents: &[ast::Ident]) -> Result<Named> {
+    pub(super) fn resolve_column(&mut self, idents: &[ast::Ident]) -> Result<Named> {
+        let found = self.find_column(idents)?;
+        self.note_use(&found);
+        Ok(found)
+    }
+
+    pub(super) fn find_column(&self, idents: &[ast::Ident]) -> Result<Named> {
         let mut table: Vec<String> = idents.iter().map(normalize).collect();
         let name = table.pop().unwrap_or_default();
         let located = |error| at_ident(error, &idents[0]);
@@ -226,11 +275,46 @@ impl Binder<'_> {
         if !table.is_empty() {
             return Err(located(missing_table(&table)));
         }
-        if self.frame.scope.has_table(std::slice::from_ref(&name)) {
-            return Err(located(Error::unsupported("a reference to a whole row")));
-        }
         let alias = self.frame.aliases.iter().rev().find(|alias| alias.name == name).cloned();
         alias.ok_or_else(|| located(error!(UndefinedColumn, "column \"{name}\" does not exist")))
+    }
+
+    /// The relation's values must be columns.
+    pub(super) fn as_query(&self, relation: Relation) -> Query {
+        let describe = |Named { name, value, declared, origin, .. }| {
+            (value.expr, OutputColumn { name, sql_type: value.sql_type, declared, origin })
+        };
+        let (outputs, columns) = relation.scope.0.into_iter().map(describe).unzip();
+        Query { plan: relation.plan, outputs, columns, drawn: Arc::clone(&self.drawn) }
+    }
+
+    /// Clients get a row, or the name behind an OID, as text.
+    pub(super) fn for_client(&mut self, mut relation: Relation) -> Result<Query> {
+        self.stop_recursion_early(&relation.plan);
+        for output in &mut relation.scope.0 {
+            if matches!(output.value.sql_type, SqlType::Record | SqlType::Oid(_))
+                && output.value.sql_type != SqlType::OID
+            {
+                output.value = self.coerce(output.value.clone(), SqlType::Text, Context::Explicit)?;
+                output.declared = SqlType::Text;
+            }
+        }
+        Ok(self.as_query(relation))
+    }
+
+    /// Gives every value a new column, even two that are the same.
+    pub(super) fn own_columns<'v>(
+        &mut self,
+        plan: LogicalPlan,
+        values: impl IntoIterator<Item = &'v mut Named>,
+    ) -> Result<LogicalPlan> {
+        let mut computed = Vec::new();
+        for named in values {
+            let name = self.fresh_name(&format!("{}#", named.name));
+            computed.push(named.value.expr.clone().alias(&name));
+            named.value = named.value.in_column(&name);
+        }
+        plans::extend(self.attach_subqueries(plan, &plans::columns_in(&computed))?, computed)
     }
 
     /// Makes each value a column of the plan, if it is not one.

@@ -84,8 +84,12 @@ impl Binder<'_> {
         if has_grouping_sets(&select.group_by) {
             self.frame.scope.make_nullable();
         }
+        self.frame.allows_sets = true;
         let mut late = self.late_expressions(select, order)?;
         let grouping = self.grouping(&select.group_by, &mut late.outputs)?;
+        if self.frame.is_recursive && !self.frame.aggregates.is_empty() {
+            bail!(InvalidRecursion, "aggregate functions are not allowed in a recursive query's recursive term");
+        }
         if grouping.is_some()
             || late.having.is_some()
             || !self.frame.aggregates.is_empty()
@@ -100,6 +104,7 @@ impl Binder<'_> {
         if let Some(condition) = late.qualify.take() {
             plan = self.filter(plan, condition)?;
         }
+        plan = self.add_set_calls(plan, None)?;
         plan = self.materialize(plan, late.exprs())?;
         let Late { outputs, order, distinct_on, .. } = late;
         let mut relation = Relation { plan, scope: Scope(outputs) };
@@ -159,7 +164,7 @@ impl Binder<'_> {
         Ok(Late { outputs, having, qualify, order, distinct_on })
     }
 
-    fn select_item(&mut self, item: &SelectItem) -> Result<Vec<Named>> {
+    pub(super) fn select_item(&mut self, item: &SelectItem) -> Result<Vec<Named>> {
         let (expr, name) = match item {
             SelectItem::UnnamedExpr(expr) => (expr, default_name(expr).unwrap_or("?column?".into())),
             SelectItem::ExprWithAlias { expr, alias } => (expr, normalize(alias)),
@@ -183,8 +188,9 @@ impl Binder<'_> {
             "this option of *",
         )])?;
         let columns = self.frame.scope.0.iter().filter(|column| column.is_in(table));
-        let mut columns: Vec<Named> =
-            columns.map(|column| Named { table: [].into(), merged: false, ..column.clone() }).collect();
+        let mut columns: Vec<Named> = columns
+            .map(|column| Named { table: [].into(), merged: false, stands_for_table: false, ..column.clone() })
+            .collect();
         if columns.is_empty() {
             return Err(if table.is_empty() {
                 error!(SyntaxError, "SELECT * with no tables specified is not valid")
@@ -206,6 +212,7 @@ impl Binder<'_> {
         for name in excluded {
             columns.remove(position(&columns, &name_parts(name).join("."))?);
         }
+        columns.iter().for_each(|column| self.note_use(column));
         for replacement in options.opt_replace.iter().flat_map(|replace| &replace.items) {
             let name = normalize(&replacement.column_name);
             let index = position(&columns, &name)?;
@@ -247,15 +254,19 @@ impl Binder<'_> {
 
     /// With no `outputs`, as in a window, a number is just a number.
     pub(super) fn sort_keys(&mut self, order: &[ast::OrderByExpr], outputs: &[Named]) -> Result<Vec<SortExpr>> {
-        let bind = |key: &ast::OrderByExpr| {
-            let value = if outputs.is_empty() {
-                self.expr(&key.expr)?
-            } else {
-                self.output_or_expr(&key.expr, outputs, "ORDER BY")?
+        let mut keys = Vec::new();
+        for key in order {
+            let values = match Self::output_position(&key.expr, outputs, "ORDER BY") {
+                Ok(Some(position)) => vec![outputs[position].value.clone()],
+                Err(error) if !outputs.is_empty() => return Err(error),
+                _ if matches!(key.expr, ast::Expr::Subquery(_)) => vec![self.expr(&key.expr)?],
+                _ => self.row(&key.expr)?,
             };
-            Ok(sort_key(self.sortable(value)?.expr, key))
-        };
-        order.iter().map(bind).collect()
+            for value in values {
+                keys.push(sort_key(self.sortable(value)?.expr, key));
+            }
+        }
+        Ok(keys)
     }
 }
 

@@ -3,11 +3,12 @@
 use datafusion::common::JoinType;
 use datafusion::logical_expr::{Expr, SortExpr};
 use sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
-use staddle_catalog::{Error, Result, SqlType, bail};
+use staddle_catalog::{Error, Result, bail};
 use staddle_engine::functions::cast::Context;
 
 use super::Binder;
 use super::coerce::common_type;
+use super::compare::needs_key;
 use super::scope::{Named, Relation, Scope, Typed};
 use crate::plans::{self, column, not_distinct};
 
@@ -114,13 +115,12 @@ impl Binder<'_> {
             keys.extend((!keys.contains(&key)).then_some(key));
         }
         let plan = self.materialize(relation.plan, &mut keys)?;
-        // Equal intervals can be written differently, so grouping would lose how they were.
-        relation.plan =
-            if keys.is_empty() || relation.scope.0.iter().any(|column| column.value.sql_type == SqlType::Interval) {
-                self.first_of_each(plan, keys, Vec::new())?
-            } else {
-                plans::aggregate(plan, keys, Vec::new())?
-            };
+        // Grouping by a value's key would lose the value.
+        relation.plan = if keys.is_empty() || relation.scope.0.iter().any(|column| needs_key(column.value.sql_type)) {
+            self.first_of_each(plan, keys, Vec::new())?
+        } else {
+            plans::aggregate(plan, keys, Vec::new())?
+        };
         Ok(relation)
     }
 }

@@ -1,7 +1,6 @@
 //! Reading from stages: `LIST`, `SELECT ... FROM @stage` and `COPY INTO`.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
 use staddle_catalog::{Column, Definition, Error, FileFormat, Integration, Kind, Result, SqlType, bail, error};
@@ -9,13 +8,14 @@ use staddle_engine::functions::cast::{self, Context};
 use staddle_storage::stage::{FileDescription, Location, StagedFile};
 use url::Url;
 
-use super::insert::table_of;
+use super::Binder;
 use super::scope::{Named, Relation, Scope, Typed};
-use super::{Binder, Write};
+use super::write::table_of;
 use crate::parse::{CopyInto, StagePath};
 use crate::plans::{self, column, single_row};
 use crate::resources::{Need, not_fetched, whole_path_pattern};
 use crate::source::Origin;
+use crate::{Step, Write};
 
 /// A stage's location must end with a slash, or `s3://shop/a` would reach `s3://shop/ab`.
 pub fn folder_url(text: &str) -> Result<Url> {
@@ -199,8 +199,8 @@ impl<'a> Binder<'a> {
         self.union(groups)
     }
 
-    pub(super) fn copy_into(&mut self, copy: &CopyInto) -> Result<Write> {
-        let object = self.find_exactly(Kind::Table, &copy.table)?;
+    pub(super) fn copy_into(&mut self, copy: &CopyInto) -> Result<()> {
+        let object = &self.written_table(&copy.table)?;
         let (columns, manifest) = (&table_of(object)?.columns, self.manifest(object));
         let (location, mut files) = self.data_files(&copy.source, copy.pattern.as_deref(), copy.format)?;
         let loaded: HashSet<&StagedFile> = manifest.loaded.iter().collect();
@@ -222,12 +222,13 @@ impl<'a> Binder<'a> {
         staged.sort_by(|left: &(StagedFile, u64), right| left.0.path.cmp(&right.0.path));
         let write = if inputs.is_empty() {
             let nothing = plans::filter(single_row(), vec![datafusion::logical_expr::lit(false)])?;
-            self.write(Arc::clone(object), Relation { plan: nothing, scope: Scope::default() }, Vec::new())?
+            self.load(object, Relation { plan: nothing, scope: Scope::default() }, Vec::new())?
         } else {
             let source = self.union(inputs)?;
-            self.write(Arc::clone(object), source, columns.clone())?
+            self.load(object, source, columns.clone())?
         };
-        Ok(Write { staged, ..write })
+        self.steps.push(Step::Write(Box::new(Write { staged, ..write })));
+        Ok(())
     }
 
     /// A value for each of the table's columns. Nothing in the file may be dropped or rounded to a whole number.
@@ -253,6 +254,8 @@ impl<'a> Binder<'a> {
             };
             source.scope.0.push(Named::new(&target.name, value));
         }
+        source.plan =
+            self.attach_draws(source.plan, &plans::columns_in(source.scope.0.iter().map(|named| &named.value.expr)))?;
         match unmatched.first() {
             Some(extra) => {
                 Err(error!(UndefinedColumn, "the file has a column \"{}\" that the table lacks", extra.name)

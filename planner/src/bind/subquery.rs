@@ -4,7 +4,7 @@
 //! expression that uses those columns does, which may be before or after the grouping.
 
 use datafusion::common::{JoinType, ScalarValue};
-use datafusion::logical_expr::{Expr, Limit, LogicalPlan, Operator, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
 use sqlparser::ast;
 use staddle_catalog::{Error, Result, SqlType, bail};
 
@@ -106,6 +106,10 @@ impl Binder<'_> {
     /// The values of a subquery that must give at most one row.
     pub(super) fn row_subquery(&mut self, query: &ast::Query) -> Result<Vec<Typed>> {
         let relation = self.query(query)?;
+        self.single_row_of(relation)
+    }
+
+    pub(super) fn single_row_of(&mut self, relation: Relation) -> Result<Vec<Typed>> {
         if let Some(values) = self.ungrouped_aggregate(&relation)? {
             return Ok(values);
         }
@@ -173,6 +177,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn attach_subqueries(&mut self, mut plan: LogicalPlan, names: &Names) -> Result<LogicalPlan> {
+        plan = self.attach_draws(plan, names)?;
         for subquery in self.unattached(&plan, names) {
             if subquery.outputs().any(|output| has_column(&plan, output)) {
                 continue;
@@ -185,11 +190,7 @@ impl Binder<'_> {
                 Outcome::Exists(name) => {
                     let (rows, mut inner) = (self.fresh_name("rows"), subquery.plan);
                     if correlation(&plan, &inner).is_empty() {
-                        inner = LogicalPlan::Limit(Limit {
-                            skip: None,
-                            fetch: Some(Box::new(lit(1i64))),
-                            input: inner.into(),
-                        });
+                        inner = plans::limit(inner, None, Some(1));
                     }
                     let joined =
                         self.join_aggregates(plan, inner, vec![AggregateCall::count_rows(rows.clone()).into_expr()])?;
@@ -222,6 +223,7 @@ impl Binder<'_> {
 
     /// Keeps the rows for which `condition` is true. `[NOT] EXISTS` and `[NOT] IN` become semi and anti joins.
     pub(super) fn filter(&mut self, mut plan: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
+        plan = self.attach_draws(plan, &plans::columns_in([&condition]))?;
         let (plain, others): (Vec<Expr>, _) = conjuncts(condition)
             .into_iter()
             .partition(|part| self.unattached(&plan, &plans::columns_in([part])).is_empty());
@@ -244,6 +246,23 @@ impl Binder<'_> {
             };
         }
         Ok(plan)
+    }
+
+    /// A left join whose conditions are tested inside its right side, as if that were lateral.
+    fn join_laterally(&mut self, left: LogicalPlan, right: LogicalPlan, conditions: Vec<Expr>) -> Result<LogicalPlan> {
+        let as_outer = |part: &Expr| {
+            let (_, field) = left.schema().fields().find(column_name(part)?)?;
+            Some(Expr::OuterReferenceColumn(field.clone(), part.try_as_col()?.clone()))
+        };
+        let (condition, names) = (combine(conditions.clone(), Operator::And), plans::columns_in(&conditions));
+        let used =
+            self.frame.subqueries.iter_mut().filter(|subquery| subquery.outputs().any(|output| names.contains(output)));
+        for (_, input) in used.flat_map(|subquery| &mut subquery.inputs) {
+            *input = plans::replace(input.clone(), as_outer)?;
+        }
+        let matching = self.filter(right, plans::replace(condition, as_outer)?)?;
+        let Unnested { plan, conditions } = self.unnest(&left, matching, false)?;
+        plans::join(left, plan, JoinType::Left, conditions)
     }
 
     /// Joins two items of `FROM`. The right may be lateral, and the conditions may hold subqueries.
@@ -274,8 +293,12 @@ impl Binder<'_> {
             used.extend(super::decorrelate::outer_columns(&subquery.plan));
             let outputs = subquery.outputs().cloned().collect();
             match [&left, &right].map(|side| used.iter().any(|name| has_column(side, name))) {
+                [true, true] if kind == JoinType::Full => {
+                    return Err(Error::unsupported("a subquery in a full join's condition that uses both sides"));
+                }
                 [true, true] => {
-                    return Err(Error::unsupported("a subquery in an outer join's condition that uses both sides"));
+                    let (kept, other) = if kind == JoinType::Left { (left, right) } else { (right, left) };
+                    return self.join_laterally(kept, other, [conditions, lateral].concat());
                 }
                 [true, false] => left = self.attach_subqueries(left, &outputs)?,
                 [false, _] => right = self.attach_subqueries(right, &outputs)?,

@@ -1,7 +1,7 @@
 //! Type names.
 
-use sqlparser::ast::{CharacterLength, DataType, ExactNumberInfo, TimezoneInfo};
-use staddle_catalog::{Error, Numeric, NumericStyle, Result, SqlType, bail, error};
+use sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType, ExactNumberInfo, TimezoneInfo};
+use staddle_catalog::{Error, Numeric, NumericStyle, OidKind, Result, SqlType, bail, error};
 
 use crate::parse::name_parts;
 
@@ -30,11 +30,21 @@ pub fn bind_type(name: &DataType) -> Result<SqlType> {
         Timestamp(..) => SqlType::Timestamp,
         Interval { fields: None, precision: None } => SqlType::Interval,
         Uuid => SqlType::Uuid,
+        JSON | JSONB => SqlType::Jsonb,
+        Regclass => SqlType::Oid(OidKind::Class),
+        Array(ArrayElemTypeDef::SquareBracket(element, _)) => bind_type(element)?.array(),
         Custom(name, modifiers) => {
-            const OTHERS: &str = "bigserial cidr inet money name oid regproc regtype serial smallserial variant xml";
+            const OTHERS: &str = "cidr inet money xml";
             let name = name_parts(name).pop().unwrap_or_default();
             match SqlType::ALL.into_iter().find(|known| known.internal_name() == name) {
                 Some(known) if modifiers.is_empty() => known,
+                None if name == "variant" => SqlType::Jsonb,
+                None if ["name", "char", "regproc", "pg_node_tree"].contains(&name.as_str()) => SqlType::Text,
+                None if let Some(element) =
+                    SqlType::ALL.into_iter().find(|known| name.strip_prefix('_') == Some(known.internal_name())) =>
+                {
+                    element.array()
+                }
                 None if !OTHERS.split(' ').any(|other| other == name) => {
                     bail!(UndefinedObject, "type \"{name}\" does not exist")
                 }
@@ -43,6 +53,17 @@ pub fn bind_type(name: &DataType) -> Result<SqlType> {
         }
         other => return Err(Error::unsupported(format_args!("type {}", other.to_string().to_lowercase()))),
     })
+}
+
+/// The integer type behind `serial` and its kin.
+pub fn serial_type(name: &DataType) -> Option<SqlType> {
+    let DataType::Custom(name, _) = name else { return None };
+    match name_parts(name).pop()?.as_str() {
+        "smallserial" | "serial2" => Some(SqlType::Int2),
+        "serial" | "serial4" => Some(SqlType::Int4),
+        "bigserial" | "serial8" => Some(SqlType::Int8),
+        _ => None,
+    }
 }
 
 /// The `p` of `timestamp(p)`, if it calls for rounding.

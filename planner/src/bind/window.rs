@@ -1,32 +1,33 @@
 //! Window functions.
 
-use datafusion::common::ScalarValue;
+use std::sync::Arc;
+
 use datafusion::functions_window::{cume_dist, lead_lag, nth_value, ntile, rank, row_number};
 use datafusion::logical_expr::expr::{NullTreatment, WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::{
-    Expr, LogicalPlan, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, lit,
+    AggregateUDF, Expr, LogicalPlan, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits,
+    WindowFunctionDefinition, lit,
 };
 use sqlparser::ast::{self, FunctionArgumentClause, FunctionArguments, NamedWindowExpr, WindowType};
-use staddle_catalog::{Error, Numeric, Result, SqlType, bail, error};
-use staddle_engine::aggregate::Collected;
+use staddle_catalog::{Error, Result, SqlType, bail, error};
+use staddle_engine::aggregate::{Collected, Exclusion, Framed, FramedCall, for_windows};
 use staddle_engine::functions::cast::Context;
 
 use super::aggregate::is_aggregate;
 use super::call::no_function;
 use super::scope::Typed;
 use super::select::sort_key;
+use super::window_frame::{offset_of, rows_frame};
 use super::{Binder, refuse};
-use crate::parse::normalize;
-use crate::plans::{self, as_integer, column};
-
-const MAX_FRAME_OFFSET: u64 = 1 << 48;
-const UNBOUNDED: ScalarValue = ScalarValue::UInt64(None);
+use crate::parse::{marker, normalize};
+use crate::plans::{self, column};
 
 #[derive(Clone, PartialEq)]
 pub struct Window {
     partition: Vec<Expr>,
     order: Vec<SortExpr>,
     frame: WindowFrame,
+    exclusion: Exclusion,
 }
 
 #[derive(Clone)]
@@ -43,6 +44,7 @@ impl WindowCall {
     pub fn exprs(&mut self) -> impl Iterator<Item = &mut Expr> {
         let (first, count) = match &self.function {
             WindowFunctionDefinition::AggregateUDF(function) => (Collected::described_by(function), usize::MAX),
+            function if function.name() == Framed::NAME => (Framed::DESCRIBED_BY, usize::MAX),
             function => (0, usize::from(function.name() != "ntile")),
         };
         let keys = self.window.partition.iter_mut().chain(self.window.order.iter_mut().map(|key| &mut key.expr));
@@ -67,15 +69,6 @@ pub fn is_window_function(name: &str) -> bool {
     "row_number rank dense_rank percent_rank cume_dist ntile lag lead first_value last_value nth_value"
         .split(' ')
         .any(|known| known == name)
-}
-
-fn offset_of(end: &WindowFrameBound) -> Option<&ScalarValue> {
-    let (WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset)) = end else { return None };
-    Some(offset).filter(|offset| !offset.is_null())
-}
-
-fn rows_frame(end: WindowFrameBound) -> WindowFrame {
-    WindowFrame::new_bounds(WindowFrameUnits::Rows, WindowFrameBound::Preceding(UNBOUNDED), end)
 }
 
 impl Binder<'_> {
@@ -105,7 +98,7 @@ impl Binder<'_> {
         let base = self.named_window(name)?;
         if !spec.partition_by.is_empty()
             || base.window_frame.is_some()
-            || !(spec.order_by.is_empty() || base.order_by.is_empty())
+            || !(spec.order_by.iter().all(|key| marker(&key.expr).is_some()) || base.order_by.is_empty())
         {
             bail!(WindowingError, "cannot override a clause of window \"{}\"", normalize(name));
         }
@@ -126,7 +119,7 @@ impl Binder<'_> {
             bail!(WindowingError, "window functions are not allowed in {clause}");
         }
         self.frame.bans_windows = Some("window function calls");
-        let value = self.window_of(call).and_then(|window| match is_aggregate(name)? {
+        let value = self.window_of(call).and_then(|window| match is_aggregate(name) {
             true => self.aggregate_over(name, call, Some(&window)),
             false if is_window_function(name) => self.positional(name, call, &window),
             false => {
@@ -138,10 +131,17 @@ impl Binder<'_> {
     }
 
     fn window_of(&mut self, call: &ast::Function) -> Result<Window> {
-        let spec = match &call.over {
+        let mut spec = match &call.over {
             Some(WindowType::WindowSpec(spec)) => self.inherit(spec)?,
             Some(WindowType::NamedWindow(name)) => self.named_window(name)?,
             None => return Err(Error::internal("a window function without OVER")),
+        };
+        let excluded = spec.order_by.pop_if(|key| marker(&key.expr).is_some());
+        let exclusion = match excluded.as_ref().and_then(|key| marker(&key.expr)) {
+            Some("current row") => Exclusion::CurrentRow,
+            Some("group") => Exclusion::Group,
+            Some("ties") => Exclusion::Ties,
+            _ => Exclusion::Nothing,
         };
         let partition = self
             .exprs(&spec.partition_by)?
@@ -156,112 +156,7 @@ impl Binder<'_> {
             .into_iter()
             .zip(&spec.order_by)
             .map(|(key, written)| Ok(sort_key(if has_distances { key } else { self.sortable(key)? }.expr, written)));
-        Ok(Window { partition, order: order.collect::<Result<_>>()?, frame })
-    }
-
-    /// May convert the sort key, to a type that the frame's offsets can be added to.
-    fn frame_of(&mut self, written: &ast::WindowFrame, keys: &mut [Typed]) -> Result<WindowFrame> {
-        use ast::WindowFrameBound::*;
-        let ends = [&written.start_bound, written.end_bound.as_ref().unwrap_or(&CurrentRow)];
-        let place = |end: &ast::WindowFrameBound| {
-            [Preceding(None), CurrentRow, Following(None)]
-                .iter()
-                .position(|kind| std::mem::discriminant(kind) == std::mem::discriminant(end))
-        };
-        if place(ends[0]) > place(ends[1]) || *ends[0] == Following(None) || *ends[1] == Preceding(None) {
-            bail!(WindowingError, "a window frame cannot end before it starts");
-        }
-        let offsets = ends
-            .iter()
-            .filter_map(|end| if let Preceding(offset) | Following(offset) = end { offset.as_deref() } else { None });
-        let offsets = self.exprs(offsets)?;
-        let (units, mut offsets) = match written.units {
-            ast::WindowFrameUnits::Range if offsets.is_empty() && keys.is_empty() => {
-                return Ok(rows_frame(WindowFrameBound::Following(UNBOUNDED)));
-            }
-            ast::WindowFrameUnits::Range => (WindowFrameUnits::Range, self.range_offsets(offsets, keys)?),
-            ast::WindowFrameUnits::Groups if keys.is_empty() => {
-                bail!(WindowingError, "GROUPS mode requires an ORDER BY clause")
-            }
-            units => {
-                let counts = offsets.into_iter().map(|offset| match self.constant_integer(offset)? {
-                    Some(count @ 0..) => Ok(ScalarValue::UInt64(Some(MAX_FRAME_OFFSET.min(count as u64)))),
-                    Some(_) => Err(negative_offset()),
-                    None => bail!(NullValueNotAllowed, "frame offset must not be null"),
-                });
-                (
-                    if units == ast::WindowFrameUnits::Rows {
-                        WindowFrameUnits::Rows
-                    } else {
-                        WindowFrameUnits::Groups
-                    },
-                    counts.collect::<Result<_>>()?,
-                )
-            }
-        };
-        let [start, end] = ends.map(|end| match end {
-            CurrentRow => WindowFrameBound::CurrentRow,
-            Preceding(offset) => WindowFrameBound::Preceding(offset.as_ref().map_or(UNBOUNDED, |_| offsets.remove(0))),
-            Following(offset) => WindowFrameBound::Following(offset.as_ref().map_or(UNBOUNDED, |_| offsets.remove(0))),
-        });
-        let is_backwards = match (&start, &end, offset_of(&start).zip(offset_of(&end))) {
-            (WindowFrameBound::Preceding(_), WindowFrameBound::Preceding(_), Some((first, last))) => first < last,
-            (WindowFrameBound::Following(_), WindowFrameBound::Following(_), Some((first, last))) => first > last,
-            _ => false,
-        };
-        refuse([(is_backwards && units == WindowFrameUnits::Range, "a RANGE frame that ends before it starts")])?;
-        // DataFusion fails on a backwards frame. One past the end of any partition is just as empty.
-        let beyond = || WindowFrameBound::Following(ScalarValue::UInt64(Some(MAX_FRAME_OFFSET)));
-        Ok(if is_backwards {
-            WindowFrame::new_bounds(WindowFrameUnits::Rows, beyond(), beyond())
-        } else {
-            WindowFrame::new_bounds(units, start, end)
-        })
-    }
-
-    fn range_offsets(&mut self, offsets: Vec<Typed>, keys: &mut [Typed]) -> Result<Vec<ScalarValue>> {
-        if offsets.is_empty() {
-            return Ok(Vec::new());
-        }
-        let [key] = keys else {
-            bail!(WindowingError, "RANGE with offset PRECEDING/FOLLOWING requires exactly one ORDER BY column")
-        };
-        let scale = offsets
-            .iter()
-            .chain([&*key])
-            .filter_map(|value| value.sql_type.as_numeric())
-            .map(|numeric| numeric.scale)
-            .max();
-        let (key_type, offset_type) = match key.sql_type {
-            SqlType::Date | SqlType::Timestamp => (SqlType::Timestamp, SqlType::Interval),
-            SqlType::TimestampTz if self.environment.zone == staddle_engine::values::Zone::UTC => {
-                (SqlType::Timestamp, SqlType::Interval)
-            }
-            SqlType::Float4 | SqlType::Float8 => (SqlType::Float8, SqlType::Float8),
-            // Wide enough that no offset overflows it.
-            exact if exact.is_number() => {
-                [SqlType::Numeric(Numeric::computed(Numeric::MAX_PRECISION, scale.unwrap_or(0))); 2].into()
-            }
-            other => return Err(Error::unsupported(format_args!("RANGE with an offset for column type {other}"))),
-        };
-        *key = self.coerce(key.clone(), key_type, Context::Assignment)?;
-        let convert = |offset| {
-            let offset = self.coerce(offset, offset_type, Context::Implicit)?;
-            let is_negative = match self.comparable(offset.clone())?.expr {
-                Expr::Literal(ScalarValue::Float64(Some(distance)), _) => distance < 0.0,
-                exact => as_integer(&exact).ok_or_else(not_constant)? < 0,
-            };
-            offset.expr.as_literal().cloned().filter(|_| !is_negative).ok_or_else(negative_offset)
-        };
-        offsets.into_iter().map(convert).collect()
-    }
-
-    /// A parameter that is not yet bound counts as 1.
-    fn constant_integer(&mut self, value: Typed) -> Result<Option<i64>> {
-        let is_unbound = matches!(value.untyped, Some(super::scope::Untyped::Parameter(_)));
-        let value = self.coerce(value, SqlType::Int8, Context::Assignment)?;
-        value.expr.as_literal().ok_or_else(not_constant)?;
-        Ok(as_integer(&value.expr).map(|value| value as i64).or(is_unbound.then_some(1)))
+        Ok(Window { partition, order: order.collect::<Result<_>>()?, frame, exclusion })
     }
 
     /// The functions that only make sense over a window.
@@ -278,6 +173,9 @@ impl Binder<'_> {
             "this clause in a window function that is not an aggregate",
         )])?;
         let arguments = self.arguments(call)?;
+        if let Some(value) = self.row_by_row(name, &arguments, window, ignore_nulls)? {
+            return Ok(value);
+        }
         let over =
             |binder: &mut Self, function: std::sync::Arc<datafusion::logical_expr::WindowUDF>, arguments, returns| {
                 binder.window_call(function.into(), arguments, window, ignore_nulls, returns)
@@ -335,7 +233,63 @@ impl Binder<'_> {
         self.coerce(position, if name == "ntile" { SqlType::Int4 } else { SqlType::Int8 }, Context::Explicit)
     }
 
-    pub(super) fn window_call(
+    /// The calls that DataFusion cannot make: with a count that differs by row, or a frame that has a hole.
+    fn row_by_row(
+        &mut self,
+        name: &str,
+        arguments: &[Typed],
+        window: &Window,
+        ignore_nulls: bool,
+    ) -> Result<Option<Typed>> {
+        let varies = |count: &Typed| count.expr.as_literal().is_none();
+        let has_hole = window.exclusion != Exclusion::Nothing;
+        let (call, value, count) = match (name, arguments) {
+            ("ntile", [buckets]) if varies(buckets) => (FramedCall::Ntile, Typed::int4(0), buckets.clone()),
+            ("lag", [value, offset, ..]) if varies(offset) => (FramedCall::Lag, value.clone(), offset.clone()),
+            ("lead", [value, offset, ..]) if varies(offset) => (FramedCall::Lead, value.clone(), offset.clone()),
+            ("nth_value", [value, nth]) if varies(nth) || has_hole => (FramedCall::Nth, value.clone(), nth.clone()),
+            ("first_value", [value]) if has_hole => (FramedCall::Nth, value.clone(), Typed::int4(1)),
+            ("last_value", [value]) if has_hole => (FramedCall::NthFromEnd, value.clone(), Typed::int4(1)),
+            _ => return Ok(None),
+        };
+        refuse([(ignore_nulls, "IGNORE NULLS with EXCLUDE or a count that is not a constant")])?;
+        let (value, count) = (self.settle(value)?, self.coerce(count, SqlType::Int8, Context::Implicit)?);
+        let found = self.framed(call.clone(), vec![value.expr, count.expr.clone()], window, value.sql_type)?;
+        let Some(default) = arguments.get(2) else { return Ok(Some(found)) };
+        let reached = self.framed(call, vec![lit(true), count.expr.clone()], window, SqlType::Bool)?;
+        self.choose(vec![reached.expr.is_not_null().or(count.expr.is_null())], vec![found, default.clone()], name)
+            .map(Some)
+    }
+
+    fn framed(&mut self, call: FramedCall, values: Vec<Expr>, window: &Window, returns: SqlType) -> Result<Typed> {
+        let description = [lit(Framed { call, exclusion: window.exclusion }.to_argument()), Typed::null(returns)?.expr];
+        Ok(self.window_call(
+            Framed::function().into(),
+            description.into_iter().chain(values).collect(),
+            window,
+            false,
+            returns,
+        ))
+    }
+
+    pub(super) fn window_aggregate(
+        &mut self,
+        function: Arc<AggregateUDF>,
+        mut arguments: Vec<Expr>,
+        window: &Window,
+        returns: SqlType,
+    ) -> Result<Typed> {
+        if window.exclusion == Exclusion::Nothing {
+            return Ok(self.window_call(for_windows(function).into(), arguments, window, false, returns));
+        }
+        let described = arguments.drain(..Collected::described_by(&function)).find_map(|argument| match argument {
+            Expr::Literal(datafusion::common::ScalarValue::Binary(bytes), _) => bytes,
+            _ => None,
+        });
+        self.framed(FramedCall::Aggregate(function.name().into(), described), arguments, window, returns)
+    }
+
+    fn window_call(
         &mut self,
         function: WindowFunctionDefinition,
         arguments: Vec<Expr>,
@@ -383,14 +337,25 @@ impl Binder<'_> {
         ties: bool,
     ) -> Result<(LogicalPlan, Expr)> {
         let function = if ties { rank::rank_udwf() } else { row_number::row_number_udwf() };
-        let (name, window) = (
-            self.fresh_name(function.name()),
-            Window { partition, order, frame: rows_frame(WindowFrameBound::CurrentRow) },
-        );
-        let mut number = self.call("$signed", vec![Typed::new(column(&name), SqlType::Int8)])?.expr;
-        let call = WindowCall { name, function: function.into(), arguments: Vec::new(), window, ignore_nulls: false };
-        let plan = self.materialize(plans::window(plan, vec![call.into_expr()])?, [&mut number])?;
-        Ok((plan, number))
+        let (plan, unsigned) = self.running(plan, function.into(), Vec::new(), partition, order)?;
+        let mut number = self.call("$signed", vec![Typed::new(unsigned, SqlType::Int8)])?.expr;
+        Ok((self.materialize(plan, [&mut number])?, number))
+    }
+
+    /// Adds a call over each row and those before it. The arguments and keys must be columns.
+    pub(super) fn running(
+        &mut self,
+        plan: LogicalPlan,
+        function: WindowFunctionDefinition,
+        arguments: Vec<Expr>,
+        partition: Vec<Expr>,
+        order: Vec<SortExpr>,
+    ) -> Result<(LogicalPlan, Expr)> {
+        let name = self.fresh_name(function.name());
+        let window =
+            Window { partition, order, frame: rows_frame(WindowFrameBound::CurrentRow), exclusion: Exclusion::Nothing };
+        let call = WindowCall { name: name.clone(), function, arguments, window, ignore_nulls: false };
+        Ok((plans::window(plan, vec![call.into_expr()])?, column(name)))
     }
 
     pub(super) fn first_of_each(
@@ -402,12 +367,4 @@ impl Binder<'_> {
         let (plan, number) = self.number_rows(plan, keys, order, false)?;
         plans::filter(plan, vec![number.eq(lit(1i64))])
     }
-}
-
-fn not_constant() -> Error {
-    Error::unsupported("an offset or count in a window function that is not a constant")
-}
-
-fn negative_offset() -> Error {
-    error!(InvalidPrecedingOrFollowingSize, "frame offset must not be negative")
 }

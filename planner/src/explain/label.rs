@@ -4,7 +4,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Operator};
 use staddle_catalog::SqlType;
 use staddle_engine::values::{Zone, text_of};
-use staddle_storage::types::arrow_type;
+use staddle_storage::types::holding_type;
 
 use crate::plans::{as_binary, as_function, display_name};
 
@@ -41,7 +41,7 @@ pub fn label(expr: &Expr) -> String {
             ("$cast" | "$assign", [value]) if !function.returns.same_base(function.types[0]) => {
                 format!("{}::{}", operand(value), function.returns.internal_name())
             }
-            ("$cast" | "$assign" | "$signed" | "$float_key" | "$key_float", [value]) => label(value),
+            ("$cast" | "$assign" | "$signed" | "$float_key" | "$key_float" | "$sort_key", [value]) => label(value),
             ("$extract", [field, source, _]) => format!("extract({} FROM {})", label(field), label(source)),
             (name @ ("~~" | "~~*"), [text, pattern, _]) => {
                 format!("{} {}LIKE {}", operand(text), if name == "~~" { "" } else { "I" }, operand(pattern))
@@ -103,7 +103,7 @@ fn constant(value: &ScalarValue) -> String {
     let sql_type = match value {
         ScalarValue::Boolean(Some(value)) => return value.to_string(),
         ScalarValue::Decimal64(..) | ScalarValue::Decimal128(..) => Some(SqlType::NUMERIC),
-        _ => SqlType::ALL.into_iter().find(|known| arrow_type(*known) == value.data_type()),
+        _ => holding_type(&value.data_type()),
     };
     match sql_type.zip(value.to_array().ok()).and_then(|(sql_type, array)| text_of(&array, 0, sql_type, Zone::UTC)) {
         Some(text) if sql_type.is_some_and(SqlType::is_number) => text,

@@ -157,6 +157,12 @@ impl Step {
 }
 
 impl Explanation {
+    /// Adds the plan that runs next.
+    pub fn then(mut self, next: Self) -> Self {
+        self.steps.extend(next.steps);
+        Self { elapsed: self.elapsed.into_iter().chain(next.elapsed).reduce(|sum, more| sum + more), ..self }
+    }
+
     /// `run` is the plan with its workers' metrics, and how long it took.
     pub fn new(distributed: &Distributed, run: Option<(&Plan, Duration)>) -> Self {
         Self {
@@ -186,7 +192,12 @@ impl Explanation {
     }
 
     pub fn json(&self) -> String {
-        let mut root = json!({ "Plan": self.steps.first().map(Step::to_json) });
+        let mut root = json!({ "Plan": self.steps.last().map(Step::to_json) });
+        if let [earlier @ .., _] = self.steps.as_slice()
+            && !earlier.is_empty()
+        {
+            root["Earlier Plans"] = earlier.iter().map(Step::to_json).collect();
+        }
         if let Some(elapsed) = self.elapsed {
             self.totals().into_iter().for_each(|(key, bytes)| root[key] = bytes.into());
             root["Execution Time"] = milliseconds(elapsed).into();

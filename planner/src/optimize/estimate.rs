@@ -10,14 +10,17 @@ use arrow::array::RecordBatch;
 use datafusion::logical_expr::{Expr, FetchType, LogicalPlan, Operator, TableScan};
 use staddle_catalog::Result;
 use staddle_engine::Expression;
+use staddle_engine::scan::ROW_ID;
 use staddle_storage::manifest::Manifest;
 
-use crate::plans::{self, Series, as_binary, as_integer, column_name, columns_in};
+use crate::expansion::{Expander, Expansion};
+use crate::plans::{self, as_binary, as_integer, column_name, columns_in};
 use crate::source::{Movement, Origin, Source, schema_of};
 
 /// The share of rows that pass a condition about which nothing is known.
 const UNKNOWN_SELECTIVITY: f64 = 0.25;
 const UNKNOWN_SERIES_ROWS: f64 = 100.0;
+const TYPICAL_ARRAY_LENGTH: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Estimate {
@@ -103,7 +106,10 @@ impl Estimator {
             LogicalPlan::Limit(limit) if let Ok(FetchType::Literal(Some(count))) = limit.get_fetch_type() => {
                 input.min(count as f64)
             }
-            _ if let Some(series) = Series::of(&plan) => {
+            _ if Expansion::of(&plan).is_some_and(|node| node.expander == Expander::Unnest) => {
+                input * TYPICAL_ARRAY_LENGTH
+            }
+            _ if let Some(series) = Expansion::of(&plan) => {
                 match series.arguments.iter().map(as_integer).collect::<Option<Vec<_>>>().as_deref() {
                     Some(&[start, stop, step]) if step != 0 => {
                         input * ((stop as f64 - start as f64) / step as f64 + 1.0)
@@ -159,16 +165,19 @@ impl Estimator {
     fn scan_rows(&mut self, scan: &TableScan) -> Result<f64> {
         let source = Source::of(scan)?;
         let rows = source.rows();
-        let Origin::Table { object, manifest, .. } = &source.origin else {
+        let Origin::Table { manifest, .. } = &source.origin else {
             self.distinct.extend(source.columns.iter().map(|(name, _)| (name.clone(), rows.max(1.0))));
             return Ok(rows);
         };
-        let ids: Vec<_> =
-            object.as_table().into_iter().flat_map(|table| &table.columns).map(|column| column.id).collect();
+        let ids: Vec<_> = (0..source.columns.len()).map(|position| source.column_id(position)).collect();
         for ((name, _), id) in source.columns.iter().zip(&ids) {
             self.distinct.insert(
                 name.clone(),
-                manifest.columns.get(id).map_or(1.0, |column| column.distinct().min(rows).max(1.0)),
+                manifest
+                    .columns
+                    .get(id)
+                    .map_or(if *id == ROW_ID { rows } else { 1.0 }, |column| column.distinct().min(rows))
+                    .max(1.0),
             );
         }
         if let [key] = source.distribution_key()[..] {

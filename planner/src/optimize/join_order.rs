@@ -71,8 +71,8 @@ fn input_handles(plan: &LogicalPlan) -> Vec<Arc<LogicalPlan>> {
 
 /// Keeps the inputs' addresses, by which their estimates are found.
 fn with_inputs(mut plan: LogicalPlan, mut inputs: Vec<Arc<LogicalPlan>>) -> LogicalPlan {
-    if let Some(series) = plans::Series::of(&plan) {
-        return series.with_input(inputs.remove(0));
+    if let Some(expansion) = crate::expansion::Expansion::of(&plan) {
+        return expansion.with_input(inputs.remove(0));
     }
     match &mut plan {
         LogicalPlan::Projection(node) => node.input = inputs.remove(0),

@@ -7,7 +7,7 @@ mod join_order;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{Limit, LogicalPlan, lit};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
 use datafusion::optimizer::eliminate_outer_join::EliminateOuterJoin;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
@@ -40,11 +40,7 @@ pub fn optimize(plan: LogicalPlan, workers: usize) -> Result<(Arc<LogicalPlan>, 
 /// without keys, which gives a row even for no input. It pushes nothing below a limit.
 fn fence_ungrouped_aggregate(plan: LogicalPlan) -> datafusion::common::Result<Transformed<LogicalPlan>> {
     Ok(match is_ungrouped_aggregate(&plan) {
-        true => Transformed::yes(LogicalPlan::Limit(Limit {
-            skip: None,
-            fetch: Some(Box::new(lit(1i64))),
-            input: Arc::new(plan),
-        })),
+        true => Transformed::yes(crate::plans::limit(plan, None, Some(1))),
         false => Transformed::no(plan),
     })
 }

@@ -1,47 +1,27 @@
-//! `CREATE`, `DROP`, `ALTER` and `TRUNCATE`.
+//! `CREATE`, `DROP` and the other statements about objects.
 
-use sqlparser::ast::ObjectName;
-use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use staddle_catalog::{Error, Integration, Kind, Result, S3Access, Secret, bail};
 
 use super::statement::*;
-use super::{Reader, keyword_text};
+use super::{CreateTable, Reader, keyword_text};
 
-const KINDS: [(&str, Kind); 6] = [
+const KINDS: [(&str, Kind); 8] = [
     ("table", Kind::Table),
     ("view", Kind::View),
+    ("materialized view", Kind::MaterializedView),
+    ("sequence", Kind::Sequence),
     ("schema", Kind::Schema),
     ("database", Kind::Database),
     ("stage", Kind::Stage),
     ("storage integration", Kind::Integration),
 ];
 
-const UNSUPPORTED_CONSTRAINTS: [&str; 7] =
-    ["primary key", "unique", "foreign key", "references", "generated", "exclude", "collate"];
-
-impl CreateTable {
-    pub(super) fn named(name: ObjectName) -> Self {
-        Self {
-            name,
-            if_exists: IfExists::Fail,
-            columns: Vec::new(),
-            checks: Vec::new(),
-            distributed_by: Vec::new(),
-            replicated: false,
-            cluster_by: Vec::new(),
-            query: None,
-            with_data: true,
-        }
-    }
-}
-
 impl Reader<'_> {
     fn kind(&mut self, verb: &str) -> Result<Kind> {
-        const OTHERS: &str = "aggregate cast collation domain extension foreign function global group index local masking \
-            materialized operator pipe policy procedure recursive role row rule sequence server tablespace temp temporary \
-            trigger type unique unlogged user warehouse";
-        KINDS.iter().find(|(words, _)| self.words(words)).map(|(_, kind)| *kind).ok_or_else(|| {
+        const OTHERS: &str = "aggregate cast collation default domain extension foreign function group index masking \
+            operator pipe policy procedure recursive role row rule server tablespace trigger type user warehouse";
+        self.one_of(&KINDS).ok_or_else(|| {
             match keyword_text(self.peek()).filter(|word| OTHERS.split(' ').any(|other| other == word)) {
                 Some(word) => Error::unsupported(format_args!("{verb} {}", word.to_uppercase())),
                 None => self.unexpected(),
@@ -52,28 +32,48 @@ impl Reader<'_> {
     /// The statements here other than `CREATE`, whose first word has been taken.
     pub(super) fn definition(&mut self, word: &str) -> Result<Option<Definition>> {
         Ok(Some(match word {
+            "drop" if self.words("index") => {
+                self.words("concurrently");
+                let (if_exists, names, _) = (self.words("if exists"), self.list(Self::name)?, self.cascade());
+                Definition::DropIndex { names, if_exists }
+            }
             "drop" => Definition::Drop {
                 kind: self.kind("DROP")?,
                 if_exists: self.words("if exists"),
                 names: self.list(Self::name)?,
-                cascade: !self.words("restrict") && self.words("cascade"),
+                cascade: self.cascade(),
             },
+            "alter" if self.words("index") => {
+                let (if_exists, name) = (self.words("if exists"), self.name()?);
+                self.expect("rename to")?;
+                Definition::RenameIndex { name, if_exists, to: self.identifier()? }
+            }
             "alter" => {
-                let (kind, if_exists, name) = (self.kind("ALTER")?, self.words("if exists"), self.name()?);
-                if !self.words("rename to") {
-                    return Err(Error::unsupported(format_args!(
-                        "this form of ALTER {}",
-                        kind.to_string().to_uppercase()
-                    )));
-                }
-                Definition::Rename { kind, name, if_exists, to: self.identifier()? }
+                let (kind, if_exists, _, name) =
+                    (self.kind("ALTER")?, self.words("if exists"), self.words("only"), self.name()?);
+                Definition::Alter { kind, name, if_exists, alterations: self.alterations(kind)? }
+            }
+            "comment" => self.comment()?,
+            "refresh" => {
+                self.expect("materialized view")?;
+                self.words("concurrently");
+                Definition::Refresh { name: self.name()?, with_data: self.with_data() }
             }
             "truncate" => {
-                self.words("table");
-                let tables = self.list(Self::name)?;
-                // No foreign key can refer to a table, so the two mean the same.
-                let _ = self.words("cascade") || self.words("restrict");
-                Definition::Truncate(tables)
+                let (_, _, tables) = (self.words("table"), self.words("only"), self.list(Self::name)?);
+                let restart_identity = !self.words("continue identity") && self.words("restart identity");
+                // Foreign keys are not enforced, so no other table is emptied.
+                self.cascade();
+                Definition::Truncate { tables, restart_identity }
+            }
+            "lock" => {
+                let (_, tables) = (self.words("table"), self.list(Self::name)?);
+                if self.words("in") {
+                    while ["access", "row", "share", "update", "exclusive"].iter().any(|word| self.words(word)) {}
+                    self.expect("mode")?;
+                }
+                self.refuse(&["nowait"])?;
+                Definition::Lock(tables)
             }
             "analyze" | "analyse" | "vacuum" => {
                 while ["full", "verbose", "analyze"].iter().any(|option| self.words(option)) {}
@@ -84,117 +84,71 @@ impl Reader<'_> {
         }))
     }
 
+    fn comment(&mut self) -> Result<Definition> {
+        self.expect("on")?;
+        let on = if self.words("column") {
+            Commented::Column
+        } else if self.words("index") {
+            Commented::Index
+        } else if self.words("constraint") {
+            let constraint = self.identifier()?;
+            self.expect("on").map(|()| Commented::Constraint(constraint))?
+        } else {
+            Commented::Object(self.kind("COMMENT ON")?)
+        };
+        let name = self.name()?;
+        self.expect("is")?;
+        let text = (!self.words("null")).then(|| self.value()).transpose()?;
+        Ok(Definition::Comment { on, name, text: text.filter(|text| !text.is_empty()) })
+    }
+
     pub(super) fn create(&mut self) -> Result<Statement> {
+        if let Some(is_unique) = self.one_of(&[("index", false), ("unique index", true)]) {
+            return self.index(is_unique).map(Definition::CreateIndex).map(Statement::Definition);
+        }
         let replace = self.words("or replace");
+        let _ = self.words("local") || self.words("global");
+        let temporary = self.words("temp") || self.words("temporary");
+        // Every table is as durable as any other.
+        let _ = self.words("unlogged") || self.words("transient");
         let kind = self.kind("CREATE")?;
         let if_exists = match (replace, self.words("if not exists")) {
             (true, true) => bail!(SyntaxError, "OR REPLACE and IF NOT EXISTS cannot be used together"),
-            (true, false) if !matches!(kind, Kind::View | Kind::Stage) => {
+            (true, false) if !matches!(kind, Kind::Table | Kind::View | Kind::Stage) => {
                 return Err(Error::unsupported(format_args!("CREATE OR REPLACE {}", kind.to_string().to_uppercase())));
             }
             (true, false) => IfExists::Replace,
             (false, true) => IfExists::Skip,
             (false, false) => IfExists::Fail,
         };
+        if temporary && !matches!(kind, Kind::Table | Kind::View | Kind::Sequence) {
+            bail!(SyntaxError, "a {kind} cannot be temporary");
+        }
         let name = self.name()?;
         self.refuse(&["clone", "authorization"])?;
+        let mut table = CreateTable { if_exists, temporary, ..CreateTable::named(name.clone()) };
         let what = match kind {
-            Kind::Table => return self.table(CreateTable { if_exists, ..CreateTable::named(name) }),
+            Kind::Table => return self.table(table).map(Box::new).map(Statement::CreateTable),
             Kind::View => {
                 let columns = self.optional_names()?;
                 self.expect("as")?;
-                Creation::View { columns, query: self.written(Self::query)? }
+                let query = self.written(Self::query)?;
+                Creation::View { columns, query, late_binding: self.words("with no schema binding") }
             }
+            Kind::MaterializedView => {
+                self.table_heading(&mut table)?;
+                self.expect("as")?;
+                let query = self.written(Self::query)?;
+                table.with_data = self.with_data();
+                Creation::MaterializedView { table: Box::new(table), query }
+            }
+            Kind::Sequence => Creation::Sequence(self.sequence_options()?),
             Kind::Stage => self.stage_options()?,
             Kind::Integration => Creation::Integration(self.integration_options()?),
             Kind::Schema => Creation::Schema,
             Kind::Database | Kind::User => Creation::Database,
         };
-        Ok(Statement::Definition(Definition::Create { name, if_exists, what }))
-    }
-
-    fn table(&mut self, mut table: CreateTable) -> Result<Statement> {
-        let has_columns = *self.peek() == Token::LParen;
-        if has_columns {
-            self.parenthesized(|reader| reader.list(|reader| reader.table_element(&mut table)))?;
-        }
-        self.layout(&mut table)?;
-        if self.words("as") {
-            table.query = Some(self.query()?);
-            table.with_data = self.words("with data") || !self.words("with no data");
-            self.layout(&mut table)?;
-        } else if !has_columns {
-            return Err(self.unexpected());
-        }
-        Ok(Statement::CreateTable(Box::new(table)))
-    }
-
-    fn layout(&mut self, table: &mut CreateTable) -> Result<()> {
-        loop {
-            self.refuse(&["partition by", "inherits", "cluster by auto", "interleaved sortkey"])?;
-            if self.words("distributed by") || self.words("distkey") {
-                table.distributed_by = self.key_columns()?;
-            } else if self.words("distributed replicated") || self.words("diststyle all") {
-                table.replicated = true;
-            } else if self.words("cluster by") || self.words("sortkey") || self.words("compound sortkey") {
-                table.cluster_by = self.key_columns()?;
-            } else if !["distributed randomly", "diststyle even", "diststyle key", "diststyle auto"]
-                .iter()
-                .any(|style| self.words(style))
-            {
-                return Ok(());
-            }
-        }
-    }
-
-    fn key_columns(&mut self) -> Result<Vec<String>> {
-        let column = |reader: &mut Self| match reader.expr()? {
-            sqlparser::ast::Expr::Identifier(name) => Ok(super::normalize(&name)),
-            _ => Err(Error::unsupported("an expression as a distribution or cluster key")),
-        };
-        if *self.peek() == Token::LParen { self.parenthesized(|reader| reader.list(column)) } else { self.list(column) }
-    }
-
-    fn table_element(&mut self, table: &mut CreateTable) -> Result<()> {
-        self.refuse(&["like"])?;
-        if ["constraint", "check", "primary", "unique", "foreign"].iter().any(|word| self.is_word(0, word)) {
-            return self.constraint(table, false);
-        }
-        let name = self.identifier()?;
-        let has_type = !matches!(self.peek(), Token::Comma | Token::RParen);
-        let data_type = has_type.then(|| self.with_parser(Parser::parse_data_type)).transpose()?;
-        table.columns.push(ColumnDefinition { name, data_type, not_null: false, default: None });
-        while !matches!(self.peek(), Token::Comma | Token::RParen) {
-            self.constraint(table, true)?;
-        }
-        Ok(())
-    }
-
-    /// One constraint, of the table or of its latest column.
-    fn constraint(&mut self, table: &mut CreateTable, of_column: bool) -> Result<()> {
-        let name = self.words("constraint").then(|| self.identifier()).transpose()?;
-        self.refuse(&UNSUPPORTED_CONSTRAINTS)?;
-        let column = table.columns.last_mut().filter(|_| of_column);
-        if self.words("check") {
-            let condition = self.parenthesized(|reader| reader.written(Self::expr))?;
-            table.checks.push(CheckDefinition { name, column: column.map(|column| column.name.clone()), condition });
-            return Ok(());
-        }
-        match column {
-            Some(column) if self.words("not null") => column.not_null = true,
-            Some(column) if self.words("default") => {
-                // Stops before NOT NULL, which is the next constraint and not an operator.
-                let above_is =
-                    sqlparser::dialect::Dialect::prec_value(&super::Staddle, sqlparser::dialect::Precedence::Is);
-                column.default =
-                    Some(self.written(|reader| reader.with_parser(|parser| parser.parse_subexpr(above_is)))?);
-            }
-            Some(column) if self.words("distkey") => table.distributed_by = vec![column.name.clone()],
-            Some(column) if self.words("sortkey") => table.cluster_by = vec![column.name.clone()],
-            Some(_) if self.words("null") => {}
-            _ => return Err(self.unexpected()),
-        }
-        Ok(())
+        Ok(Statement::Definition(Definition::Create { name, if_exists, temporary, what }))
     }
 
     fn stage_options(&mut self) -> Result<Creation> {

@@ -2,11 +2,13 @@
 
 use std::any::TypeId;
 
-use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
+use sqlparser::ast::{BinaryOperator, Expr, JsonPath, JsonPathElem, UnaryOperator};
 use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
+
+use super::respell::PATH_OPERATOR;
 
 #[derive(Debug)]
 pub struct Staddle;
@@ -37,7 +39,6 @@ impl Dialect for Staddle {
         is_custom_operator_part(next: char) -> bool;
         is_reserved_for_identifier(keyword: Keyword) -> bool;
         prec_value(precedence: Precedence) -> u8;
-        get_next_precedence(parser: &Parser<'_>) -> Option<Result<u8, ParserError>>;
     }
 
     supports! {
@@ -52,6 +53,7 @@ impl Dialect for Staddle {
         supports_group_by_expr,
         supports_interval_options,
         supports_named_fn_args_with_expr_name,
+        supports_named_fn_args_with_rarrow_operator,
         supports_nested_comments,
         supports_notnull_operator,
         supports_numeric_literal_underscores,
@@ -60,6 +62,14 @@ impl Dialect for Staddle {
         supports_string_escape_constant,
         supports_unicode_string_literal,
         supports_window_function_null_treatment_arg,
+    }
+
+    fn get_next_precedence(&self, parser: &Parser<'_>) -> Option<Result<u8, ParserError>> {
+        if at_path(parser) {
+            Some(Ok(self.prec_value(Precedence::DoubleColon)))
+        } else {
+            POSTGRES.get_next_precedence(parser)
+        }
     }
 
     fn parse_prefix(&self, parser: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
@@ -77,6 +87,9 @@ impl Dialect for Staddle {
 
     fn parse_infix(&self, parser: &mut Parser<'_>, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
         use Keyword::*;
+        if at_path(parser) {
+            return Some(path(parser).map(|path| Expr::JsonAccess { value: Box::new(left.clone()), path }));
+        }
         for negated in [false, true] {
             let not: &[Keyword] = if negated { &[NOT] } else { &[] };
             if parser.parse_keywords(&[&[IS], not, &[DISTINCT, FROM]].concat()) {
@@ -90,6 +103,29 @@ impl Dialect for Staddle {
             }
         }
         None
+    }
+}
+
+fn at_path(parser: &Parser<'_>) -> bool {
+    matches!(&parser.peek_token_ref().token, Token::CustomBinaryOperator(symbol) if symbol == PATH_OPERATOR)
+}
+
+/// `:items[0].sku`, whose keys keep their case.
+fn path(parser: &mut Parser<'_>) -> Result<JsonPath, ParserError> {
+    let key = |parser: &mut Parser<'_>| {
+        parser.parse_identifier().map(|key| JsonPathElem::Dot { quoted: key.quote_style.is_some(), key: key.value })
+    };
+    parser.advance_token();
+    let mut path = vec![key(parser)?];
+    loop {
+        if parser.consume_token(&Token::Period) {
+            path.push(key(parser)?);
+        } else if parser.consume_token(&Token::LBracket) {
+            path.push(JsonPathElem::Bracket { key: parser.parse_expr()? });
+            parser.expect_token(&Token::RBracket)?;
+        } else {
+            return Ok(JsonPath { path });
+        }
     }
 }
 

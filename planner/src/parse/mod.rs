@@ -1,11 +1,16 @@
 //! SQL text to [`Statement`]s. sqlparser reads queries and expressions; the statements around them are
 //! read here, so that no clause is accepted that nothing acts on.
 
+mod alteration;
 mod copy;
 mod definition;
 mod dialect;
+mod formula;
+mod modification;
+mod respell;
 mod session;
 mod statement;
+mod table;
 mod tokens;
 
 use sqlparser::ast::{Expr, Ident, ObjectName, Query};
@@ -13,17 +18,22 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use staddle_catalog::{Error, Result, bail, error};
 
+pub use self::alteration::*;
 use self::dialect::Staddle;
+pub(crate) use self::formula::{columns_named, rename_columns};
+pub use self::modification::*;
+pub(crate) use self::respell::marker;
 pub use self::statement::*;
+pub use self::table::*;
 pub(crate) use self::tokens::{STAGE_QUOTE, too_complex};
 
 pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
 /// PostgreSQL cuts longer names short.
-const MAX_NAME_BYTES: usize = 63;
+pub(crate) const MAX_NAME_BYTES: usize = 63;
 
 /// First words of statements that PostgreSQL or this warehouse's own dialect has, and we do not run.
-const UNSUPPORTED_STATEMENTS: &str = "alter call checkpoint close cluster comment declare delete do export fetch grant \
-    import listen load lock merge move notify optimize reassign refresh reindex restore revoke undrop unlisten update use";
+const UNSUPPORTED_STATEMENTS: &str = "call checkpoint cluster do export grant import listen load notify optimize \
+    reassign reindex restore revoke undrop unlisten use";
 
 pub fn parse(sql: &str) -> Result<Vec<Statement>> {
     let mut reader = Reader::new(sql)?;
@@ -43,6 +53,10 @@ pub fn parse(sql: &str) -> Result<Vec<Statement>> {
 /// For SQL kept in the catalog.
 pub(crate) fn parse_expr(sql: &str) -> Result<Expr> {
     Reader::new(sql)?.expr()
+}
+
+pub(crate) fn parse_type(sql: &str) -> Result<sqlparser::ast::DataType> {
+    Reader::new(sql)?.with_parser(Parser::parse_data_type)
 }
 
 pub(crate) fn parse_query(sql: &str) -> Result<Box<Query>> {
@@ -79,6 +93,27 @@ pub(crate) fn stage_path(name: &ObjectName) -> Result<Option<StagePath>> {
     Ok(Some(StagePath { stage: name_parts(&stage), path: path.to_owned() }))
 }
 
+pub(crate) fn check_collation(name: &ObjectName) -> Result<()> {
+    match name_parts(name).pop().unwrap_or_default().as_str() {
+        "C" | "POSIX" | "default" | "ucs_basic" => Ok(()),
+        other => Err(Error::unsupported(format_args!("collation \"{other}\""))),
+    }
+}
+
+impl Statement {
+    /// `SELECT ... INTO` makes a table.
+    fn of_query(mut query: Box<Query>) -> Self {
+        let sqlparser::ast::SetExpr::Select(select) = query.body.as_mut() else { return Self::Query(query) };
+        match select.into.take() {
+            Some(into) => {
+                let table = CreateTable { temporary: into.temporary, ..CreateTable::named(into.name) };
+                Self::CreateTable(Box::new(CreateTable { query: Some(query), ..table }))
+            }
+            None => Self::Query(query),
+        }
+    }
+}
+
 struct Reader<'a> {
     parser: Parser<'static>,
     sql: &'a str,
@@ -97,20 +132,22 @@ impl<'a> Reader<'a> {
         tokens::check_depth(&tokens)?;
         let parser = Parser::new(&Staddle).with_recursion_limit(3 * tokens::MAX_NESTING);
         Ok(Self {
-            parser: parser.with_tokens_with_locations(tokens::join_stage_references(tokens)),
+            parser: parser.with_tokens_with_locations(respell::respell(tokens::join_stage_references(tokens))),
             sql,
             lines: Default::default(),
         })
     }
 
     fn statement(&mut self) -> Result<Statement> {
+        if self.is_word(0, "with") || self.at_modification() {
+            return self.with_statement();
+        }
         if self.at_query() {
-            return self.query_statement();
+            return self.query().map(Statement::of_query);
         }
         let start = self.parser.next_token();
         let word = keyword_text(&start.token).unwrap_or_default();
         Ok(match word.as_str() {
-            "insert" => Statement::Insert(self.insert()?),
             "create" => self.create()?,
             "copy" => self.copy()?,
             "list" => Statement::List { stage: self.stage()?, pattern: self.assigned_string("pattern")? },
@@ -131,35 +168,6 @@ impl<'a> Reader<'a> {
 
     fn at_query(&self) -> bool {
         *self.peek() == Token::LParen || ["select", "with", "values", "table"].iter().any(|word| self.is_word(0, word))
-    }
-
-    /// `SELECT ... INTO` makes a table.
-    fn query_statement(&mut self) -> Result<Statement> {
-        let mut query = self.query()?;
-        let into = match query.body.as_mut() {
-            sqlparser::ast::SetExpr::Select(select) => select.into.take_if(|into| !into.temporary),
-            _ => None,
-        };
-        Ok(match into {
-            Some(into) => {
-                Statement::CreateTable(Box::new(CreateTable { query: Some(query), ..CreateTable::named(into.name) }))
-            }
-            None => Statement::Query(query),
-        })
-    }
-
-    fn insert(&mut self) -> Result<Insert> {
-        self.expect("into")?;
-        let table = self.name()?;
-        let starts_query = ["select", "with", "values"].iter().any(|word| self.is_word(1, word));
-        let columns = if starts_query || self.parser.peek_nth_token_ref(1).token == Token::LParen {
-            Vec::new()
-        } else {
-            self.optional_names()?
-        };
-        let source = if self.words("default values") { None } else { Some(self.query()?) };
-        self.refuse(&["on conflict", "returning"])?;
-        Ok(Insert { table, columns, source })
     }
 
     fn explain(&mut self) -> Result<Statement> {
@@ -198,6 +206,7 @@ impl<'a> Reader<'a> {
             Token::Word(word) => Ok(normalize(&word.into_ident(token.span))),
             Token::Number(digits, _) => Ok(format!("{sign}{digits}")),
             Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) => Ok(text),
+            Token::DollarQuotedString(text) => Ok(text.value),
             Token::Mul => Ok("*".into()),
             _ => Err(syntax_error(&token)),
         }
@@ -232,6 +241,11 @@ impl<'a> Reader<'a> {
         let found = words.split(' ').enumerate().all(|(ahead, word)| self.is_word(ahead, word));
         words.split(' ').filter(|_| found).for_each(|_| self.parser.advance_token());
         found
+    }
+
+    /// Takes the first of these spellings that comes next, and gives its meaning.
+    fn one_of<T: Copy>(&mut self, spellings: &[(&str, T)]) -> Option<T> {
+        spellings.iter().find(|(words, _)| self.words(words)).map(|(_, meaning)| *meaning)
     }
 
     fn expect(&mut self, words: &str) -> Result<()> {
@@ -271,12 +285,12 @@ impl<'a> Reader<'a> {
     }
 
     /// `(a, b)`, or nothing.
+    fn optional_list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        if *self.peek() == Token::LParen { self.parenthesized(|reader| reader.list(item)) } else { Ok(Vec::new()) }
+    }
+
     fn optional_names(&mut self) -> Result<Vec<String>> {
-        if *self.peek() == Token::LParen {
-            self.parenthesized(|reader| reader.list(Self::identifier))
-        } else {
-            Ok(Vec::new())
-        }
+        self.optional_list(Self::identifier)
     }
 
     fn identifier(&mut self) -> Result<String> {

@@ -20,6 +20,10 @@ impl Reader<'_> {
             "reset" if self.words("all") => Session::ResetAll,
             "reset" => Session::Set { name: self.setting_name()?, value: None, local: false },
             "show" => Session::Show(self.setting_name()?),
+            "declare" => self.declare()?,
+            "fetch" | "move" => self.fetch(word == "move")?,
+            "close" => Session::Close((!self.words("all")).then(|| self.identifier()).transpose()?),
+            "discard" if self.words("temp") || self.words("temporary") => Session::DiscardTemporary,
             "discard" => self.expect("all").map(|()| Session::DiscardAll)?,
             "deallocate" => {
                 self.words("prepare");
@@ -29,8 +33,7 @@ impl Reader<'_> {
                 let (name, types) =
                     (self.identifier()?, self.optional_list(|reader| reader.with_parser(Parser::parse_data_type))?);
                 self.expect("as")?;
-                if !self.at_query() && !["insert", "update", "delete", "merge"].iter().any(|word| self.is_word(0, word))
-                {
+                if !self.at_query() && !self.at_modification() {
                     return Err(self.unexpected());
                 }
                 Session::Prepare { name, types, statement: Arc::new(self.statement()?) }
@@ -40,8 +43,28 @@ impl Reader<'_> {
         })))
     }
 
-    fn optional_list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
-        if *self.peek() == Token::LParen { self.parenthesized(|reader| reader.list(item)) } else { Ok(Vec::new()) }
+    fn declare(&mut self) -> Result<Session> {
+        let name = self.identifier()?;
+        self.refuse(&["binary"])?;
+        while ["insensitive", "asensitive", "scroll", "no scroll"].iter().any(|option| self.words(option)) {}
+        self.expect("cursor")?;
+        let with_hold = !self.words("without hold") && self.words("with hold");
+        self.expect("for")?;
+        Ok(Session::Declare { name, query: Box::new(Statement::Query(self.query()?)), with_hold })
+    }
+
+    fn fetch(&mut self, skips: bool) -> Result<Session> {
+        self.refuse(&["prior", "first", "last", "absolute", "relative", "backward"])?;
+        let _ = self.words("next") || self.words("forward");
+        let count = match self.peek() {
+            Token::Number(..) | Token::Minus => match u64::try_from(self.integer()?) {
+                Ok(count @ 1..) => Some(count),
+                _ => return Err(Error::unsupported("moving a cursor other than forward")),
+            },
+            _ => (!self.words("all")).then_some(1),
+        };
+        let _ = self.words("from") || self.words("in");
+        Ok(Session::Fetch { name: self.identifier()?, count, skips })
     }
 
     fn transaction_command(&mut self, word: &str) -> Result<Option<Transaction>> {

@@ -3,10 +3,13 @@
 use sqlparser::ast::{DataType, Expr, ObjectName, Query};
 use staddle_catalog::{FileFormat, Integration, Kind};
 
+use super::{Alteration, CreateIndex, CreateTable, Modifying, SequenceOptions};
+
 #[derive(Debug)]
 pub enum Statement {
     Query(Box<Query>),
-    Insert(Insert),
+    /// `INSERT`, `UPDATE`, `DELETE` or `MERGE`, or a query with one of them in its `WITH`.
+    Modifying(Box<Modifying>),
     CreateTable(Box<CreateTable>),
     CopyInto(CopyInto),
     /// `COPY ... FROM STDIN`
@@ -34,12 +37,13 @@ pub enum Statement {
     Transaction(TransactionCommand),
 }
 
-/// Statements that only change the catalog.
+/// Statements about objects.
 #[derive(Debug)]
 pub enum Definition {
     Create {
         name: ObjectName,
         if_exists: IfExists,
+        temporary: bool,
         what: Creation,
     },
     Drop {
@@ -48,18 +52,50 @@ pub enum Definition {
         if_exists: bool,
         cascade: bool,
     },
-    Rename {
+    Alter {
         kind: Kind,
+        name: ObjectName,
+        if_exists: bool,
+        alterations: Vec<Alteration>,
+    },
+    CreateIndex(CreateIndex),
+    DropIndex {
+        names: Vec<ObjectName>,
+        if_exists: bool,
+    },
+    RenameIndex {
         name: ObjectName,
         if_exists: bool,
         to: String,
     },
-    Truncate(Vec<ObjectName>),
+    Comment {
+        on: Commented,
+        name: ObjectName,
+        text: Option<String>,
+    },
+    Refresh {
+        name: ObjectName,
+        with_data: bool,
+    },
+    Truncate {
+        tables: Vec<ObjectName>,
+        restart_identity: bool,
+    },
+    Lock(Vec<ObjectName>),
     /// `ANALYZE` or `VACUUM`. Statistics are written with the data, so there is nothing to do.
     Analyze {
         tag: &'static str,
         tables: Vec<ObjectName>,
     },
+}
+
+#[derive(Debug)]
+pub enum Commented {
+    Object(Kind),
+    /// The last part of the name is the column's.
+    Column,
+    Constraint(String),
+    Index,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,8 +109,22 @@ pub enum IfExists {
 pub enum Creation {
     Database,
     Schema,
-    View { columns: Vec<String>, query: Written<Box<Query>> },
-    Stage { url: String, integration: Option<String>, format: Option<FileFormat> },
+    View {
+        columns: Vec<String>,
+        query: Written<Box<Query>>,
+        late_binding: bool,
+    },
+    /// The table gives its column names and layout.
+    MaterializedView {
+        table: Box<CreateTable>,
+        query: Written<Box<Query>>,
+    },
+    Sequence(SequenceOptions),
+    Stage {
+        url: String,
+        integration: Option<String>,
+        format: Option<FileFormat>,
+    },
     Integration(Integration),
 }
 
@@ -83,43 +133,6 @@ pub enum Creation {
 pub struct Written<T> {
     pub parsed: T,
     pub text: String,
-}
-
-#[derive(Debug)]
-pub struct Insert {
-    pub table: ObjectName,
-    pub columns: Vec<String>,
-    /// Absent for `DEFAULT VALUES`.
-    pub source: Option<Box<Query>>,
-}
-
-#[derive(Debug)]
-pub struct CreateTable {
-    pub name: ObjectName,
-    pub if_exists: IfExists,
-    pub columns: Vec<ColumnDefinition>,
-    pub checks: Vec<CheckDefinition>,
-    pub distributed_by: Vec<String>,
-    pub replicated: bool,
-    pub cluster_by: Vec<String>,
-    pub query: Option<Box<Query>>,
-    pub with_data: bool,
-}
-
-#[derive(Debug)]
-pub struct ColumnDefinition {
-    pub name: String,
-    /// May be left out if the table has a query.
-    pub data_type: Option<DataType>,
-    pub not_null: bool,
-    pub default: Option<Written<Expr>>,
-}
-
-#[derive(Debug)]
-pub struct CheckDefinition {
-    pub name: Option<String>,
-    pub column: Option<String>,
-    pub condition: Written<Expr>,
 }
 
 /// `@schema.stage/some/path`
@@ -179,6 +192,22 @@ pub enum SessionCommand {
     /// No name means all.
     Deallocate(Option<String>),
     DiscardAll,
+    DiscardTemporary,
+    Declare {
+        name: String,
+        query: Box<Statement>,
+        /// It outlives its transaction.
+        with_hold: bool,
+    },
+    Fetch {
+        name: String,
+        /// `None` for all.
+        count: Option<u64>,
+        /// `MOVE`, which gives no rows.
+        skips: bool,
+    },
+    /// No name means all.
+    Close(Option<String>),
 }
 
 #[derive(Debug)]

@@ -27,14 +27,16 @@ use staddle_engine::compute::Compute;
 use staddle_engine::error::ForClient;
 use staddle_engine::join::FilterId;
 use staddle_engine::operator::{OperatorExec, Plan};
+use staddle_engine::scan::{Series, Unnest};
 use staddle_storage::hash::Ownership;
 
 pub use self::write::distribute_write;
 use crate::Query;
+use crate::expansion::{Expander, Expansion};
 use crate::explain::{Notes, label, list};
 use crate::optimize::{Estimator, optimize};
-use crate::plans::{self, Names, Series, column, column_name, columns_in, operands};
-use crate::source::{Origin, Source};
+use crate::plans::{self, Names, column, column_name, columns_in, operands};
+use crate::source::{Origin, Source, settle};
 
 /// The workers that a statement runs on. Task `n` of a stage runs on worker `n`.
 pub struct Cluster {
@@ -65,7 +67,7 @@ impl Query {
 /// Without a cluster, the plan runs where it is executed.
 pub fn distribute(query: Query, cluster: Option<&Cluster>, analyze: bool) -> Result<Distributed> {
     let here = Cluster { workers: vec![String::new()], partitions: 1 };
-    let (logical, mut planner) = Planner::new(query.plan, cluster.unwrap_or(&here))?;
+    let (logical, mut planner) = Planner::new(settle(query.plan, &query.drawn)?, cluster.unwrap_or(&here))?;
     let rows = planner.plan(&logical, &columns_in(&query.outputs), &[])?;
     let outputs = query.outputs.into_iter().enumerate().map(|(index, value)| value.alias(index.to_string())).collect();
     let rows = planner.compute(rows, Vec::new(), outputs, true)?;
@@ -184,7 +186,7 @@ impl<'a> Planner<'a> {
             LogicalPlan::Sort(sort) => self.sort(sort, needed, filters, None),
             LogicalPlan::Limit(limit) => self.limit(limit, needed, estimate),
             LogicalPlan::Union(union) => self.union(union, needed, filters, estimate),
-            _ if let Some(series) = Series::of(node) => self.series(series, needed, estimate),
+            _ if let Some(expansion) = Expansion::of(node) => self.expansion(expansion, needed, estimate),
             _ => Err(Error::internal(format_args!("cannot plan {}", node.display()))),
         }
     }
@@ -288,23 +290,25 @@ impl<'a> Planner<'a> {
         Ok(self.note(rows, "Union all", Vec::new()))
     }
 
-    fn series(&mut self, series: &Series, needed: &Names, estimate: f64) -> Result<Rows> {
-        let carried: Names = needed.iter().filter(|name| plans::has_column(&series.input, name)).cloned().collect();
-        let input = self.plan(&series.input, &(&carried | &columns_in(&series.arguments)), &[])?;
+    fn expansion(&mut self, node: &Expansion, needed: &Names, estimate: f64) -> Result<Rows> {
+        let carried: Names = needed.iter().filter(|name| plans::has_column(&node.input, name)).cloned().collect();
+        let input = self.plan(&node.input, &(&carried | &columns_in(&node.arguments)), &[])?;
         let arguments =
-            series.arguments.iter().zip(["start", "stop", "step"]).map(|(argument, name)| argument.clone().alias(name));
+            node.arguments.iter().enumerate().map(|(index, argument)| argument.clone().alias(index.to_string()));
         let input = self.compute(input, Vec::new(), carried.iter().map(column).chain(arguments).collect(), false)?;
         let fields =
-            [&input.plan.schema().fields()[..carried.len()], crate::source::schema_of(&series.outputs).fields()]
-                .concat();
-        let operator = staddle_engine::scan::Series { sql_type: series.outputs[0].1, zone: series.zone };
+            [&input.plan.schema().fields()[..carried.len()], crate::source::schema_of(&node.outputs).fields()].concat();
+        let (operator, title): (staddle_engine::operator::Operator, _) = match node.expander {
+            Expander::Series(zone) => (Series { sql_type: node.outputs[0].1, zone }.into(), "Series"),
+            Expander::Unnest => (Unnest { arrays: node.arguments.len() }.into(), "Unnest"),
+        };
         let plan = OperatorExec::plan(
             operator,
             vec![Arc::clone(&input.plan)],
             Arc::new(Schema::new(fields)),
             input.partitions(),
         );
-        Ok(self.note(Rows { estimate, ..input.then(plan) }, format!("Series: {}", list(&series.arguments)), Vec::new()))
+        Ok(self.note(Rows { estimate, ..input.then(plan) }, format!("{title}: {}", list(&node.arguments)), Vec::new()))
     }
 
     /// Ends the plan with a stage boundary, so that nothing but the result reaches the coordinator.

@@ -7,7 +7,7 @@ use datafusion_distributed::DistributedLeafExec;
 use staddle_catalog::{Error, Result, SqlType, Table};
 use staddle_engine::error::ForClient;
 use staddle_engine::operator::{Operator, OperatorExec, Plan};
-use staddle_engine::scan::{ScanFilter, Share, StageScan, StageSplit, TableScan, Values};
+use staddle_engine::scan::{ScanFile, ScanFilter, Share, StageScan, StageSplit, TableScan, Values};
 use staddle_storage::hash::file_owner;
 use staddle_storage::ipc::Batch;
 use staddle_storage::manifest::Manifest;
@@ -45,6 +45,7 @@ impl Planner<'_> {
                     Rows::leaf(OperatorExec::plan(Values(batches), Vec::new(), schema, 1), Placement::Single, estimate);
                 Ok(self.note(rows, "Values", Vec::new()))
             }
+            Origin::Spool(_) => Err(Error::internal("a spool was planned before it was filled")),
             Origin::Stage { location, files, label } => {
                 let mut shares = vec![Vec::new(); self.workers()];
                 splits(files, &outputs)
@@ -53,13 +54,14 @@ impl Planner<'_> {
                     .for_each(|(turn, split)| shares[turn % self.workers()].push(split));
                 let scans =
                     shares.into_iter().map(|splits| StageScan { location: location.clone(), splits }.into()).collect();
-                let rows = self.on_every_worker(scans, schema, Vec::new(), estimate)?;
+                let rows = self.on_every_worker(scans, schema, Vec::new(), estimate, self.cluster.partitions)?;
                 Ok(self.note(rows, format!("Scan {label}"), vec![format!("files: {}", files.len())]))
             }
             Origin::Table { object, manifest, label } => {
                 let table = object.as_table().ok_or_else(|| Error::internal("not a table"))?;
                 let (scans, key, mut details) = self.table_scans(scan, source, table, manifest, outputs, filters)?;
-                let mut rows = self.on_every_worker(scans, schema, key, estimate)?;
+                let partitions = if is_in_memory(manifest) { 1 } else { self.cluster.partitions };
+                let mut rows = self.on_every_worker(scans, schema, key, estimate, partitions)?;
                 rows.local_filters = filters.iter().map(|(id, _)| *id).collect();
                 details.splice(0..0, scan.filters.iter().map(|filter| format!("filter: {}", self::label(filter))));
                 if !filters.is_empty() {
@@ -77,8 +79,9 @@ impl Planner<'_> {
         schema: arrow::datatypes::SchemaRef,
         key: Vec<String>,
         estimate: f64,
+        partitions: usize,
     ) -> Result<Rows> {
-        let plan = |scan| OperatorExec::plan(scan, Vec::new(), Arc::clone(&schema), self.cluster.partitions);
+        let plan = |scan| OperatorExec::plan(scan, Vec::new(), Arc::clone(&schema), partitions);
         let mut plans: Vec<Plan> = scans.into_iter().map(plan).collect();
         if plans.len() == 1 {
             return Ok(Rows::leaf(plans.remove(0), Placement::Single, estimate));
@@ -105,7 +108,8 @@ impl Planner<'_> {
         let key = source.distribution_key();
         let key_slots: Option<Vec<usize>> =
             key.iter().map(|column| read.iter().position(|output| output == column)).collect();
-        let key_slots = key_slots.filter(|slots| !slots.is_empty() && self.workers() > 1);
+        let workers = if is_in_memory(manifest) { 1 } else { self.workers() };
+        let key_slots = key_slots.filter(|slots| !slots.is_empty() && workers > 1);
         let mut slot_of = |name: &str| {
             let position = source.position(name)?;
             read.extend((!read.contains(&position)).then_some(position));
@@ -113,32 +117,38 @@ impl Planner<'_> {
         };
         let join_filters: Vec<_> = join_filters.iter().filter_map(|(id, name)| Some((*id, slot_of(name)?))).collect();
         let filters = self.scan_filters(&scan.filters, source, &mut slot_of)?;
-        let id_of = |name: &str| Some(table.columns[source.position(name)?].id);
+        let id_of = |name: &str| Some(source.column_id(source.position(name)?));
         let prune = Condition::All(scan.filters.iter().map(|filter| pruning_condition(filter, &id_of)).collect());
-        let (mut shares, mut kept) = (vec![Vec::new(); self.workers()], 0);
-        for partition in manifest
-            .partitions
-            .iter()
-            .filter(|partition| prune.may_hold(&|column| partition.columns.get(&column).cloned()))
+        let (mut shares, mut kept) = (vec![Vec::new(); workers], 0);
+        for (first_row_id, partition) in manifest
+            .numbered()
+            .filter(|(_, partition)| prune.may_hold(&|column| partition.columns.get(&column).cloned()))
         {
             let file = &partition.file;
             // A file of a narrow range stays with that range's worker, whose cache has it.
             let by_range = key_slots.is_some() || !key.is_empty() && file.range.bits >= self.ownership.bits;
-            let readers = if by_range {
+            let readers = if workers == 1 {
+                vec![0]
+            } else if by_range {
                 self.ownership.readers(file.range)
             } else {
                 vec![file_owner(&self.cluster.workers, &file.path)]
             };
-            readers.into_iter().for_each(|reader| shares[reader].push(file.clone()));
+            let scanned =
+                ScanFile { file: file.clone(), first_row_id, deletions: manifest.deletions.get(&file.id).cloned() };
+            readers.into_iter().for_each(|reader| shares[reader].push(scanned.clone()));
             kept += 1;
         }
         let columns: Vec<_> =
-            read.iter().map(|&position| (table.columns[position].id, source.columns[position].1)).collect();
+            read.iter().map(|&position| (source.column_id(position), source.columns[position].1)).collect();
+        let backfills: Vec<_> =
+            table.columns.iter().filter_map(|column| Some((column.id, column.backfill.clone()?))).collect();
         let scans = shares.into_iter().enumerate().map(|(worker, files)| {
             let share = key_slots.clone().map(|key| Share { key, ownership: self.ownership.clone(), worker });
             TableScan {
                 files,
                 columns: columns.clone(),
+                backfills: backfills.clone(),
                 prune: prune.clone(),
                 filters: filters.clone(),
                 join_filters: join_filters.clone(),
@@ -193,6 +203,11 @@ impl Planner<'_> {
         };
         merged.into_iter().map(lower).collect()
     }
+}
+
+/// Such rows are few, and one thread keeps them in order.
+fn is_in_memory(manifest: &Manifest) -> bool {
+    !manifest.partitions.is_empty() && manifest.partitions.iter().all(|partition| partition.file.inline.is_some())
 }
 
 fn splits(files: &[(StagedFile, FileDescription)], columns: &[usize]) -> Vec<StageSplit> {

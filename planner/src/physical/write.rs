@@ -3,60 +3,73 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
-use staddle_catalog::{Error, Result};
+use datafusion::logical_expr::Expr;
+use staddle_catalog::{Result, Table};
 use staddle_engine::operator::OperatorExec;
 use staddle_engine::route::Spread;
-use staddle_engine::write::TableWrite;
+use staddle_engine::write::{Removal, TableWrite};
 use staddle_storage::write::{Layout, ROW_GROUP_ROWS, range_bits};
 
 use super::exchange::one_partition;
 use super::sort::sort_partitions;
-use super::{Cluster, Distributed, Planner, expression};
+use super::{Cluster, Distributed, Planner, Rows, expression};
 use crate::Write;
 use crate::plans::columns_in;
+use crate::source::settle;
 
 const TYPICAL_STRING_BYTES: i16 = 24;
 
-/// The plan gives one row for each writer: the encoded manifest of its files.
+/// The plan gives one row for each writer, as [`TableWrite`] describes.
 pub fn distribute_write(write: &Write, cluster: &Cluster, analyze: bool) -> Result<Distributed> {
-    let table = write.table.as_table().ok_or_else(|| Error::internal("not a table"))?;
-    let (logical, mut planner) = Planner::new(write.plan.clone(), cluster)?;
-    let rows = planner.plan(&logical, &columns_in(&write.values), &[])?;
-    let mut rows = planner.compute(rows, Vec::new(), write.values.clone(), !table.cluster_by.is_empty())?;
-    let widths = table
-        .columns
-        .iter()
-        .map(|column| column.sql_type.size_bytes())
-        .map(|bytes| if bytes < 0 { TYPICAL_STRING_BYTES } else { bytes });
-    let key = table.positions(table.distribution_key());
-    let range_bits = if key.is_empty() { 0 } else { range_bits(rows.estimate * widths.map(f64::from).sum::<f64>()) };
-    if range_bits > 0 {
-        rows = planner.route(rows, Spread::ByRange(key.clone(), range_bits), Vec::new(), " by range".into())?;
-    } else if rows.estimate < ROW_GROUP_ROWS as f64 {
-        // One small file and not several tiny ones. Workers keep their own, in case the estimate is far off.
-        rows = one_partition(rows);
-    }
-    let order: Vec<_> = table
-        .positions(&table.cluster_by)
-        .into_iter()
-        .map(|position| write.values[position].clone().sort(true, false))
-        .collect();
+    let only_deletes = Table::default();
+    let table = write.table.as_table().filter(|_| !write.values.is_empty()).unwrap_or(&only_deletes);
+    let (logical, mut planner) = Planner::new(settle(write.plan.clone(), &write.drawn)?, cluster)?;
+    let removal = write.removal.iter().flat_map(|removal| [&removal.row_id, &removal.adds]);
+    let inputs: Vec<Expr> = write.values.iter().chain(&write.partition).chain(removal).cloned().collect();
+    let rows = planner.plan(&logical, &columns_in(&inputs), &[])?;
+    let cluster_key = table.positions(&table.cluster_by).into_iter().map(|position| &write.values[position]);
+    let order: Vec<_> = write.partition.iter().chain(cluster_key).map(|key| key.clone().sort(true, false)).collect();
+    let rows = planner.compute(rows, Vec::new(), inputs, !order.is_empty())?;
+    let partition_column = write.partition.as_ref().map(|_| write.values.len());
+    let (rows, range_bits) = planner.deal_to_writers(rows, table, partition_column)?;
     let rows = sort_partitions(rows, &order, None)?;
     let schema = rows.plan.schema();
-    let checks = write
-        .checks
-        .iter()
-        .map(|(name, condition)| Ok((name.clone(), expression(condition.clone(), &schema)?)))
-        .collect::<Result<_>>()?;
-    let layout = Layout { table: write.table.id, columns: table.columns.clone(), key, range_bits };
-    let (operator, partitions) =
-        (TableWrite { table_name: write.table.name.clone(), layout, checks }, rows.partitions());
-    let manifests = Arc::new(Schema::new(vec![Field::new("manifest", DataType::Binary, false)]));
-    let plan = OperatorExec::plan(operator, vec![Arc::clone(&rows.plan)], manifests, partitions);
-    let rows = planner.note(
-        super::Rows { estimate: partitions as f64, ..rows.then(plan) },
-        format!("Write {}", write.table.name),
-        Vec::new(),
-    );
+    let check = |(name, condition): &(String, Expr)| Ok((name.clone(), expression(condition.clone(), &schema)?));
+    let (folder, key) = (write.folder.clone(), table.positions(table.distribution_key()));
+    let operator = TableWrite {
+        table_name: write.table.name.clone(),
+        layout: Layout { folder, columns: table.columns.clone(), key, range_bits },
+        checks: write.checks.iter().map(check).collect::<Result<_>>()?,
+        partition_column,
+        removal: write.removal.as_ref().map(|removal| Removal {
+            row_id: schema.fields().len() - 2,
+            adds: schema.fields().len() - 1,
+            files: removal.manifest.numbered().map(|(first, partition)| (first, partition.file.id)).collect(),
+        }),
+    };
+    let outputs = [("manifest", DataType::Binary), ("rows", DataType::Int64), ("removals", DataType::Int64)];
+    let outputs = Arc::new(Schema::new(outputs.map(|(name, data_type)| Field::new(name, data_type, false)).to_vec()));
+    let plan = OperatorExec::plan(operator, vec![Arc::clone(&rows.plan)], outputs, rows.partitions());
+    let rows = Rows { estimate: rows.partitions() as f64, ..rows.then(plan) };
+    let rows = planner.note(rows, format!("Write {}", write.table.name), Vec::new());
     planner.deliver(rows, analyze)
+}
+
+impl Planner<'_> {
+    /// Also gives the width of the hash ranges to write.
+    fn deal_to_writers(&mut self, rows: Rows, table: &Table, partition_column: Option<usize>) -> Result<(Rows, u8)> {
+        let widths = table.columns.iter().map(|column| column.sql_type.size_bytes());
+        let row_bytes: f64 = widths.map(|bytes| f64::from(if bytes < 0 { TYPICAL_STRING_BYTES } else { bytes })).sum();
+        let key = table.positions(table.distribution_key());
+        // Partitions are already small. Ranges within them would be smaller still.
+        let bits = if key.is_empty() || partition_column.is_some() { 0 } else { range_bits(rows.estimate * row_bytes) };
+        let rows = match partition_column {
+            _ if bits > 0 => self.route(rows, Spread::ByRange(key, bits), Vec::new(), " by range".into())?,
+            // One small file and not several tiny ones. Workers keep their own, in case the estimate is far off.
+            _ if rows.estimate < ROW_GROUP_ROWS as f64 => one_partition(rows),
+            Some(column) => self.route(rows, Spread::ByKey(vec![column]), Vec::new(), " by partition".into())?,
+            None => rows,
+        };
+        Ok((rows, bits))
+    }
 }

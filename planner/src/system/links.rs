@@ -100,6 +100,9 @@ impl<'a> System<'a> {
         for class in self.classes(only) {
             let Body::Object(object) = class.body else { continue };
             found.extend(comment(class.oid, CLASS, 0, &object.comment));
+            for (column, text) in object.as_view().iter().flat_map(|view| &view.column_comments) {
+                found.push(Comment { oid: class.oid, listing: CLASS, column: *column, text });
+            }
             for column in object.as_table().into_iter().flat_map(|table| &table.columns) {
                 found.extend(comment(class.oid, CLASS, column.id, &column.comment));
             }

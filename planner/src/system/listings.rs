@@ -63,7 +63,8 @@ fn sequences(system: &System<'_>, rows: &mut Rows) {
     for class in system.objects().iter().filter(|class| !system.belongs_to_another_session(class.schema)) {
         let Some(sequence) = class.sequence() else { continue };
         // As with PostgreSQL's cache, this counts values that have been set aside but not yet drawn.
-        let last = system.catalog.counter(sequence.counter).map(|next| next - i128::from(sequence.increment));
+        let last =
+            system.catalog.counter(sequence.counter).filter(|counter| counter.is_used).map(|counter| counter.value);
         rows.add(&[
             &class.schema.name,
             &class.name,
@@ -73,7 +74,7 @@ fn sequences(system: &System<'_>, rows: &mut Rows) {
             &sequence.max,
             &sequence.increment,
             &sequence.cycles,
-            &last.filter(|last| (i128::from(sequence.min)..=i128::from(sequence.max)).contains(last)),
+            &last,
         ]);
     }
 }

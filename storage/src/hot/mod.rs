@@ -60,6 +60,12 @@ impl HotColumn {
         Self { encoding: encoding.unwrap_or(Encoding::Plain(Stored(array))), present }
     }
 
+    /// Holds `first`, `first + 1` and so on.
+    pub fn counting(first: i64, rows: usize) -> Self {
+        let max = rows.saturating_sub(1) as u64;
+        Self { encoding: Encoding::Offsets { base: first, codes: Codes::new(0..rows as u64, max) }, present: None }
+    }
+
     pub fn memory_bytes(&self) -> usize {
         let values = match &self.encoding {
             Encoding::Offsets { codes, .. } => codes.memory_bytes(),

@@ -50,6 +50,13 @@ impl Selection {
         self.words.fill(0);
     }
 
+    /// Drops the rows that are in `gone`, in which the first row has the number `first`.
+    pub fn remove(&mut self, gone: &roaring::RoaringBitmap, first: u32) {
+        for row in gone.range(first..first + self.rows as u32).map(|row| (row - first) as usize) {
+            self.words[row / 64] &= !(1 << (row % 64));
+        }
+    }
+
     /// The next batch of selected rows at or after `*cursor`, which it advances.
     pub fn next_batch(&self, cursor: &mut usize) -> Option<Rows> {
         self.next_rows(cursor, 1.0)

@@ -1,0 +1,105 @@
+//! Statements about the session itself: its settings and its prepared statements.
+
+use std::sync::Arc;
+
+use staddle_catalog::{Error, Result, SqlType};
+use staddle_planner::parse::{SessionCommand, Statement};
+use staddle_planner::{Parameter, bind_arguments, bind_type};
+
+use super::results::strings;
+use super::transaction::Transaction;
+use super::{Outcome, Session};
+
+impl Session {
+    /// Its name as PostgreSQL spells it, and its value.
+    pub(super) fn setting(&self, name: &str) -> Result<(String, String)> {
+        let is = |mode: fn(&Transaction) -> bool| self.transaction.as_ref().is_some_and(mode);
+        let (name, value) = match name {
+            "transaction_isolation" => {
+                (name, if is(|modes| modes.repeatable_read) { "repeatable read" } else { "read committed" })
+            }
+            "transaction_read_only" => (name, if is(|modes| modes.read_only) { "on" } else { "off" }),
+            _ => self.settings.get(name)?,
+        };
+        Ok((name.into(), value.into()))
+    }
+
+    pub(super) async fn session_command(
+        &mut self,
+        command: &SessionCommand,
+        parameters: &[Parameter],
+    ) -> Result<Outcome> {
+        self.transaction();
+        let tag = match command {
+            SessionCommand::Set { name, value, local } => {
+                let default = self.first_settings.get(name).map(|(_, value)| value.to_owned());
+                self.set(name, &value.clone().or(default.ok()).unwrap_or_default(), *local)?;
+                if value.is_some() { "SET" } else { "RESET" }
+            }
+            SessionCommand::ResetAll | SessionCommand::DiscardAll => {
+                (self.settings, self.transaction().lasting_settings) = (self.first_settings.clone(), None);
+                let discards = matches!(command, SessionCommand::DiscardAll);
+                if discards {
+                    (self.prepared, self.cursors, self.last_draws) = Default::default();
+                    self.discard_temporary()?;
+                }
+                if discards { "DISCARD ALL" } else { "RESET" }
+            }
+            SessionCommand::DiscardTemporary => self.discard_temporary().map(|()| "DISCARD TEMP")?,
+            SessionCommand::Declare { name, query, with_hold } => {
+                self.declare(name, query, parameters, *with_hold).await?
+            }
+            SessionCommand::Fetch { name, count, skips } => return self.fetch(name, *count, *skips).await,
+            SessionCommand::Close(name) => self.close(name.as_deref())?,
+            SessionCommand::Show(name) => {
+                let (name, value) = self.setting(name)?;
+                return Outcome::table(&[(&name, SqlType::Text)], vec![strings([value])], "SHOW".into());
+            }
+            SessionCommand::Prepare { name, types, statement } => {
+                let declared = types.iter().map(|name| bind_type(name).map(Some)).collect::<Result<_>>()?;
+                let prepared = self.prepare(Arc::clone(statement), declared).await?;
+                self.keep_prepared(name.clone(), prepared).map(|()| "PREPARE")?
+            }
+            SessionCommand::Execute { name, arguments } => {
+                let (prepared, catalog) = (self.prepared_statement(name)?, self.snapshot()?);
+                let parameters = bind_arguments(
+                    arguments,
+                    &prepared.parameter_types,
+                    &self.environment(&catalog, &self.services()),
+                )?;
+                return match prepared.statement.as_deref() {
+                    None | Some(Statement::Session(_) | Statement::Transaction(_) | Statement::CopyFrom { .. }) => {
+                        Err(Error::unsupported("EXECUTE of this statement"))
+                    }
+                    Some(statement) => self.execute(statement, &parameters).await,
+                };
+            }
+            SessionCommand::Deallocate(Some(name)) => {
+                self.prepared_statement(name)?;
+                self.prepared.remove(name);
+                "DEALLOCATE"
+            }
+            SessionCommand::Deallocate(None) => {
+                self.prepared.retain(|name, _| name.is_empty());
+                "DEALLOCATE ALL"
+            }
+        };
+        Ok(Outcome::Done(tag.into()))
+    }
+
+    fn discard_temporary(&mut self) -> Result<()> {
+        let catalog = self.snapshot()?;
+        self.record(self.temporary_cleanup(&catalog).into_iter().collect())
+    }
+
+    fn set(&mut self, name: &str, value: &str, local: bool) -> Result<()> {
+        let before = self.settings.clone();
+        self.settings.set(name, value)?;
+        match &mut self.transaction().lasting_settings {
+            lasting if local => _ = lasting.get_or_insert(before),
+            Some(lasting) => lasting.set(name, value)?,
+            None => {}
+        }
+        Ok(())
+    }
+}

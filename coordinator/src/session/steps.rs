@@ -1,0 +1,233 @@
+//! Running a bound statement's steps.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray};
+use arrow::datatypes::Int64Type;
+use futures::{StreamExt, TryStreamExt};
+use staddle_catalog::{Counter, Error, ObjectId, Result, bail, error};
+use staddle_planner::{Draw, DrawKind, Explanation, Program, Query, Recursion, Step, Tag, Write, bind_key_check};
+use staddle_storage::bucket::Bucket;
+use staddle_storage::manifest::Manifest;
+use uuid::Uuid;
+
+use super::results::{PLAN_COLUMN, strings};
+use super::{Outcome, Rows, Session};
+use crate::execution::{Work, Written};
+
+/// A recursion that goes on longer is taken to have no end.
+const MAX_ROUNDS: usize = 100_000;
+
+/// One statement's run.
+struct Run {
+    scratch: Scratch,
+    /// Kept for `EXPLAIN ANALYZE`.
+    explanations: Option<Vec<Explanation>>,
+    /// Of the latest write.
+    rows_written: u64,
+    /// Each table whose keys are to be checked, with one of its new files.
+    keyed_files: Vec<(ObjectId, Uuid)>,
+}
+
+/// The files of a statement's spools, which go when it is over.
+struct Scratch {
+    bucket: Arc<Bucket>,
+    paths: Vec<String>,
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let (bucket, paths) = (Arc::clone(&self.bucket), std::mem::take(&mut self.paths));
+        if let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| !paths.is_empty()) {
+            // A file that stays only takes up room.
+            runtime.spawn(futures::stream::iter(paths).for_each(move |path| {
+                let bucket = Arc::clone(&bucket);
+                async move { drop(bucket.delete(&path).await) }
+            }));
+        }
+    }
+}
+
+impl Session {
+    pub(super) async fn run(&mut self, program: Program) -> Result<Outcome> {
+        let run = self.run_steps(&program.steps, false).await?;
+        let tag = program.tag.map(|tag| tag.text(run.rows_written));
+        let Some(query) = program.result else { return Ok(Outcome::Done(tag.unwrap_or_default())) };
+        let (batches, scratch) = (self.executor(false).start(Work::Query(&query)).await?.batches, run.scratch);
+        // The stream owns the files until it is dropped.
+        let batches = batches.scan(scratch, |_, batch| std::future::ready(Some(batch))).boxed();
+        Ok(Outcome::Rows(Rows { columns: query.columns, batches, tag: tag.map_or(Tag::Counted("SELECT"), Tag::Plain) }))
+    }
+
+    pub(super) async fn explain(&mut self, program: Program, analyze: bool, json: bool) -> Result<Outcome> {
+        let mut run = self.run_steps(if analyze { &program.steps } else { &[] }, true).await?;
+        let mut explanations = run.explanations.take().unwrap_or_default();
+        for step in program.steps.iter().filter(|_| !analyze) {
+            let writes = match step {
+                Step::Write(write) | Step::Spool(write, _) => vec![write.as_ref()],
+                Step::Recurse(recursion) => vec![&recursion.first, &recursion.next],
+                Step::Define(_) | Step::Verify(_) | Step::Draw(_) => Vec::new(),
+            };
+            for write in writes {
+                explanations.push(self.executor(false).explain(Work::Write(write)).await?);
+            }
+        }
+        if let Some(work) = program.result.as_ref().map(Work::Query) {
+            let executor = self.executor(analyze);
+            explanations.push(if analyze {
+                executor.start(work).await?.explain().await?
+            } else {
+                executor.explain(work).await?
+            });
+        }
+        let all = explanations
+            .into_iter()
+            .reduce(Explanation::then)
+            .ok_or_else(|| Error::unsupported("EXPLAIN of this statement"))?;
+        let lines = strings(if json { vec![all.json()] } else { all.lines() });
+        Outcome::table(&PLAN_COLUMN, vec![lines], "EXPLAIN".into())
+    }
+
+    async fn run_steps(&mut self, steps: &[Step], analyze: bool) -> Result<Run> {
+        let scratch = Scratch { bucket: Arc::clone(&self.coordinator.bucket), paths: Vec::new() };
+        let mut run = Run { scratch, explanations: analyze.then(Vec::new), rows_written: 0, keyed_files: Vec::new() };
+        for step in steps {
+            match step {
+                Step::Define(changes) => self.check_writable().and_then(|()| self.record(changes.clone()))?,
+                Step::Write(write) => self.write_table(write, &mut run).await?,
+                Step::Spool(write, spool) => spool.add(self.write_scratch(write, &mut run, true).await?),
+                Step::Recurse(recursion) => self.recurse(recursion, &mut run).await?,
+                Step::Verify(query) => self.verify(query).await?,
+                Step::Draw(draw) => self.draw(draw).await?,
+            }
+        }
+        for table in run.keyed_files.iter().map(|(table, _)| *table).collect::<HashSet<_>>() {
+            let new: HashSet<Uuid> = run.keyed_files.iter().map(|(_, file)| *file).collect();
+            self.check_keys(table, &new, &HashSet::new(), true).await?;
+        }
+        for step in steps {
+            if let Step::Write(write) = step {
+                self.gather_small_writes(write.table.id).await?;
+            }
+        }
+        Ok(run)
+    }
+
+    async fn write(&mut self, write: &Write, explanations: Option<&mut Vec<Explanation>>) -> Result<Written> {
+        let mut running = self.executor(explanations.is_some()).start(Work::Write(write)).await?;
+        let written = running.written().await?;
+        if let Some(explanations) = explanations {
+            explanations.push(running.explain().await?);
+        }
+        Ok(written)
+    }
+
+    async fn write_table(&mut self, write: &Write, run: &mut Run) -> Result<()> {
+        self.check_writable()?;
+        let Written { mut manifest, rows, removes_a_row_twice } = self.write(write, run.explanations.as_mut()).await?;
+        if removes_a_row_twice {
+            let command = if write.verb == "MERGE" { write.verb } else { "ON CONFLICT DO UPDATE" };
+            return Err(error!(CardinalityViolation, "{command} command cannot affect row a second time")
+                .hint("Ensure that not more than one source row matches any one target row."));
+        }
+        if write.sets_keys && write.table.as_table().is_some_and(|table| table.keys().next().is_some()) {
+            run.keyed_files.extend(manifest.partitions.iter().map(|partition| (write.table.id, partition.file.id)));
+            self.note_keyed_write(write.table.id);
+        }
+        manifest.loaded = write.staged.iter().map(|(file, _)| file.clone()).collect();
+        run.rows_written = rows;
+        if rows > 0 || !manifest.loaded.is_empty() { self.append(write.table.id, manifest) } else { Ok(()) }
+    }
+
+    async fn write_scratch(&mut self, write: &Write, run: &mut Run, is_shown: bool) -> Result<Arc<Manifest>> {
+        let manifest = self.write(write, run.explanations.as_mut().filter(|_| is_shown)).await?.manifest;
+        let stored = manifest.partitions.iter().filter(|partition| partition.file.inline.is_none());
+        run.scratch.paths.extend(stored.map(|partition| partition.file.path.clone()));
+        Ok(Arc::new(manifest))
+    }
+
+    async fn recurse(&mut self, recursion: &Recursion, run: &mut Run) -> Result<()> {
+        let mut total = 0;
+        for round in 0..MAX_ROUNDS {
+            let rows =
+                self.write_scratch(if round == 0 { &recursion.first } else { &recursion.next }, run, round < 2).await?;
+            recursion.latest.clear();
+            [&recursion.latest, &recursion.all].into_iter().for_each(|spool| spool.add(Arc::clone(&rows)));
+            total += rows.rows();
+            if rows.rows() == 0 || recursion.enough_rows.is_some_and(|enough| total >= enough) {
+                return Ok(());
+            }
+        }
+        Err(error!(ProgramLimitExceeded, "recursive query did not end within {MAX_ROUNDS} rounds")
+            .hint("Give its recursive term a condition that ends it, or use UNION to stop at rows already seen."))
+    }
+
+    async fn verify(&mut self, query: &Query) -> Result<()> {
+        let mut batches = self.executor(false).start(Work::Query(query)).await?.batches;
+        while batches.try_next().await?.is_some() {}
+        Ok(())
+    }
+
+    /// Fails if a live row of the files `new` has the key of one in a file that is neither new nor `cleared`.
+    pub(super) async fn check_keys(
+        &mut self,
+        table: ObjectId,
+        new: &HashSet<Uuid>,
+        cleared: &HashSet<Uuid>,
+        among_new: bool,
+    ) -> Result<()> {
+        let catalog = self.current_view()?;
+        let Some(object) = catalog.get(table) else { return Ok(()) };
+        let manifests = object.as_table().map_or(&[][..], |table| &table.data.manifests);
+        let all = self.coordinator.manifests.read(manifests).await?;
+        let ours = Arc::new(all.retaining(|partition| new.contains(&partition.file.id)));
+        let others =
+            all.retaining(|partition| !new.contains(&partition.file.id) && !cleared.contains(&partition.file.id));
+        let queries = bind_key_check(object, ours, &others, among_new, &self.environment(&catalog, &self.services()))?;
+        for query in queries {
+            self.verify(&query).await?;
+        }
+        Ok(())
+    }
+
+    async fn draw(&mut self, draw: &Draw) -> Result<()> {
+        let key = draw.sequence.as_ref().map(|sequence| sequence.id);
+        match (&draw.kind, &draw.sequence) {
+            (DrawKind::Next(rows), Some(sequence)) => {
+                self.check_writable()?;
+                let count = rows.as_ref().map_or(Ok(1), |rows| rows.manifest().map(|manifest| manifest.rows()))?;
+                if count > 0 {
+                    let (first, last) = self.coordinator.draw(sequence, count).await?;
+                    self.last_draws.extend([(key, last), (None, last)]);
+                    draw.settle(first);
+                }
+            }
+            (DrawKind::Set(query), Some(sequence)) => {
+                self.check_writable()?;
+                let (mut batches, mut last) = (self.executor(false).start(Work::Query(query)).await?.batches, None);
+                while let Some(batch) = batches.try_next().await? {
+                    let (values, flags) = (batch.column(0).as_primitive::<Int64Type>(), batch.column(1).as_boolean());
+                    let row = (0..batch.num_rows()).rfind(|&row| values.is_valid(row) && flags.is_valid(row));
+                    last = row.map(|row| Counter { value: values.value(row), is_used: flags.value(row) }).or(last);
+                }
+                if let Some(counter) = last {
+                    self.coordinator.set_counter(sequence, counter).await?;
+                    self.last_draws.extend(counter.is_used.then_some((key, counter.value)));
+                }
+            }
+            (_, sequence) => match (self.last_draws.get(&key), sequence) {
+                (Some(value), _) => draw.settle(*value),
+                (None, None) => bail!(ObjectNotInPrerequisiteState, "lastval is not yet defined in this session"),
+                (None, Some(sequence)) => {
+                    bail!(
+                        ObjectNotInPrerequisiteState,
+                        "currval of sequence \"{}\" is not yet defined in this session",
+                        sequence.name
+                    )
+                }
+            },
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,148 @@
+//! Syntax that sqlparser lacks, written as syntax that it has.
+//!
+//! What has no place in its tree travels as a *marker*: an identifier in quotes that no client can write.
+//!
+//!   TABLE t                               SELECT * FROM t
+//!   GROUP BY DISTINCT a                   GROUP BY $distinct, a
+//!   ORDER BY a ROWS ... EXCLUDE TIES      ORDER BY a, $ties ROWS ...
+//!   ASOF LEFT JOIN t ON ...               ASOF JOIN t MATCH_CONDITION ($left) ON ...
+
+use sqlparser::ast::Expr;
+use sqlparser::keywords::Keyword::{self, *};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Word};
+
+const MARKER_QUOTE: char = '$';
+/// The operator that a colon becomes where it starts a path into a document.
+pub const PATH_OPERATOR: &str = ":";
+
+pub fn marker(expr: &Expr) -> Option<&str> {
+    match expr {
+        Expr::Identifier(name) if name.quote_style == Some(MARKER_QUOTE) => Some(&name.value),
+        _ => None,
+    }
+}
+
+fn marker_token(name: &str) -> Token {
+    Token::Word(Word { value: name.into(), quote_style: Some(MARKER_QUOTE), keyword: NoKeyword })
+}
+
+fn keyword(token: &Token) -> Keyword {
+    if let Token::Word(word) = token { word.keyword } else { NoKeyword }
+}
+
+/// sqlparser reads `?` as an operator only in a dialect that also has the geometric types.
+fn is_question(token: &Token) -> bool {
+    matches!(token, Token::Placeholder(text) if text == "?")
+}
+
+/// The statement, or a bracket that is open.
+#[derive(Default)]
+struct Level {
+    is_subscript: bool,
+    has_order: bool,
+    /// Where the latest `ROWS`, `RANGE` or `GROUPS` is in the output.
+    frame: Option<usize>,
+    /// The marker for an `ASOF JOIN` whose condition is yet to come.
+    as_of: Option<&'static str>,
+}
+
+pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let is_cue = |token: &TokenWithSpan| {
+        token.token == Token::Colon
+            || is_question(&token.token)
+            || matches!(keyword(&token.token), TABLE | DISTINCT | ALL | EXCLUDE | ASOF)
+    };
+    if !tokens.iter().any(is_cue) {
+        return tokens;
+    }
+    let (mut out, mut level, mut outer) = (Vec::with_capacity(tokens.len()), Level::default(), Vec::new());
+    let is_significant = |at: &usize| !matches!(tokens[*at].token, Token::Whitespace(_));
+    let significant: Vec<usize> = (0..tokens.len()).filter(is_significant).collect();
+    let (mut copied, mut position) = (0, 0);
+    while let Some(&at) = significant.get(position) {
+        // Comments stay, since hints are in them.
+        out.extend_from_slice(&tokens[copied..at]);
+        let near = |offset: isize| {
+            let at = position.checked_add_signed(offset).and_then(|position| significant.get(position));
+            at.map_or(&Token::SemiColon, |&at| &tokens[at].token)
+        };
+        let spanned = |token| TokenWithSpan::new(token, tokens[at].span);
+        let word = |text: &str| Token::make_keyword(text);
+        let after_group_by = keyword(near(-2)) == GROUP && keyword(near(-1)) == BY;
+        // What stands in place of how many tokens.
+        let (new, count) = match (near(0), keyword(near(0))) {
+            (Token::LParen | Token::LBracket, _) => {
+                let is_subscript = *near(0) == Token::LBracket && keyword(near(-1)) != ARRAY;
+                outer.push(std::mem::replace(&mut level, Level { is_subscript, ..Level::default() }));
+                (vec![near(0).clone()], 1)
+            }
+            (Token::RParen | Token::RBracket, _) => {
+                level = outer.pop().unwrap_or_default();
+                (vec![near(0).clone()], 1)
+            }
+            (Token::Colon, _) if !level.is_subscript && matches!(near(1), Token::Word(_)) => {
+                (vec![Token::CustomBinaryOperator(PATH_OPERATOR.into())], 1)
+            }
+            (token, _) if is_question(token) => match near(1) {
+                Token::Pipe => (vec![Token::QuestionPipe], 2),
+                Token::Ampersand => (vec![Token::QuestionAnd], 2),
+                _ => (vec![Token::Question], 1),
+            },
+            (_, TABLE) if matches!(near(1), Token::Word(_)) && starts_query(near(-1), near(-2)) => {
+                (vec![word("SELECT"), Token::Mul, word("FROM")], 1)
+            }
+            (_, DISTINCT) if after_group_by => (vec![marker_token("distinct"), Token::Comma], 1),
+            (_, ALL) if after_group_by && starts_grouping(near(1)) => (Vec::new(), 1),
+            (_, EXCLUDE) if let Some((frame, (name, count))) = level.frame.zip(exclusion([1, 2, 3].map(near))) => {
+                let lead = if level.has_order { vec![Token::Comma] } else { vec![word("ORDER"), word("BY")] };
+                out.splice(frame..frame, lead.into_iter().chain([marker_token(name)]).map(spanned));
+                (Vec::new(), count)
+            }
+            (_, ASOF) if matches!(keyword(near(1)), LEFT | JOIN) => {
+                let is_left = keyword(near(1)) == LEFT;
+                level.as_of = Some(if is_left { "left" } else { "inner" });
+                (vec![near(0).clone()], 1 + usize::from(is_left))
+            }
+            (token, ON | USING) if let Some(kind) = level.as_of.take() => {
+                (vec![word("MATCH_CONDITION"), Token::LParen, marker_token(kind), Token::RParen, token.clone()], 1)
+            }
+            (token, other) => {
+                level.has_order |= other == ORDER;
+                level.frame = matches!(other, ROWS | RANGE | GROUPS).then_some(out.len()).or(level.frame);
+                level.as_of = level.as_of.filter(|_| other != MATCH_CONDITION);
+                (vec![token.clone()], 1)
+            }
+        };
+        out.extend(new.into_iter().map(spanned));
+        position += count;
+        copied = significant[position - 1] + 1;
+    }
+    out
+}
+
+fn starts_query(previous: &Token, before_that: &Token) -> bool {
+    matches!(previous, Token::SemiColon | Token::LParen | Token::RParen)
+        || matches!(keyword(previous), UNION | INTERSECT | EXCEPT | ALL | AS | EXPLAIN)
+        || keyword(before_that) == INTO && !matches!(keyword(previous), TEMP | TEMPORARY | UNLOGGED)
+}
+
+/// `GROUP BY ALL` is also a whole clause.
+fn starts_grouping(next: &Token) -> bool {
+    let ends_clause =
+        [HAVING, WINDOW, QUALIFY, ORDER, LIMIT, OFFSET, FETCH, FOR, UNION, INTERSECT, EXCEPT, WITH, ON, RETURNING];
+    matches!(next, Token::Word(_) | Token::LParen | Token::Number(..))
+        && !ends_clause.contains(&keyword(next))
+        && ![CLUSTER, PARTITION].contains(&keyword(next))
+        && !next.to_string().eq_ignore_ascii_case("distributed")
+}
+
+/// The marker for what follows `EXCLUDE`, and how many tokens the clause has.
+fn exclusion(next: [&Token; 3]) -> Option<(&'static str, usize)> {
+    match next.map(|token| token.to_string().to_ascii_lowercase()).each_ref().map(String::as_str) {
+        ["current", "row", ")"] => Some(("current row", 3)),
+        ["no", "others", ")"] => Some(("no others", 3)),
+        ["group", ")", _] => Some(("group", 2)),
+        ["ties", ")", _] => Some(("ties", 2)),
+        _ => None,
+    }
+}
