@@ -160,8 +160,8 @@ pub struct Recursion {
     pub next: Write,
     pub latest: Arc<Spool>,
     pub all: Arc<Spool>,
-    /// The statement uses no more rows than this.
-    pub enough_rows: Option<u64>,
+    /// A query that counts the rows of `latest` that the statement can use, and how many it needs in all.
+    pub enough: Option<(Query, u64)>,
 }
 
 /// A use of a sequence, whose outcome later plans have a placeholder for.

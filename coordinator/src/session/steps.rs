@@ -1,6 +1,6 @@
 //! Running a bound statement's steps.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray};
@@ -9,6 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 use staddle_catalog::{Counter, Error, ObjectId, Result, bail, error};
 use staddle_planner::{Draw, DrawKind, Explanation, Program, Query, Recursion, Step, Tag, Write, bind_key_check};
 use staddle_storage::bucket::Bucket;
+use staddle_storage::deletion::Deletions;
 use staddle_storage::manifest::Manifest;
 use uuid::Uuid;
 
@@ -28,6 +29,8 @@ struct Run {
     rows_written: u64,
     /// Each table whose keys are to be checked, with one of its new files.
     keyed_files: Vec<(ObjectId, Uuid)>,
+    /// By file, the rows that its writes have removed.
+    removed: HashMap<Uuid, Deletions>,
 }
 
 /// The files of a statement's spools, which go when it is over.
@@ -91,14 +94,20 @@ impl Session {
 
     async fn run_steps(&mut self, steps: &[Step], analyze: bool) -> Result<Run> {
         let scratch = Scratch { bucket: Arc::clone(&self.coordinator.bucket), paths: Vec::new() };
-        let mut run = Run { scratch, explanations: analyze.then(Vec::new), rows_written: 0, keyed_files: Vec::new() };
+        let mut run = Run {
+            scratch,
+            explanations: analyze.then(Vec::new),
+            rows_written: 0,
+            keyed_files: Vec::new(),
+            removed: HashMap::new(),
+        };
         for step in steps {
             match step {
                 Step::Define(changes) => self.check_writable().and_then(|()| self.record(changes.clone()))?,
                 Step::Write(write) => self.write_table(write, &mut run).await?,
                 Step::Spool(write, spool) => spool.add(self.write_scratch(write, &mut run, true).await?),
                 Step::Recurse(recursion) => self.recurse(recursion, &mut run).await?,
-                Step::Verify(query) => self.verify(query).await?,
+                Step::Verify(query) => _ = self.count(query).await?,
                 Step::Draw(draw) => self.draw(draw).await?,
             }
         }
@@ -131,6 +140,14 @@ impl Session {
             return Err(error!(CardinalityViolation, "{command} command cannot affect row a second time")
                 .hint("Ensure that not more than one source row matches any one target row."));
         }
+        for (file, deletions) in &manifest.deletions {
+            let removed = run.removed.entry(*file).or_default();
+            let apart = removed.rows + deletions.rows;
+            removed.merge(deletions)?;
+            if removed.rows < apart {
+                bail!(CardinalityViolation, "two parts of one statement cannot change the same row");
+            }
+        }
         if write.sets_keys && write.table.as_table().is_some_and(|table| table.keys().next().is_some()) {
             run.keyed_files.extend(manifest.partitions.iter().map(|partition| (write.table.id, partition.file.id)));
             self.note_keyed_write(write.table.id);
@@ -154,8 +171,10 @@ impl Session {
                 self.write_scratch(if round == 0 { &recursion.first } else { &recursion.next }, run, round < 2).await?;
             recursion.latest.clear();
             [&recursion.latest, &recursion.all].into_iter().for_each(|spool| spool.add(Arc::clone(&rows)));
-            total += rows.rows();
-            if rows.rows() == 0 || recursion.enough_rows.is_some_and(|enough| total >= enough) {
+            if let Some((usable, _)) = &recursion.enough {
+                total += self.count(usable).await?;
+            }
+            if rows.rows() == 0 || recursion.enough.as_ref().is_some_and(|(_, enough)| total >= *enough) {
                 return Ok(());
             }
         }
@@ -163,10 +182,10 @@ impl Session {
             .hint("Give its recursive term a condition that ends it, or use UNION to stop at rows already seen."))
     }
 
-    async fn verify(&mut self, query: &Query) -> Result<()> {
-        let mut batches = self.executor(false).start(Work::Query(query)).await?.batches;
-        while batches.try_next().await?.is_some() {}
-        Ok(())
+    /// Runs a query whose one value is a count.
+    async fn count(&mut self, query: &Query) -> Result<u64> {
+        let batches: Vec<_> = self.executor(false).start(Work::Query(query)).await?.batches.try_collect().await?;
+        Ok(batches.first().map_or(0, |batch| batch.column(0).as_primitive::<Int64Type>().value(0) as u64))
     }
 
     /// Fails if a live row of the files `new` has the key of one in a file that is neither new nor `cleared`.
@@ -186,7 +205,7 @@ impl Session {
             all.retaining(|partition| !new.contains(&partition.file.id) && !cleared.contains(&partition.file.id));
         let queries = bind_key_check(object, ours, &others, among_new, &self.environment(&catalog, &self.services()))?;
         for query in queries {
-            self.verify(&query).await?;
+            self.count(&query).await?;
         }
         Ok(())
     }

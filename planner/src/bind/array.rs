@@ -41,7 +41,7 @@ impl Binder<'_> {
 
     /// `ARRAY(query)`
     pub(super) fn array_subquery(&mut self, query: &ast::Query) -> Result<Typed> {
-        let relation = self.query(query)?;
+        let relation = self.subquery(query)?;
         let [value] = &relation.values()[..] else { bail!(SyntaxError, "subquery must return only one column") };
         let mut plan = plans::unprojected(&relation.plan);
         if let LogicalPlan::Limit(limit) = plan {

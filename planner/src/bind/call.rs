@@ -269,7 +269,9 @@ impl Binder<'_> {
         let mut arguments = self.unify(arguments, "COALESCE")?;
         let (sql_type, nullable) = (arguments[0].sql_type, arguments.iter().all(|argument| argument.nullable));
         // A later argument that could fail must not run unless it is needed.
-        if let Some(lazy) = arguments.iter().skip(1).position(|argument| !is_simple(&argument.expr)) {
+        if let Some(lazy) =
+            arguments.iter().skip(1).position(|argument| !is_simple(&argument.expr) || self.has_draws(&argument.expr))
+        {
             let (rest, first) = (self.coalesce(arguments.split_off(lazy + 1))?, self.coalesce(arguments)?);
             return self.choose(vec![first.expr.clone().is_not_null()], vec![first, rest], "COALESCE");
         }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use sqlparser::ast::ObjectName;
 use staddle_catalog::{ColumnId, Constraint, Key, KeyKind, Kind, Object, Result, Rule, Table, bail, error};
 
+use staddle_engine::functions::cast::family_and_rank;
+
 use super::Binder;
 use super::design::Design;
 use super::write::table_of;
@@ -69,6 +71,9 @@ impl<'a> Binder<'a> {
             // A column is always spelled the same way, so that a key can be told by its parts.
             *text = rename_columns(text, |name| Some(name.to_owned()))?;
             columns.extend(columns_named(text)?.into_iter().filter(|_| index < parts));
+        }
+        if matches!(&rule, Rule::Key(key) if key.kind != KeyKind::Index) {
+            super::design::check_column_names(&columns)?;
         }
         let ending = match &rule {
             Rule::Key(Key { kind: KeyKind::Primary, .. }) => {
@@ -135,7 +140,18 @@ impl<'a> Binder<'a> {
         if key.len() != columns.len() {
             bail!(InvalidForeignKey, "number of referencing and referenced columns for foreign key disagree");
         }
-        Ok(Rule::Foreign { columns, table: other.object.id, referenced: if wanted.is_empty() { key } else { wanted } })
+        let referenced = if wanted.is_empty() { key } else { wanted };
+        let families = |table: &Table, ids| {
+            table
+                .positions(ids)
+                .into_iter()
+                .map(|position| family_and_rank(table.columns[position].sql_type).0)
+                .collect::<Vec<_>>()
+        };
+        if families(&design.table, &columns) != families(&other.table, &referenced) {
+            bail!(DatatypeMismatch, "a foreign key's columns cannot be compared with those it refers to");
+        }
+        Ok(Rule::Foreign { columns, table: other.object.id, referenced })
     }
 
     pub(super) fn create_index(&mut self, create: &CreateIndex) -> Result<()> {

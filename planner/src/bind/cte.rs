@@ -22,6 +22,7 @@ use super::{Binder, refuse};
 use crate::parse::{name_parts, normalize};
 use crate::plans::{self, not_distinct};
 use crate::resources::Need;
+use crate::source::{Origin, Source};
 use crate::{Recursion, Step};
 
 #[derive(Clone)]
@@ -192,7 +193,7 @@ impl Binder<'_> {
     pub(super) fn recurse(&mut self, first: Relation, next: Relation, latest: &Spooled, all: &Spooled) -> Result<()> {
         let (first, next) = (self.spool_write(all, first)?, self.spool_write(all, next)?);
         let (latest, all) = (Arc::clone(&latest.spool), Arc::clone(&all.spool));
-        self.steps.push(Step::Recurse(Box::new(Recursion { first, next, latest, all, enough_rows: None })));
+        self.steps.push(Step::Recurse(Box::new(Recursion { first, next, latest, all, enough: None })));
         Ok(())
     }
 
@@ -211,20 +212,58 @@ impl Binder<'_> {
     }
 
     /// A recursion that has no end of its own can be given one by a `LIMIT` on the statement.
-    pub(super) fn stop_recursion_early(&mut self, plan: &LogicalPlan) {
-        if let (LogicalPlan::Limit(limit), Some(Step::Recurse(recursion))) =
-            (plans::unprojected(plan), self.steps.last_mut())
-            && spool_of(plans::unprojected(&limit.input)).is_some_and(|spool| Arc::ptr_eq(spool, &recursion.all))
-            && let (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(Some(fetch)))) =
-                (limit.get_skip_type(), limit.get_fetch_type())
+    pub(super) fn stop_recursion_early(&mut self, plan: &LogicalPlan) -> Result<()> {
+        let (LogicalPlan::Limit(limit), Some(Step::Recurse(recursion))) = (plans::unprojected(plan), self.steps.last())
+        else {
+            return Ok(());
+        };
+        let (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(Some(fetch)))) =
+            (limit.get_skip_type(), limit.get_fetch_type())
+        else {
+            return Ok(());
+        };
+        let Some(of_round) = of_latest_round(&limit.input, recursion)?.filter(|plan| !is_volatile(plan)) else {
+            return Ok(());
+        };
+        let count = self.verification(of_round)?;
+        if let Some(Step::Recurse(recursion)) = self.steps.last_mut() {
+            recursion.enough = Some((count, skip.saturating_add(fetch) as u64));
+        }
+        Ok(())
+    }
+
+    /// Rows that a round has yet to find could change what these parts of a recursive term give.
+    pub(super) fn check_not_recursive(&self, plan: &LogicalPlan, place: &str) -> Result<()> {
+        match self.ctes.iter().find(|cte| matches!(&cte.state, State::Recursing(latest) if reads(plan, &latest.spool)))
         {
-            recursion.enough_rows = Some(skip.saturating_add(fetch) as u64);
+            Some(cte) => {
+                bail!(InvalidRecursion, "recursive reference to query \"{}\" must not appear within {place}", cte.name)
+            }
+            None => Ok(()),
         }
     }
 
     pub(super) fn declare_with(&mut self, with: &ast::With) -> Result<()> {
         let group = self.ctes.len();
         with.cte_tables.iter().try_for_each(|cte| self.declare_query(group, cte, with.recursive))
+    }
+}
+
+/// The same plan over one round's rows, if it only filters and computes on the recursion's.
+fn of_latest_round(plan: &LogicalPlan, recursion: &Recursion) -> Result<Option<LogicalPlan>> {
+    let below = |input| of_latest_round(input, recursion);
+    match plan {
+        LogicalPlan::Projection(node) => {
+            below(&node.input)?.map(|input| plans::project(input, node.expr.clone())).transpose()
+        }
+        LogicalPlan::Filter(node) => {
+            below(&node.input)?.map(|input| plans::filter(input, vec![node.predicate.clone()])).transpose()
+        }
+        LogicalPlan::TableScan(scan) if spool_of(plan).is_some_and(|spool| Arc::ptr_eq(spool, &recursion.all)) => {
+            let (origin, columns) = (Origin::Spool(Arc::clone(&recursion.latest)), Source::of(scan)?.columns.clone());
+            Source { origin, columns, movement: None }.into_plan().map(Some)
+        }
+        _ => Ok(None),
     }
 }
 

@@ -56,7 +56,11 @@ pub fn correlation(outer: &LogicalPlan, inner: &LogicalPlan) -> Names {
 
 pub fn is_volatile(plan: &LogicalPlan) -> bool {
     let mut found = false;
-    each_expr(plan, |expr| found |= expr.is_volatile());
+    // A failure is only volatile so as to stay where it is put.
+    let varies = |part: &Expr| {
+        part.is_volatile_node() && plans::as_function(part).is_none_or(|(function, _)| function.name != "$raise")
+    };
+    each_expr(plan, |expr| plans::visit(expr, |part| found |= varies(part)));
     found
 }
 

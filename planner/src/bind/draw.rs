@@ -12,7 +12,7 @@ use staddle_engine::functions::cast::Context;
 use super::Binder;
 use super::call::no_function;
 use super::scope::{Named, Relation, Scope, Typed};
-use crate::plans::{self, Names, as_integer, column, has_column, not_distinct};
+use crate::plans::{self, Names, as_integer, column, not_distinct};
 use crate::source::{Origin, Source};
 use crate::{Draw, DrawKind, Step};
 
@@ -89,13 +89,26 @@ impl Binder<'_> {
         Typed::new(column(name), SqlType::Int8)
     }
 
+    pub(super) fn has_draws(&self, value: &Expr) -> bool {
+        !self.draws.is_empty() && self.draws.iter().any(|draw| plans::columns_in([value]).contains(&draw.name))
+    }
+
+    /// Lets the draws in `value` use up a value only where `guard` is true.
+    pub(super) fn guard_draws(&mut self, value: &Expr, guard: Expr) {
+        let names = plans::columns_in([value]);
+        for draw in
+            self.draws.iter_mut().filter(|draw| names.contains(&draw.name) && matches!(draw.purpose, Purpose::Next))
+        {
+            draw.guard = Some(draw.guard.take().into_iter().fold(guard.clone(), Expr::and));
+        }
+    }
+
     /// Adds those of the columns `names` that sequences give.
     pub(super) fn attach_draws(&mut self, mut plan: LogicalPlan, names: &Names) -> Result<LogicalPlan> {
         if self.draws.is_empty() {
             return Ok(plan);
         }
-        let wanted: Vec<_> =
-            self.draws.extract_if(.., |draw| names.contains(&draw.name) && !has_column(&plan, &draw.name)).collect();
+        let wanted: Vec<_> = self.draws.extract_if(.., |draw| names.contains(&draw.name)).collect();
         for draw in wanted {
             plan = match draw.guard.clone() {
                 Some(guard) => self.attach_guarded(plan, draw, guard)?,
@@ -106,6 +119,7 @@ impl Binder<'_> {
     }
 
     fn attach_guarded(&mut self, plan: LogicalPlan, draw: PendingDraw, guard: Expr) -> Result<LogicalPlan> {
+        let plan = self.attach_subqueries(plan, &plans::columns_in([&guard]))?;
         let (plan, ..) = self.numbered("nextval", plan)?;
         let others = plans::filter(plan.clone(), vec![super::compare::negate(not_distinct(guard.clone(), lit(true)))])?;
         let others = plans::extend(others, vec![Typed::null(SqlType::Int8)?.expr.alias(&draw.name)])?;

@@ -155,7 +155,10 @@ impl Binder<'_> {
             BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => self.logical(expr, op),
             BinaryOp { left, op, right } => self.binary(left, op, right),
             Case { operand, conditions, else_result, .. } => {
-                self.case(operand.as_deref(), conditions, else_result.as_deref())
+                let allows_sets = std::mem::take(&mut self.frame.allows_sets);
+                let value = self.case(operand.as_deref(), conditions, else_result.as_deref());
+                self.frame.allows_sets = allows_sets;
+                value
             }
             Function(call) => self.function(call),
             Subquery(query) => match <[Typed; 1]>::try_from(self.row_subquery(query)?) {
@@ -495,6 +498,16 @@ impl Binder<'_> {
             }
             if condition.as_literal().is_none() {
                 branches.push((condition, result.expr));
+            }
+        }
+        for (index, result) in branches.iter().map(|(_, result)| result).chain([&otherwise.expr]).enumerate() {
+            if self.has_draws(result) {
+                let is_chosen =
+                    branches.iter().enumerate().map(|(other, (condition, _))| (condition.clone(), lit(other == index)));
+                self.guard_draws(
+                    result,
+                    case(is_chosen.chain([(lit(true), lit(index == branches.len()))]).collect(), None),
+                );
             }
         }
         Ok(if branches.is_empty() {

@@ -85,6 +85,11 @@ impl Binder<'_> {
         kind: JoinType,
         constraint: &JoinConstraint,
     ) -> Result<Relation> {
+        for (side, is_kept) in [(&left, JoinType::Left), (&right, JoinType::Right)] {
+            if kind != JoinType::Inner && kind != is_kept {
+                self.check_not_recursive(&side.plan, "an outer join")?;
+            }
+        }
         let (mut conditions, mut merged) = self.shared_columns(&mut left.scope, &mut right.scope, kind, constraint)?;
         let scope = Scope(left.scope.0.into_iter().chain(right.scope.0).collect());
         let plan = self.seeing(scope.clone(), |binder| {

@@ -192,6 +192,8 @@ impl Binder<'_> {
         available.extend(
             set_calls.iter().flat_map(|call| &call.outputs).map(|output| output.value.column_name().to_owned()),
         );
+        let used = plans::columns_in(late.iter().map(|expr| &**expr));
+        let mut draws = std::mem::take(&mut self.draws);
         let mut regroup = |expr: &mut Expr| self.regroup(expr, &replacements, &mut available);
         late.into_iter().try_for_each(&mut regroup)?;
         windows.iter_mut().flat_map(|call| call.exprs()).try_for_each(&mut regroup)?;
@@ -199,7 +201,12 @@ impl Binder<'_> {
             .iter_mut()
             .flat_map(|call| &mut call.arguments)
             .try_for_each(|argument| regroup(&mut argument.expr))?;
-        (self.frame.windows, self.frame.set_calls) = (windows, set_calls);
+        draws
+            .iter_mut()
+            .filter(|draw| used.contains(&draw.name))
+            .flat_map(|draw| &mut draw.guard)
+            .try_for_each(regroup)?;
+        (self.frame.windows, self.frame.set_calls, self.draws) = (windows, set_calls, draws);
         Ok(plan)
     }
 

@@ -204,6 +204,7 @@ pub struct Frame {
     pub windows: Vec<WindowCall>,
     pub named_windows: Vec<(String, ast::WindowSpec)>,
     pub subqueries: Vec<Subquery>,
+    pub output_subqueries: Vec<(ast::Query, Vec<Typed>)>,
     pub set_calls: Vec<SetCall>,
     /// Whether a set-returning function may be called here.
     pub allows_sets: bool,
@@ -290,7 +291,7 @@ impl Binder<'_> {
 
     /// Clients get a row, or the name behind an OID, as text.
     pub(super) fn for_client(&mut self, mut relation: Relation) -> Result<Query> {
-        self.stop_recursion_early(&relation.plan);
+        self.stop_recursion_early(&relation.plan)?;
         for output in &mut relation.scope.0 {
             if matches!(output.value.sql_type, SqlType::Record | SqlType::Oid(_))
                 && output.value.sql_type != SqlType::OID

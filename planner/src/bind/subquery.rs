@@ -56,7 +56,7 @@ pub fn or_zero(count: Expr) -> Expr {
 
 impl Binder<'_> {
     pub(super) fn exists(&mut self, query: &ast::Query) -> Result<Expr> {
-        let plan = self.query(query)?.plan;
+        let plan = self.subquery(query)?.plan;
         Ok(self.has_rows(plan, Vec::new()))
     }
 
@@ -68,7 +68,7 @@ impl Binder<'_> {
 
     /// `left operator ANY (query)`: true if it holds for some row, else NULL if it might have.
     pub(super) fn any(&mut self, left: &ast::Expr, operator: Operator, query: &ast::Query) -> Result<Expr> {
-        let (left, relation) = (self.row(left)?, self.query(query)?);
+        let (left, relation) = (self.row(left)?, self.subquery(query)?);
         let right = relation.values();
         if left.len() != right.len() {
             bail!(SyntaxError, "subquery has too {} columns", if left.len() < right.len() { "many" } else { "few" });
@@ -105,8 +105,21 @@ impl Binder<'_> {
 
     /// The values of a subquery that must give at most one row.
     pub(super) fn row_subquery(&mut self, query: &ast::Query) -> Result<Vec<Typed>> {
+        // One that is written again in `ORDER BY` or `GROUP BY` must be the same value.
+        let is_output = self.frame.allows_sets;
+        if let Some((_, values)) = self.frame.output_subqueries.iter().find(|(known, _)| is_output && known == query) {
+            return Ok(values.clone());
+        }
+        let relation = self.subquery(query)?;
+        let is_repeatable = is_output && !super::decorrelate::is_volatile(&relation.plan);
+        let values = self.single_row_of(relation)?;
+        self.frame.output_subqueries.extend(is_repeatable.then(|| (query.clone(), values.clone())));
+        Ok(values)
+    }
+
+    pub(super) fn subquery(&mut self, query: &ast::Query) -> Result<Relation> {
         let relation = self.query(query)?;
-        self.single_row_of(relation)
+        self.check_not_recursive(&relation.plan, "a subquery").map(|()| relation)
     }
 
     pub(super) fn single_row_of(&mut self, relation: Relation) -> Result<Vec<Typed>> {

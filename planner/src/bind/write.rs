@@ -129,10 +129,6 @@ impl Binder<'_> {
         returning: &[SelectItem],
     ) -> Result<Option<Spooled>> {
         let Changes { mut rows, removal, others, sets_keys } = changes;
-        let removes_too = |step: &Step| matches!(step, Step::Write(write) if write.table.id == target.object.id && write.removal.is_some());
-        if removal.is_some() && self.steps.iter().any(removes_too) {
-            return Err(Error::unsupported("updating or deleting from one table twice in a statement"));
-        }
         let mut returned = Vec::new();
         let seen = rows.scope.clone().of_table(&target.name);
         self.frame.scope = if verb == "MERGE" { others.and(&seen) } else { seen.and(&others) };

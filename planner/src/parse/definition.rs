@@ -4,7 +4,8 @@ use sqlparser::tokenizer::Token;
 use staddle_catalog::{Error, Integration, Kind, Result, S3Access, Secret, bail};
 
 use super::statement::*;
-use super::{CreateTable, Reader, keyword_text};
+use super::{CreateTable, Reader, keyword_text, name_parts, parse_query};
+use crate::quote_identifier;
 
 const KINDS: [(&str, Kind); 8] = [
     ("table", Kind::Table),
@@ -20,7 +21,7 @@ const KINDS: [(&str, Kind); 8] = [
 impl Reader<'_> {
     fn kind(&mut self, verb: &str) -> Result<Kind> {
         const OTHERS: &str = "aggregate cast collation default domain extension foreign function group index masking \
-            operator pipe policy procedure recursive role row rule server tablespace trigger type user warehouse";
+            operator pipe policy procedure role row rule server tablespace trigger type user warehouse";
         self.one_of(&KINDS).ok_or_else(|| {
             match keyword_text(self.peek()).filter(|word| OTHERS.split(' ').any(|other| other == word)) {
                 Some(word) => Error::unsupported(format_args!("{verb} {}", word.to_uppercase())),
@@ -111,6 +112,7 @@ impl Reader<'_> {
         let temporary = self.words("temp") || self.words("temporary");
         // Every table is as durable as any other.
         let _ = self.words("unlogged") || self.words("transient");
+        let is_recursive = self.is_word(1, "view") && self.words("recursive");
         let kind = self.kind("CREATE")?;
         let if_exists = match (replace, self.words("if not exists")) {
             (true, true) => bail!(SyntaxError, "OR REPLACE and IF NOT EXISTS cannot be used together"),
@@ -132,7 +134,14 @@ impl Reader<'_> {
             Kind::View => {
                 let columns = self.optional_names()?;
                 self.expect("as")?;
-                let query = self.written(Self::query)?;
+                let mut query = self.written(Self::query)?;
+                if is_recursive {
+                    let own = quote_identifier(&name_parts(&name).pop().unwrap_or_default());
+                    let names = columns.iter().map(|name| quote_identifier(name)).collect::<Vec<_>>().join(", ");
+                    query.text =
+                        format!("WITH RECURSIVE {own} ({names}) AS ({}\n) SELECT {names} FROM {own}", query.text);
+                    query.parsed = parse_query(&query.text).map_err(Error::without_location)?;
+                }
                 Creation::View { columns, query, late_binding: self.words("with no schema binding") }
             }
             Kind::MaterializedView => {

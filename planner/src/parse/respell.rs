@@ -50,7 +50,7 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let is_cue = |token: &TokenWithSpan| {
         token.token == Token::Colon
             || is_question(&token.token)
-            || matches!(keyword(&token.token), TABLE | DISTINCT | ALL | EXCLUDE | ASOF)
+            || matches!(keyword(&token.token), TABLE | DISTINCT | ALL | EXCLUDE | ASOF | TOP)
     };
     if !tokens.iter().any(is_cue) {
         return tokens;
@@ -90,6 +90,10 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             },
             (_, TABLE) if matches!(near(1), Token::Word(_)) && starts_query(near(-1), near(-2)) => {
                 (vec![word("SELECT"), Token::Mul, word("FROM")], 1)
+            }
+            // Only a name, here.
+            (Token::Word(top), TOP) if !matches!(near(1), Token::Number(..)) => {
+                (vec![Token::Word(Word { keyword: NoKeyword, ..top.clone() })], 1)
             }
             (_, DISTINCT) if after_group_by => (vec![marker_token("distinct"), Token::Comma], 1),
             (_, ALL) if after_group_by && starts_grouping(near(1)) => (Vec::new(), 1),
