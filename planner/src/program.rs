@@ -103,6 +103,8 @@ pub struct Write {
     pub targets: Vec<Column>,
     /// Whether its rows could have the key of another.
     pub sets_keys: bool,
+    /// Even a small file must go to the bucket.
+    pub must_store: bool,
     /// The statement to blame if it removes one row twice.
     pub verb: &'static str,
     pub(crate) plan: LogicalPlan,

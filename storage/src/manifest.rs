@@ -180,20 +180,16 @@ impl Manifests {
         Held { reference: ManifestRef { path, files, stamp }, registry: Arc::clone(&self.held) }
     }
 
-    /// Returns once it is durable, and so is everything that it held in memory.
+    /// Returns once it is durable. Its files must be in the bucket.
     pub async fn write(&self, table: ObjectId, mut manifest: Manifest, stamp: u64) -> Result<ManifestRef> {
+        if manifest.partitions.iter().any(|partition| partition.file.inline.is_some()) {
+            return Err(staddle_catalog::Error::internal("a manifest lists a file that is not stored"));
+        }
         let bulky = manifest.deletions.values_mut().filter(|deletions| deletions.is_bulky());
         let stores: Vec<_> = bulky.map(|deletions| deletions.store(table, &self.bucket)).collect();
         futures::stream::iter(stores).buffer_unordered(CONCURRENT_READS).try_collect::<()>().await?;
         let path = format!("tables/{table}/{}.manifest", Uuid::now_v7().simple());
-        let mut files = Vec::new();
-        for partition in manifest.partitions.iter_mut().filter(|partition| partition.file.inline.is_some()) {
-            let file = &mut Arc::make_mut(partition).file;
-            files.extend(file.inline.take().map(|bytes| (file.path.clone(), bytes.into())));
-        }
-        files.push((path.clone(), format::encode(&manifest)?));
-        let puts = futures::stream::iter(files).map(async |(path, bytes)| self.bucket.put(&path, bytes).await);
-        puts.buffer_unordered(CONCURRENT_READS).try_collect::<()>().await?;
+        self.bucket.put(&path, format::encode(&manifest)?).await?;
         let files = manifest.partitions.len() as u64;
         self.cache.insert(vec![path.clone()], Arc::new(manifest));
         Ok(ManifestRef { path, files, stamp })

@@ -31,8 +31,6 @@ const FILE_ROWS: u64 = 8 * ROW_GROUP_ROWS as u64;
 const FILE_BYTES: usize = 400 << 20;
 /// A column with more distinct values than fit here is not worth a dictionary.
 const DICTIONARY_BYTES: usize = 64 << 10;
-/// A writer hands this much back in its manifest, so that small writes can come to share a file.
-const INLINE_BYTES: usize = 64 << 10;
 /// The footer's length and the magic number.
 pub(crate) const TRAILER_BYTES: usize = 8;
 /// The XXH3 of each column chunk in hex, in the order of the file.
@@ -48,6 +46,8 @@ pub struct Layout {
     /// Positions in `columns`. Empty for a table with no distribution key.
     pub key: Vec<usize>,
     pub range_bits: u8,
+    /// Files up to this size in all are handed back in the manifest, and not stored.
+    pub inline_bytes: usize,
 }
 
 /// How finely to split a write of about `bytes` into a distributed table. It splits readily up to
@@ -199,7 +199,7 @@ impl TableWriter {
             range: HashRange { bits: self.layout.range_bits, index: range as u32 },
             inline: None,
         };
-        if self.inline_bytes + bytes.len() <= INLINE_BYTES {
+        if self.inline_bytes + bytes.len() <= self.layout.inline_bytes {
             self.inline_bytes += bytes.len();
             file.inline = Some(bytes.into());
         } else {

@@ -28,7 +28,8 @@ def test_statistics_rule_out_micro_partitions(db: Connection, condition: str, pa
     db.execute("CREATE TABLE t (n int, day date, tag text)")
     values = "n, DATE '2020-01-01' + n, 'tag ' || nullif(n / 100, 7)"
     series = (f"generate_series({start}, {start + 99})" for start in range(0, 1000, 100))
-    db.execute(";".join(f"INSERT INTO t SELECT {values} FROM {numbers} AS s (n)" for numbers in series))
+    for numbers in series:
+        db.execute(f"INSERT INTO t SELECT {values} FROM {numbers} AS s (n)")
     assert f"partitions: {partitions} of 10" in explain(db, f"ANALYZE SELECT * FROM t WHERE {condition}")
     assert value(db, f"SELECT count(*) FROM t WHERE {condition}") == matches
 

@@ -15,7 +15,7 @@ def table(db: Connection) -> None:
     db.execute("CREATE TABLE t (k int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 0), (2, 0), (3, 0)")
 
 
-@pytest.mark.parametrize("binary", [False, True], ids=["text", "binary"])
+@pytest.mark.parametrize("is_binary", [False, True], ids=["text", "binary"])
 @pytest.mark.parametrize(
     ("sql", "tag"),
     [
@@ -31,9 +31,9 @@ def table(db: Connection) -> None:
     ],
     ids=["insert", "upsert", "update", "delete", "merge"],
 )
-def test_a_prepared_change_takes_new_parameters_each_time(db: Connection, sql: str, tag: str, binary: bool) -> None:
+def test_a_prepared_change_takes_new_parameters_each_time(db: Connection, sql: str, tag: str, is_binary: bool) -> None:
     for k in (1, 2, 3):
-        cursor = db.execute(sql, {"k": k, "v": 7 * k}, prepare=True, binary=binary)
+        cursor = db.execute(sql, {"k": k, "v": 7 * k}, prepare=True, binary=is_binary)
         assert (cursor.fetchall(), cursor.statusmessage) == ([(k, 7 * k)], tag)
 
 

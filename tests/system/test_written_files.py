@@ -70,7 +70,7 @@ def test_other_readers_understand_arrays_and_jsonb(server: Server, db: Connectio
     document = {"device": {"os": "é"}, "items": [1, None, True]}
     db.execute("CREATE TABLE t (n int, tags text[], payload jsonb)")
     [file] = added_by(server, db, f"INSERT INTO t VALUES (1, '{{a,NULL}}', '{json.dumps(document)}'), (2, NULL, NULL)")
-    assert pq.read_table(file, columns=["n", "tags"]).sort_by("n")["tags"].to_pylist() == [["a", None], None]
+    assert pq.read_table(file, columns=["tags"])["tags"].to_pylist() == [["a", None], None]
     with duckdb.connect() as reader:
         found = reader.execute("SELECT typeof(payload), tags, payload FROM read_parquet(?) ORDER BY n", [str(file)])
         assert found.fetchall() == [("VARIANT", ["a", None], document), ("VARIANT", None, None)]

@@ -1,7 +1,7 @@
 //! From a transaction's writes to one entry in the log.
 //!
 //! Until then each write is a manifest in memory, and a small file is inside its manifest. At commit a
-//! table's small files are rewritten as one, and its manifests stored as one.
+//! worker stores a table's small files as one, and its manifests are stored as one.
 //!
 //! Keys were checked when each statement ran, but only against the rows committed by then. So a commit
 //! to a table with keys takes a turn, checks its rows against the files that have landed since, and
@@ -61,7 +61,7 @@ impl Session {
         if self.transaction().appends(table, since).count() < MAX_HELD_WRITES {
             return Ok(());
         }
-        if let Some((append, manifest)) = self.take_writes(table, since).await? {
+        if let Some((append, manifest)) = self.take_writes(table, since, false).await? {
             let manifest = self.hold(manifest, append.manifest.stamp);
             self.transaction().changes.push(Change::Append(Append { manifest, ..append }));
         }
@@ -69,7 +69,12 @@ impl Session {
     }
 
     /// Takes the writes to a table out of the transaction, from its change `since` on, and gives them as one.
-    async fn take_writes(&mut self, table: ObjectId, since: usize) -> Result<Option<(Append, Manifest)>> {
+    async fn take_writes(
+        &mut self,
+        table: ObjectId,
+        since: usize,
+        is_final: bool,
+    ) -> Result<Option<(Append, Manifest)>> {
         let catalog = self.current_view()?;
         // Some may have been undone by a truncation, or have lost their table.
         let is_live = |append: &&Append| manifests_of(&catalog, table).contains(&append.manifest);
@@ -77,12 +82,9 @@ impl Session {
         let references: Vec<ManifestRef> = live.iter().map(|append| append.manifest.clone()).collect();
         let mut manifest = Arc::unwrap_or_clone(self.coordinator.manifests.read(&references).await?);
         let small = Arc::new(manifest.retaining(|partition| partition.file.inline.is_some()));
-        let is_as_written = |table: &staddle_catalog::Table| live.len() == 1 && table.partition_by.is_some();
-        if let Some(object) = catalog
-            .get(table)
-            .filter(|object| small.partitions.len() > 1 && !object.as_table().is_some_and(is_as_written))
-        {
-            let write = bind_repacking(object, Arc::clone(&small), &self.environment(&catalog, &self.services()))?;
+        if let Some(object) = catalog.get(table).filter(|_| !small.partitions.is_empty()) {
+            let mut write = bind_repacking(object, Arc::clone(&small), &self.environment(&catalog, &self.services()))?;
+            write.must_store = is_final;
             let repacked = self.executor(false).start(Work::Write(&write)).await?.written().await?.manifest;
             manifest.partitions.retain(|partition| partition.file.inline.is_none());
             manifest.partitions.extend(repacked.partitions);
@@ -109,7 +111,7 @@ impl Session {
             .filter_map(|change| if let Change::Append(append) = change { Some(append.table) } else { None });
         let (tables, mut written) = (appended.collect::<BTreeSet<_>>(), Vec::new());
         for &table in &tables {
-            let Some((append, manifest)) = self.take_writes(table, 0).await? else { continue };
+            let Some((append, manifest)) = self.take_writes(table, 0, true).await? else { continue };
             written.push((table, file_ids(&manifest)));
             let manifest = self.coordinator.manifests.write(table, manifest, append.manifest.stamp).await?;
             self.transaction().changes.push(Change::Append(Append { manifest, ..append }));

@@ -286,6 +286,7 @@ impl Binder<'_> {
             staged: Vec::new(),
             targets: Vec::new(),
             sets_keys: false,
+            must_store: false,
             verb: "",
             values: rows.values().into_iter().map(|value| value.expr).collect(),
             plan: rows.plan,

@@ -17,6 +17,8 @@ use crate::Write;
 use crate::plans::columns_in;
 use crate::source::settle;
 
+/// A writer hands this much back unstored, so that a transaction's small writes can come to share a file.
+const INLINE_BYTES: usize = 64 << 10;
 const TYPICAL_STRING_BYTES: i16 = 24;
 
 /// The plan gives one row for each writer, as [`TableWrite`] describes.
@@ -38,7 +40,13 @@ pub fn distribute_write(write: &Write, cluster: &Cluster, analyze: bool) -> Resu
     let (folder, key) = (write.folder.clone(), table.positions(table.distribution_key()));
     let operator = TableWrite {
         table_name: write.table.name.clone(),
-        layout: Layout { folder, columns: table.columns.clone(), key, range_bits },
+        layout: Layout {
+            folder,
+            columns: table.columns.clone(),
+            key,
+            range_bits,
+            inline_bytes: if write.must_store { 0 } else { INLINE_BYTES },
+        },
         checks: write.checks.iter().map(check).collect::<Result<_>>()?,
         partition_column,
         removal: write.removal.as_ref().map(|removal| Removal {
