@@ -10,7 +10,9 @@ from pathlib import Path
 from bench import cache
 from bench.changes import ROWS_PER_SCALE, check_changes
 from bench.check import DEPLOYMENTS, Check
+from bench.clients import PARTS, check_clients
 from bench.data import Dataset
+from bench.dbt_suite import SYSTEMS, run_dbt_suite
 from bench.engines import ENGINES, Setup
 from bench.errors import BenchError
 from bench.external import run_suites
@@ -65,7 +67,9 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     pruning = commands.add_parser("pruning", help="measure the share of a clustered table that one month reads")
     changes = commands.add_parser("changes", help="time a MERGE, one-row UPDATEs and a key's cost to a load")
     data = commands.add_parser("data", help="generate the Parquet files and print their folder")
-    suites = commands.add_parser("suites", help="run a folder's run.py suites against a new warehouse")
+    suites = commands.add_parser("suites", help="run a folder's run.py suites and dbt_shop against new warehouses")
+    clients = commands.add_parser("clients", help="time reads, loads and metadata calls beside PostgreSQL")
+    dbt_suite = commands.add_parser("dbt-suite", help="run dbt's own adapter tests against Staddle and PostgreSQL")
 
     for command in (pruning, changes):
         command.set_defaults(suite="tpch")
@@ -75,7 +79,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
         command.add_argument("--scale", type=scale, default=default, help="scale factor (default: %(default)s)")
     for command in (timing, check):
         command.add_argument("--queries", type=numbers, metavar="1,6", help="default: all")
-    for command in (timing, check, pruning, changes, suites):
+    for command in (timing, check, pruning, changes, suites, clients, dbt_suite):
         command.add_argument("--binary", type=Path, default=cache.binary("release"), help="default: a release build")
         command.add_argument(
             "--memory-limit", type=size, default="10GiB", help="for each engine; workers share it (default: 10GiB)"
@@ -98,6 +102,14 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     )
     changes.add_argument("--rows", type=count, default=60_000_000, help="in the table, roughly (default: %(default)s)")
     suites.add_argument("folder", type=Path)
+    clients.add_argument("--only", type=some_of(PARTS), default=",".join(PARTS), help="default: %(default)s")
+    clients.add_argument("--rows", type=count, default=10_000_000, help="to load and read (default: %(default)s)")
+    clients.add_argument("--tables", type=count, default=5000, help="in the catalog (default: %(default)s)")
+    clients.add_argument(
+        "--embedded", action="store_true", help="keep the worker in the coordinator, whose memory then includes it"
+    )
+    dbt_suite.add_argument("-k", dest="keywords", default="", help="run only the tests that match, as in pytest")
+    dbt_suite.add_argument("--systems", type=some_of(SYSTEMS), default=",".join(SYSTEMS), help="default: %(default)s")
 
     named = words and words[0] in (*commands.choices, "-h", "--help")
     return parser.parse_args(words if named else ["time", *words])
@@ -106,6 +118,11 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
 def run(options: argparse.Namespace) -> bool:
     if options.command == "suites":
         return run_suites(options.folder, options.binary.resolve(), options.memory_limit)
+    if options.command == "clients":
+        binary, limit = options.binary.resolve(), options.memory_limit
+        return check_clients(binary, limit, options.only, options.rows, options.tables, embedded=options.embedded)
+    if options.command == "dbt-suite":
+        return run_dbt_suite(options.binary.resolve(), options.memory_limit, options.systems, options.keywords)
 
     factor = options.rows / ROWS_PER_SCALE if options.command == "changes" else options.scale
     dataset = Dataset(SUITES[options.suite], factor)

@@ -3,9 +3,9 @@
 import argparse
 import sys
 
+from bench.postgres import postgres
 from bench.processes import unwind_on_sigterm
 
-from .postgres import postgres
 from .report import add_flags, report
 from .rounds import Comparison
 

@@ -7,11 +7,11 @@ import tempfile
 from pathlib import Path
 
 from bench import cache
+from bench.postgres import postgres
 from bench.processes import unwind_on_sigterm
 from bench.server import Server
 from bench.sizes import MIB
 
-from .postgres import postgres
 from .report import add_flags, report
 from .rounds import STATEMENTS_PER_ROUND, Comparison
 

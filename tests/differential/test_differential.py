@@ -6,8 +6,9 @@ from decimal import Decimal
 import pytest
 from psycopg.conninfo import make_conninfo
 
+from bench.postgres import postgres
+
 from .compare import Row, compare_rows
-from .postgres import postgres
 from .report import SKIPPED_SHARE_ALLOWED
 from .rounds import Comparison
 from .shrink import optional, shrink

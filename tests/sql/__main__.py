@@ -5,8 +5,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from bench.postgres import postgres
 from tests.differential.compare import Connection, scratch_schema
-from tests.differential.postgres import postgres
 
 from .script import Record, observe, read, write
 

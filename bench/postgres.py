@@ -18,7 +18,7 @@ from bench import cache
 from bench.processes import free_ports
 
 START_SECONDS = 60
-SETTINGS = ("listen_addresses=127.0.0.1", "unix_socket_directories=", "timezone=UTC", "fsync=off", "jit=off")
+SETTINGS = ("listen_addresses=127.0.0.1", "unix_socket_directories=", "timezone=UTC", "jit=off")
 
 
 def _installation() -> Path:
@@ -49,8 +49,8 @@ def _wait_for(server: subprocess.Popen[bytes], dsn: str, log: Path) -> None:
 
 
 @contextmanager
-def postgres() -> Iterator[str]:
-    """Runs a server on the loopback address, and gives its connection string."""
+def postgres(*, durable: bool = False) -> Iterator[str]:
+    """Runs a server on the loopback address, and gives its connection string. A `durable` one syncs its commits."""
     with tempfile.TemporaryDirectory(prefix="staddle-postgres-") as name:
         folder, password, port = Path(name), secrets.token_hex(16), free_ports(1)[0]
         data, log, password_file = folder / "data", folder / "log", folder / "password"
@@ -66,7 +66,8 @@ def postgres() -> Iterator[str]:
         options = ["--locale=C", "--encoding=UTF8", "--username=postgres", "--auth=scram-sha-256", "--no-sync"]
         initdb = [f"{prefix}/bin/initdb", *options, f"--pwfile={password_file}", str(data)]
         subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, **process)
-        command = [f"{prefix}/bin/postgres", "-D", str(data), "-p", str(port), *(f"--{each}" for each in SETTINGS)]
+        settings = SETTINGS if durable else (*SETTINGS, "fsync=off")
+        command = [f"{prefix}/bin/postgres", "-D", str(data), "-p", str(port), *(f"--{each}" for each in settings)]
         with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output, **process) as server:
             try:
                 dsn = f"host=127.0.0.1 port={port} user=postgres password={password}"
