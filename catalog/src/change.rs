@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Counter, Definition, ManifestRef, Object, ObjectId, ROOT};
+use crate::{Counter, Definition, Grant, ManifestRef, Object, ObjectId, PUBLIC, Privilege, ROOT};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
@@ -25,8 +25,15 @@ pub enum Change {
         ids: Vec<ObjectId>,
         cascade: bool,
     },
-    /// A new name, parent, comment or definition for the object of this id and revision. A table keeps its rows.
+    /// A new name, parent, owner, comment or definition for the object of this id and revision. It keeps its
+    /// rows and grants.
     Replace(Object),
+    /// Gives or takes away. It conflicts with no other change to the object, short of dropping it.
+    Grant {
+        object: ObjectId,
+        grant: Grant,
+        is_given: bool,
+    },
     Append(Append),
     Truncate(ObjectId),
     /// Changes nothing, but refuses the commit unless it holds.
@@ -58,11 +65,14 @@ pub struct Expectation {
 }
 
 impl Change {
-    /// A database and its `public` schema.
-    pub fn create_database([database, schema]: [ObjectId; 2], name: &str) -> Vec<Self> {
+    /// A database and its `public` schema. Whoever may connect may look into that, and make temporary tables.
+    pub fn create_database([database, schema]: [ObjectId; 2], name: &str, owner: ObjectId) -> Vec<Self> {
+        let create = |object: Object, privilege| {
+            Self::Create(Object { grants: [Grant { grantee: PUBLIC, privilege }].into(), ..object.owned_by(owner) })
+        };
         vec![
-            Self::Create(Object::new(database, ROOT, name, Definition::Database)),
-            Self::Create(Object::new(schema, database, "public", Definition::Schema)),
+            create(Object::new(database, ROOT, name, Definition::Database), Privilege::Temporary),
+            create(Object::new(schema, database, "public", Definition::Schema), Privilege::Usage),
         ]
     }
 }

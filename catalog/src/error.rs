@@ -31,6 +31,7 @@ sql_states! {
     ConnectionFailure = "08006",
     ProtocolViolation = "08P01",
     FeatureNotSupported = "0A000",
+    InvalidGrantOperation = "0LP01",
     CardinalityViolation = "21000",
     StringDataRightTruncation = "22001",
     NumericValueOutOfRange = "22003",
@@ -142,6 +143,19 @@ pub struct Report {
     pub context: Option<String>,
     /// Line and column in the statement's text, counted from 1.
     pub location: Option<(u64, u64)>,
+    pub fields: Vec<(Field, String)>,
+}
+
+/// What programs read in place of the message, under PostgreSQL's letters.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[repr(u8)]
+pub enum Field {
+    Schema = b's',
+    Table = b't',
+    Column = b'c',
+    Constraint = b'n',
+    /// The function of PostgreSQL's that raises the error.
+    Routine = b'R',
 }
 
 /// Messages quote users' values, which can be any size.
@@ -166,6 +180,7 @@ impl Error {
             hint: None,
             context: None,
             location: None,
+            fields: Vec::new(),
         }))
     }
 
@@ -189,6 +204,11 @@ impl Error {
 
     pub fn context(mut self, context: impl Into<String>) -> Self {
         self.0.context = Some(clipped(context));
+        self
+    }
+
+    pub fn with(mut self, field: Field, text: &str) -> Self {
+        self.0.fields.push((field, text.into()));
         self
     }
 

@@ -3,6 +3,7 @@
 //! It never does I/O, reads a clock or depends on DataFusion, so every replica that applies the same
 //! commands holds the same state.
 
+mod access;
 mod change;
 mod error;
 pub mod format;
@@ -12,8 +13,9 @@ mod state;
 mod table;
 mod types;
 
+pub use access::{Grant, PUBLIC, PasswordVerifier, Power, Privilege, Rights, Role};
 pub use change::{Append, Change, Command, Expectation};
-pub use error::{Error, Report, Result, SqlState};
+pub use error::{Error, Field, Report, Result, SqlState};
 pub use object::*;
 pub use sequence::{Counter, Progression, Sequence};
 pub use state::Catalog;

@@ -1,18 +1,18 @@
 //! The things a catalog holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Sequence, SqlState, SqlType, Table};
+use crate::{Error, Grant, Role, Sequence, SqlState, SqlType, Table};
 
 /// Also the object's OID. Never reused.
 pub type ObjectId = u32;
 /// Unique within a table and never reused. It is the column's field id in Parquet files.
 pub type ColumnId = u32;
 
-/// The parent of databases, users and storage integrations.
+/// The parent of databases, roles and storage integrations.
 pub const ROOT: ObjectId = 0;
 /// Starts the name of the schema that holds one session's temporary objects.
 pub const TEMPORARY_PREFIX: &str = "pg_temp_";
@@ -23,6 +23,9 @@ pub struct Object {
     pub parent: ObjectId,
     pub name: String,
     pub comment: Option<String>,
+    /// [`ROOT`] if only superusers own it.
+    pub owner: ObjectId,
+    pub grants: BTreeSet<Grant>,
     /// How many times it has been replaced.
     pub revision: u64,
     pub definition: Definition,
@@ -37,7 +40,7 @@ pub enum Definition {
     Sequence(Sequence),
     Stage(Stage),
     Integration(Integration),
-    User(PasswordVerifier),
+    Role(Role),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -50,17 +53,36 @@ pub enum Kind {
     Sequence,
     Stage,
     Integration,
-    User,
+    Role,
 }
 
 impl Object {
     pub fn new(id: ObjectId, parent: ObjectId, name: impl Into<String>, definition: Definition) -> Self {
-        Self { id, parent, name: name.into(), comment: None, revision: 0, definition }
+        Self {
+            id,
+            parent,
+            name: name.into(),
+            comment: None,
+            owner: ROOT,
+            grants: BTreeSet::new(),
+            revision: 0,
+            definition,
+        }
+    }
+
+    pub fn owned_by(self, owner: ObjectId) -> Self {
+        Self { owner, ..self }
     }
 
     /// The same object, to replace this one.
     pub fn with(&self, definition: Definition) -> Self {
-        Self { name: self.name.clone(), comment: self.comment.clone(), definition, ..*self }
+        Self {
+            name: self.name.clone(),
+            comment: self.comment.clone(),
+            grants: self.grants.clone(),
+            definition,
+            ..*self
+        }
     }
 
     pub fn is_temporary_schema(&self) -> bool {
@@ -77,7 +99,7 @@ impl Object {
             Definition::View(_) => Kind::View,
             Definition::Stage(_) => Kind::Stage,
             Definition::Integration(_) => Kind::Integration,
-            Definition::User(_) => Kind::User,
+            Definition::Role(_) => Kind::Role,
         }
     }
 
@@ -104,6 +126,13 @@ impl Object {
         }
     }
 
+    pub fn as_role(&self) -> Option<&Role> {
+        match &self.definition {
+            Definition::Role(role) => Some(role),
+            _ => None,
+        }
+    }
+
     pub fn as_integration(&self) -> Option<&Integration> {
         match &self.definition {
             Definition::Integration(integration) => Some(integration),
@@ -111,7 +140,7 @@ impl Object {
         }
     }
 
-    /// The objects, other than its parent, without which this one cannot exist.
+    /// The objects, other than its parent and roles, without which this one cannot exist.
     pub fn dependencies(&self) -> Vec<ObjectId> {
         match &self.definition {
             _ if let Some(view) = self.as_view() => view.sources.iter().map(|source| source.id).collect(),
@@ -164,7 +193,7 @@ impl fmt::Display for Kind {
             Self::Sequence => "sequence",
             Self::Stage => "stage",
             Self::Integration => "storage integration",
-            Self::User => "role",
+            Self::Role => "role",
         })
     }
 }
@@ -232,13 +261,4 @@ impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("<secret>")
     }
-}
-
-/// SCRAM-SHA-256: enough to check a password, not enough to log in.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PasswordVerifier {
-    pub salt: Vec<u8>,
-    pub iterations: usize,
-    pub stored_key: Vec<u8>,
-    pub server_key: Vec<u8>,
 }

@@ -56,6 +56,13 @@ impl Catalog {
         self.get(*self.names.get(&(parent, kind.namespace(), name.to_owned()))?)
     }
 
+    /// Those in the namespace of `kind`, by name.
+    pub fn children(&self, parent: ObjectId, kind: Kind) -> impl Iterator<Item = &Arc<Object>> {
+        let from = self.names.range((parent, kind.namespace(), String::new())..);
+        from.take_while(move |(key, _)| (key.0, key.1) == (parent, kind.namespace()))
+            .filter_map(|(_, id)| self.get(*id))
+    }
+
     pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
         self.objects.values()
     }
@@ -127,6 +134,11 @@ impl Catalog {
                 Ok(())
             }
             Change::Replace(object) => self.replace(object.clone()),
+            Change::Grant { object, grant, is_given } => {
+                let mut object = self.remove(*object)?;
+                _ = if *is_given { object.grants.insert(*grant) } else { object.grants.remove(grant) };
+                self.put_back(object)
+            }
             Change::Append(Append { table, manifest, removes_rows, is_load }) => {
                 let data = self.data_mut(*table)?;
                 data.writes += 1;
@@ -169,11 +181,11 @@ impl Catalog {
     }
 
     fn replace(&mut self, mut object: Object) -> Result<()> {
-        let (id, old) = (object.id, self.remove(object.id)?);
+        let old = self.remove(object.id)?;
         if old.revision != object.revision {
             return Err(changed_meanwhile(&old));
         }
-        object.revision += 1;
+        (object.revision, object.grants) = (object.revision + 1, old.grants);
         match (old.definition, &mut object.definition) {
             (Definition::Table(old), Definition::Table(new)) => new.data = old.data,
             (Definition::Sequence(old), Definition::Sequence(new)) if old.counter != new.counter => {
@@ -181,11 +193,21 @@ impl Catalog {
             }
             _ => {}
         }
+        self.put_back(object)
+    }
+
+    fn put_back(&mut self, object: Object) -> Result<()> {
+        let (id, kind, name) = (object.id, object.kind(), object.name.clone());
         self.insert(object)?;
-        if self.depends_on_itself(id) {
-            bail!(InvalidObjectDefinition, "a view cannot read from itself");
+        match kind {
+            Kind::Role if self.depends_on_itself(id) => {
+                bail!(InvalidGrantOperation, "role \"{name}\" would be a member of itself")
+            }
+            Kind::View if self.depends_on_itself(id) => {
+                bail!(InvalidObjectDefinition, "a view cannot read from itself")
+            }
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn insert(&mut self, object: Object) -> Result<()> {
@@ -240,17 +262,21 @@ impl Catalog {
     /// The objects that go when `ids` are dropped.
     pub fn dropped_with(&self, ids: &[ObjectId], cascade: bool) -> Result<BTreeSet<ObjectId>> {
         for id in ids.iter().filter(|_| !cascade) {
-            let is_owned = |other: &Object| other.as_sequence().is_some() && other.parent != *id;
+            let is_owned = |other: &Object| other.as_sequence().is_some() && other.dependencies().contains(id);
             let mut others = self.dependents(*id).filter(|other| !ids.contains(&other.id) && !is_owned(other));
             if let Some(other) = others.next().map(|other| other.id) {
                 let [object, other] = [id, &other].map(|id| &self.objects[id]);
+                let hint = match object.kind() {
+                    Kind::Role => "Revoke its privileges, and drop what it owns or give that another owner.",
+                    _ => "Use DROP ... CASCADE to drop the dependent objects too.",
+                };
                 let [object, other] = [object, other].map(|object| format!("{} {}", object.kind(), object.name));
                 return Err(error!(
                     DependentObjectsStillExist,
                     "cannot drop {object} because other objects depend on it"
                 )
                 .detail(format!("{other} depends on {object}"))
-                .hint("Use DROP ... CASCADE to drop the dependent objects too."));
+                .hint(hint));
             }
         }
         let mut dropped = self.all_dependents(ids);
@@ -261,7 +287,10 @@ impl Catalog {
 
 fn needs(object: &Object) -> Vec<ObjectId> {
     let mut needs = object.dependencies();
-    needs.extend((object.parent != ROOT).then_some(object.parent));
+    // A role's owner only administers it, and may also be among its members or the other way round.
+    let owner = if object.kind() == Kind::Role { ROOT } else { object.owner };
+    let grantees = object.grants.iter().map(|grant| grant.grantee);
+    needs.extend([object.parent, owner].into_iter().chain(grantees).filter(|id| *id != ROOT));
     needs
 }
 

@@ -30,8 +30,12 @@ pub enum SqlType {
     Oid(OidKind),
     /// Of one dimension, counted from 1.
     Array(Element),
-    /// A row, held as its text. No column has this type.
-    Record,
+    /// A row, held as its text. The number says which of its statement's kinds of row. No column has this type.
+    Record(u32),
+    /// `int2vector` or `oidvector`: a list that counts from 0, held as its text. Only `pg_catalog` has them.
+    Vector {
+        of_oids: bool,
+    },
 }
 
 /// What an OID identifies, if it is read and printed as a name.
@@ -41,6 +45,7 @@ pub enum OidKind {
     Class,
     Type,
     Namespace,
+    Procedure,
 }
 
 /// Any type but an array, in a form that lets [`SqlType`] hold it without a box.
@@ -109,7 +114,7 @@ impl SqlType {
     pub const OID: Self = Self::Oid(OidKind::Plain);
 
     /// Every type but the arrays, without modifiers.
-    pub const ALL: [Self; 22] = [
+    pub const ALL: [Self; 23] = [
         Self::Bool,
         Self::Int2,
         Self::Int4,
@@ -132,6 +137,7 @@ impl SqlType {
         Self::Oid(OidKind::Class),
         Self::Oid(OidKind::Type),
         Self::Oid(OidKind::Namespace),
+        Self::Oid(OidKind::Procedure),
     ];
 
     /// OID, the OID of its array, size in bytes (-1 if it varies), internal name and SQL name.
@@ -160,7 +166,10 @@ impl SqlType {
             Self::Oid(OidKind::Class) => (2205, 2210, 4, "regclass", "regclass"),
             Self::Oid(OidKind::Type) => (2206, 2211, 4, "regtype", "regtype"),
             Self::Oid(OidKind::Namespace) => (4089, 4090, 4, "regnamespace", "regnamespace"),
-            Self::Record => (2249, 2287, -1, "record", "record"),
+            Self::Oid(OidKind::Procedure) => (24, 1008, 4, "regproc", "regproc"),
+            Self::Record(_) => (2249, 2287, -1, "record", "record"),
+            Self::Vector { of_oids: false } => (22, 1006, -1, "int2vector", "int2vector"),
+            Self::Vector { of_oids: true } => (30, 1013, -1, "oidvector", "oidvector"),
             Self::Array(element) => {
                 let (_, oid, _, internal_name, name) = element.sql_type().facts();
                 (oid, 0, -1, internal_name, name)
@@ -186,7 +195,7 @@ impl SqlType {
     pub fn array(self) -> Self {
         let (oid, numeric, length) = match self {
             Self::Array(_) => return self,
-            Self::Record => (Self::Text.oid(), None, None),
+            Self::Record(_) | Self::Vector { .. } => (Self::Text.oid(), None, None),
             Self::Numeric(numeric) => (0, Some(numeric), None),
             Self::Varchar(length) | Self::Char(length) => (self.oid(), None, length),
             _ => (self.oid(), None, None),

@@ -148,6 +148,7 @@ async fn open_coordinator(node: &flags::Node, bucket: Arc<Bucket>, secret: &str)
 async fn listeners(node: &flags::Node, ports: &flags::Ports, cluster: Option<TcpListener>) -> Result<Listeners> {
     Ok(Listeners {
         postgres: listen(node.listen, ports.port).await?,
+        flight: listen(node.listen, ports.flight_port).await?,
         http: listen(node.listen, ports.http_port).await?,
         cluster,
     })

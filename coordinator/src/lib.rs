@@ -5,6 +5,7 @@
 
 mod copy;
 mod execution;
+mod flight;
 mod http;
 mod locks;
 mod membership;
@@ -18,7 +19,8 @@ mod wire;
 use std::path::Path;
 use std::sync::Arc;
 
-use staddle_catalog::{Change, Definition, Error, Kind, Object, ROOT, Result};
+use staddle_catalog::{Change, Definition, Error, Grant, Kind, Object, PUBLIC, Power, Privilege, ROOT, Result, Role};
+pub use staddle_planner::FIRST_NAME;
 use staddle_storage::bucket::Bucket;
 use staddle_storage::manifest::Manifests;
 use staddle_worker::{Channels, ClusterSecret, Worker};
@@ -26,9 +28,6 @@ use tokio::net::TcpListener;
 
 use self::membership::Workers;
 use self::metadata::Metadata;
-
-/// The name of the first user and of the first database.
-pub const FIRST_NAME: &str = "staddle";
 
 pub struct Coordinator {
     metadata: Metadata,
@@ -47,6 +46,7 @@ pub struct Coordinator {
 
 pub struct Listeners {
     pub postgres: TcpListener,
+    pub flight: TcpListener,
     pub http: TcpListener,
     /// For workers in other processes.
     pub cluster: Option<TcpListener>,
@@ -82,18 +82,24 @@ impl Coordinator {
     }
 
     pub fn has_first_user(&self) -> bool {
-        self.metadata.latest().find(ROOT, Kind::User, FIRST_NAME).is_some()
+        self.metadata.latest().find(ROOT, Kind::Role, FIRST_NAME).is_some()
     }
 
     /// The first call also makes the first user and database.
     pub async fn set_first_password(&self, password: &str) -> Result<()> {
-        let definition = Definition::User(password::verifier(password)?);
-        let changes = match self.metadata.latest().find(ROOT, Kind::User, FIRST_NAME) {
+        let definition =
+            Definition::Role(Role { password: Some(password::verifier(password)?), powers: Power::ALL.into() });
+        let changes = match self.metadata.latest().find(ROOT, Kind::Role, FIRST_NAME) {
             Some(user) => vec![Change::Replace(user.with(definition))],
             None => {
                 let user = Object::new(self.metadata.new_id().await?, ROOT, FIRST_NAME, definition);
                 let ids = [self.metadata.new_id().await?, self.metadata.new_id().await?];
-                [Change::create_database(ids, FIRST_NAME), vec![Change::Create(user)]].concat()
+                let (database, grant) = (
+                    Change::create_database(ids, FIRST_NAME, user.id),
+                    Grant { grantee: PUBLIC, privilege: Privilege::Connect },
+                );
+                [vec![Change::Create(user)], database, vec![Change::Grant { object: ids[0], grant, is_given: true }]]
+                    .concat()
             }
         };
         self.metadata.commit(changes).await
@@ -119,6 +125,7 @@ impl Coordinator {
         tokio::select! {
             failure = membership => failure,
             failure = http::serve(listeners.http, Arc::clone(&self.workers), ready_at) => failure.map_err(Error::internal),
+            failure = flight::serve(listeners.flight, Arc::clone(&self)) => failure,
             never = wire::serve(listeners.postgres, Arc::clone(&self)) => match never {},
         }
     }

@@ -67,7 +67,7 @@ impl Locks {
         Holder { locks: Arc::clone(self), id: self.holders_made.fetch_add(1, Ordering::Relaxed), has_asked: false }
     }
 
-    fn withdraw(&self, is_withdrawn: impl Fn(&Request) -> bool) {
+    fn withdraw(&self, mut is_withdrawn: impl FnMut(&Request) -> bool) {
         if self.requests.lock().extract_if(.., |request| is_withdrawn(request)).count() > 0 {
             self.released.notify_waiters();
         }
@@ -115,6 +115,20 @@ impl Holder {
             }
             released.await;
         }
+    }
+
+    /// How many it has.
+    pub fn count(&self) -> usize {
+        self.locks.requests.lock().iter().filter(|request| request.holder == self.id).count()
+    }
+
+    /// Releases all but the first `count` that it took.
+    pub fn keep_first(&mut self, count: usize) {
+        let mut seen = 0;
+        self.locks.withdraw(|request| {
+            seen += usize::from(request.holder == self.id);
+            request.holder == self.id && seen > count
+        });
     }
 
     pub fn release(&mut self) {

@@ -19,7 +19,8 @@ mod source;
 mod system;
 
 pub use bind::{
-    Environment, POSTGRES_VERSION, Parameter, bind, bind_arguments, bind_key_check, bind_repacking, bind_type,
+    Environment, FIRST_NAME, Identity, Input, POSTGRES_VERSION, Parameter, bind, bind_arguments, bind_key_check,
+    bind_repacking, bind_type, lacks,
 };
 pub use explain::Explanation;
 pub use physical::{Cluster, Distributed, distribute, distribute_write};

@@ -71,6 +71,12 @@ pub enum Step {
     /// A query that fails if a constraint does not hold.
     Verify(Query),
     Draw(Draw),
+    /// `set_config`. No value means the default.
+    Set {
+        name: String,
+        value: Option<String>,
+        local: bool,
+    },
 }
 
 #[derive(Clone)]

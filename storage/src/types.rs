@@ -20,7 +20,9 @@ pub fn arrow_type(sql_type: SqlType) -> DataType {
             DataType::Decimal64(Numeric::MAX_NARROW_PRECISION, numeric.scale as i8)
         }
         SqlType::Numeric(numeric) => DataType::Decimal128(Numeric::MAX_PRECISION, numeric.scale as i8),
-        SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record => DataType::Utf8View,
+        SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record(_) | SqlType::Vector { .. } => {
+            DataType::Utf8View
+        }
         SqlType::Bytea | SqlType::Jsonb => DataType::BinaryView,
         SqlType::Date => DataType::Date32,
         SqlType::Time => DataType::Time64(TimeUnit::Microsecond),
@@ -72,7 +74,7 @@ pub fn compact(array: &ArrayRef) -> ArrayRef {
 }
 
 /// The elements that the rows span, and offsets into just those.
-pub(crate) fn used_elements(lists: &ListArray) -> (OffsetBuffer<i32>, ArrayRef) {
+pub fn used_elements(lists: &ListArray) -> (OffsetBuffer<i32>, ArrayRef) {
     let (start, end) = (lists.offsets()[0] as usize, lists.offsets()[lists.len()] as usize);
     (OffsetBuffer::from_lengths(lists.offsets().lengths()), lists.values().slice(start, end - start))
 }

@@ -175,3 +175,10 @@ def test_drop_table_does_not_wait_and_the_writer_cannot_commit(db: Connection, o
     other.execute("DROP TABLE t")
     with fails("40001"):
         db.execute("COMMIT")
+
+
+def test_going_back_to_a_savepoint_gives_up_later_locks(db: Connection, other: Connection) -> None:
+    db.execute(f"BEGIN; SAVEPOINT before; {UPDATE}; ROLLBACK TO before")
+    other.execute(UPDATE)
+    db.execute("COMMIT")
+    assert rows(db, CONTENTS) == [(1, 1)]

@@ -155,3 +155,13 @@ def test_an_error_undoes_the_whole_pipeline(db: Connection) -> None:
     with fails("23502"):
         db.cursor().executemany("INSERT INTO t VALUES (%s)", [[1], [2], [None], [4]])
     assert value(db, "SELECT count(*) FROM t") == 0
+
+
+def test_a_pipeline_of_inserts_keeps_its_order_and_fails_whole(db: Connection) -> None:
+    db.execute("CREATE TABLE t (id serial, k int PRIMARY KEY, v numeric(12, 2))")
+    insert, given = "INSERT INTO t (k, v) VALUES (%s, %s)", [(k * 37, None if k % 3 else k) for k in range(3000)]
+    db.cursor().executemany(insert, given)
+    assert rows(db, "SELECT k, v FROM t ORDER BY id") == given
+    with fails("23505", "(k)=(37)"):
+        db.cursor().executemany(insert, [(-1, 0), (37, 0), (-2, 0)])
+    assert value(db, "SELECT count(*) FROM t") == 3000

@@ -118,13 +118,7 @@ impl WorkerSessionBuilder for Sessions {
             .with_config(config.with_create_default_catalog_and_schema(false))
             .with_runtime_env(builder.runtime_env().take().unwrap_or_default())
             .with_aggregate_functions(staddle_engine::aggregate::all())
-            .with_window_functions(
-                [
-                    builder.window_functions().take().unwrap_or_default(),
-                    vec![staddle_engine::aggregate::Framed::function()],
-                ]
-                .concat(),
-            )
+            .with_window_functions(staddle_engine::aggregate::window_functions())
             .with_distributed_user_codec(Codec)
             .with_distributed_channel_resolver(self.channels.clone())
             .build())

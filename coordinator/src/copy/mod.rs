@@ -6,6 +6,8 @@ mod write;
 pub use read::CopyReader;
 pub use write::CopyWriter;
 
+/// A load from a client hands its rows to a worker each time it holds this much.
+pub const COPY_CHUNK_BYTES: usize = 96 << 20;
 /// Followed by a word of flags and the length of an extension.
 const BINARY_SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
 /// Bytes that the text format writes as a backslash and a letter.

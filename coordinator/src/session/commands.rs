@@ -10,14 +10,16 @@ use super::results::strings;
 use super::transaction::Transaction;
 use super::{Outcome, Session};
 
+fn isolation(repeatable_read: bool) -> &'static str {
+    if repeatable_read { "repeatable read" } else { "read committed" }
+}
+
 impl Session {
     /// Its name as PostgreSQL spells it, and its value.
     pub(super) fn setting(&self, name: &str) -> Result<(String, String)> {
         let is = |mode: fn(&Transaction) -> bool| self.transaction.as_ref().is_some_and(mode);
         let (name, value) = match name {
-            "transaction_isolation" => {
-                (name, if is(|modes| modes.repeatable_read) { "repeatable read" } else { "read committed" })
-            }
+            "transaction_isolation" => (name, isolation(is(|modes| modes.repeatable_read))),
             "transaction_read_only" => (name, if is(|modes| modes.read_only) { "on" } else { "off" }),
             _ => self.settings.get(name)?,
         };
@@ -32,10 +34,19 @@ impl Session {
         self.transaction();
         let tag = match command {
             SessionCommand::Set { name, value, local } => {
-                let default = self.first_settings.get(name).map(|(_, value)| value.to_owned());
-                self.set(name, &value.clone().or(default.ok()).unwrap_or_default(), *local)?;
+                self.set(name, value.as_deref(), *local)?;
                 if value.is_some() { "SET" } else { "RESET" }
             }
+            SessionCommand::SetDefaultModes(modes) => {
+                if let Some(repeatable_read) = modes.repeatable_read {
+                    self.set("default_transaction_isolation", Some(isolation(repeatable_read)), false)?;
+                }
+                if let Some(read_only) = modes.read_only {
+                    self.set("default_transaction_read_only", Some(&read_only.to_string()), false)?;
+                }
+                "SET"
+            }
+            SessionCommand::Unlisten => "UNLISTEN",
             SessionCommand::ResetAll | SessionCommand::DiscardAll => {
                 (self.settings, self.transaction().lasting_settings) = (self.first_settings.clone(), None);
                 let discards = matches!(command, SessionCommand::DiscardAll);
@@ -65,7 +76,7 @@ impl Session {
                 let parameters = bind_arguments(
                     arguments,
                     &prepared.parameter_types,
-                    &self.environment(&catalog, &self.services()),
+                    &self.environment(&catalog, &self.services())?,
                 )?;
                 return match prepared.statement.as_deref() {
                     None | Some(Statement::Session(_) | Statement::Transaction(_) | Statement::CopyFrom { .. }) => {
@@ -92,9 +103,15 @@ impl Session {
         self.record(self.temporary_cleanup(&catalog).into_iter().collect())
     }
 
-    fn set(&mut self, name: &str, value: &str, local: bool) -> Result<()> {
+    /// No value means the one that the session began with.
+    pub(super) fn set(&mut self, name: &str, value: Option<&str>, local: bool) -> Result<()> {
         let before = self.settings.clone();
+        let value =
+            &value.or(self.first_settings.get(name).ok().map(|(_, first)| first)).unwrap_or_default().to_owned();
         self.settings.set(name, value)?;
+        if name == "role" {
+            self.snapshot().and_then(|catalog| self.identity(&catalog))?;
+        }
         match &mut self.transaction().lasting_settings {
             lasting if local => _ = lasting.get_or_insert(before),
             Some(lasting) => lasting.set(name, value)?,

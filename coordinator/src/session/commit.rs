@@ -21,7 +21,7 @@ use crate::execution::Work;
 /// A transaction's writes to a table are gathered when there are this many, so that each stays quick.
 const MAX_HELD_WRITES: usize = 64;
 
-fn manifests_of(catalog: &Catalog, table: ObjectId) -> &[ManifestRef] {
+pub(super) fn manifests_of(catalog: &Catalog, table: ObjectId) -> &[ManifestRef] {
     catalog.get(table).and_then(|object| object.as_table()).map_or(&[], |table| &table.data.manifests)
 }
 
@@ -83,7 +83,7 @@ impl Session {
         let mut manifest = Arc::unwrap_or_clone(self.coordinator.manifests.read(&references).await?);
         let small = Arc::new(manifest.retaining(|partition| partition.file.inline.is_some()));
         if let Some(object) = catalog.get(table).filter(|_| !small.partitions.is_empty()) {
-            let mut write = bind_repacking(object, Arc::clone(&small), &self.environment(&catalog, &self.services()))?;
+            let mut write = bind_repacking(object, Arc::clone(&small), &self.environment(&catalog, &self.services())?)?;
             write.must_store = is_final;
             let repacked = self.executor(false).start(Work::Write(&write)).await?.written().await?.manifest;
             manifest.partitions.retain(|partition| partition.file.inline.is_none());

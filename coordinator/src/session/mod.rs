@@ -3,6 +3,8 @@
 mod commands;
 mod commit;
 mod cursors;
+mod guard;
+mod identity;
 mod results;
 mod script;
 mod settings;
@@ -18,8 +20,10 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use staddle_catalog::{Catalog, Change, Error, Kind, ObjectId, ROOT, Result, SqlType, TEMPORARY_PREFIX, bail, error};
 use staddle_planner::parse::{SessionCommand, Statement, TransactionCommand};
-use staddle_planner::{Environment, OutputColumn, Parameter, Program, Step, Write, bind};
+use staddle_planner::{Environment, Input, OutputColumn, Parameter, Program, Step, Write, bind};
 
+pub use self::guard::guard;
+use self::identity::admit;
 use self::results::{LOAD_COLUMNS, PLAN_COLUMN, describe};
 pub use self::results::{Outcome, Rows};
 pub use self::settings::Settings;
@@ -30,7 +34,9 @@ use crate::execution::Executor;
 
 pub struct Session {
     coordinator: Arc<Coordinator>,
-    user: String,
+    /// The role that logged in.
+    login: ObjectId,
+    pub number: i32,
     database: ObjectId,
     pub settings: Settings,
     /// What `RESET` goes back to.
@@ -49,6 +55,8 @@ pub struct Session {
 }
 
 pub struct Prepared {
+    /// If it came over the wire.
+    pub text: Arc<str>,
     /// Absent if the text was empty.
     pub statement: Option<Arc<Statement>>,
     pub parameter_types: Vec<SqlType>,
@@ -59,12 +67,7 @@ pub struct Prepared {
 impl Session {
     /// The caller has checked who the user is.
     pub fn open(coordinator: Arc<Coordinator>, user: &str, database: &str, settings: Settings) -> Result<Self> {
-        let database = coordinator
-            .metadata
-            .latest()
-            .find(ROOT, Kind::Database, database)
-            .ok_or_else(|| Kind::Database.missing(database))?
-            .id;
+        let (login, database) = admit(&coordinator.metadata.latest(), user, database)?;
         let (first_settings, prepared, notices) = (settings.clone(), HashMap::new(), Vec::new());
         let number = coordinator.sessions_opened.fetch_add(1, Ordering::Relaxed) + 1;
         Ok(Self {
@@ -72,7 +75,8 @@ impl Session {
             last_draws: HashMap::new(),
             temporary_schema: format!("{TEMPORARY_PREFIX}{number}"),
             coordinator,
-            user: user.into(),
+            login,
+            number: number as i32,
             database,
             settings,
             first_settings,
@@ -111,13 +115,13 @@ impl Session {
                 Some(self.cursor_columns(name)?.to_vec())
             }
             Statement::Session(SessionCommand::Declare { query, .. }) => {
-                parameter_types = self.bind(query, &unbound, &[]).await?.parameter_types;
+                parameter_types = self.bind(query, Input::of(&unbound)).await?.parameter_types;
                 None
             }
             Statement::CopyInto(_) => Some(describe(&LOAD_COLUMNS)),
             Statement::Session(_) | Statement::Transaction(_) | Statement::Definition(_) => None,
             other => {
-                let program = self.bind(other, &unbound, &[]).await?;
+                let program = self.bind(other, Input::of(&unbound)).await?;
                 parameter_types = program.parameter_types;
                 match other {
                     Statement::Explain { .. } => Some(describe(&PLAN_COLUMN)),
@@ -126,7 +130,7 @@ impl Session {
                 }
             }
         };
-        Ok(Prepared { statement: Some(statement), parameter_types, columns })
+        Ok(Prepared { text: Arc::default(), statement: Some(statement), parameter_types, columns })
     }
 
     pub fn prepared_statement(&self, name: &str) -> Result<Arc<Prepared>> {
@@ -152,12 +156,12 @@ impl Session {
             Statement::Transaction(command) => return self.control(command).await.map(|tag| Outcome::Done(tag.into())),
             Statement::Session(command) => return Box::pin(self.session_command(command, parameters)).await,
             Statement::Explain { analyze: false, json, .. } => {
-                let program = self.bind(statement, parameters, &[]).await?;
+                let program = self.bind(statement, Input::of(parameters)).await?;
                 return self.explain(program, false, *json).await;
             }
             _ => {}
         }
-        let mut program = self.bind_and_lock(statement, parameters, &[]).await?;
+        let mut program = self.bind_and_lock(statement, Input::of(parameters)).await?;
         if program.parameter_types.len() > parameters.len() {
             bail!(UndefinedParameter, "there is no parameter ${}", program.parameter_types.len());
         }
@@ -179,9 +183,17 @@ impl Session {
         }
     }
 
+    /// Runs a statement that [inserts one row](Statement::inserts_one_row) for each list of parameters, all at once.
+    pub async fn insert_each(&mut self, statement: &Statement, rows: &[Vec<Parameter>]) -> Result<()> {
+        self.check_not_failed(statement)?;
+        let Some((parameters, more_parameters)) = rows.split_first() else { return Ok(()) };
+        let program = self.bind_and_lock(statement, Input { more_parameters, ..Input::of(parameters) }).await?;
+        self.run(program).await.map(drop)
+    }
+
     /// Adds some of the rows of a `COPY FROM STDIN` to the transaction.
     pub async fn copy_in(&mut self, statement: &Statement, rows: &[RecordBatch]) -> Result<()> {
-        let program = self.bind_and_lock(statement, &[], rows).await?;
+        let program = self.bind_and_lock(statement, Input { copied_rows: rows, ..Input::default() }).await?;
         if let Some(write) = last_write(&program).filter(|write| write.table.id != self.copying_into) {
             bail!(SerializationFailure, "table \"{}\" was replaced during COPY", write.table.name);
         }
@@ -189,29 +201,19 @@ impl Session {
     }
 
     /// A statement's snapshot must not be older than its locks, and only binding says which those are.
-    async fn bind_and_lock(
-        &mut self,
-        statement: &Statement,
-        parameters: &[Parameter],
-        copied_rows: &[RecordBatch],
-    ) -> Result<Program> {
+    async fn bind_and_lock(&mut self, statement: &Statement, input: Input<'_>) -> Result<Program> {
         loop {
-            let program = self.bind(statement, parameters, copied_rows).await?;
+            let program = self.bind(statement, input).await?;
             if self.lock(&program.locks).await? {
                 return Ok(program);
             }
         }
     }
 
-    async fn bind(
-        &mut self,
-        statement: &Statement,
-        parameters: &[Parameter],
-        copied_rows: &[RecordBatch],
-    ) -> Result<Program> {
+    async fn bind(&mut self, statement: &Statement, input: Input<'_>) -> Result<Program> {
         let catalog = self.snapshot()?;
         let services = self.services();
-        bind(statement, &Environment { parameters, copied_rows, ..self.environment(&catalog, &services) }).await
+        bind(statement, &Environment { input, ..self.environment(&catalog, &services)? }).await
     }
 
     fn services(&self) -> Services<'_> {
@@ -222,27 +224,30 @@ impl Session {
         Services {
             setting: Box::new(|name| self.setting(name).map(|(_, value)| value)),
             settings: Box::new(|| self.settings.all()),
+            cursors: Box::new(|| self.cursors.iter().map(|(name, cursor)| (name.clone(), cursor.with_hold)).collect()),
             new_id: Box::new(new_id),
         }
     }
 
-    fn environment<'a>(&'a self, catalog: &'a Catalog, services: &'a Services<'a>) -> Environment<'a> {
-        Environment {
+    fn environment<'a>(&'a self, catalog: &'a Catalog, services: &'a Services<'a>) -> Result<Environment<'a>> {
+        Ok(Environment {
             catalog,
             manifests: &self.coordinator.manifests,
             storage_url: self.coordinator.bucket.url(),
             database: self.database,
-            user: &self.user,
+            identity: self.identity(catalog)?,
+            verifier: crate::password::verifier,
+            session_number: self.number,
             search_path: &self.settings.search_path,
             temporary_schema: &self.temporary_schema,
             zone: self.settings.zone,
             transaction_micros: self.transaction.as_ref().map_or(0, |transaction| transaction.started_micros),
             setting: &*services.setting,
             settings: &*services.settings,
-            parameters: &[],
+            input: Input::default(),
             new_id: &*services.new_id,
-            copied_rows: &[],
-        }
+            cursors: &*services.cursors,
+        })
     }
 
     fn executor(&self, analyze: bool) -> Executor<'_> {
@@ -273,6 +278,7 @@ type SettingReader<'a> = dyn Fn(&str) -> Result<String> + Send + Sync + 'a;
 struct Services<'a> {
     setting: Box<SettingReader<'a>>,
     settings: Box<dyn Fn() -> Vec<(String, String)> + Send + Sync + 'a>,
+    cursors: Box<dyn Fn() -> Vec<(String, bool)> + Send + Sync + 'a>,
     new_id: Box<dyn Fn() -> BoxFuture<'static, Result<ObjectId>> + Send + Sync + 'a>,
 }
 

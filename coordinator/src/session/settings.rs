@@ -19,14 +19,15 @@ enum Accepts {
 }
 
 /// Name, default, what it accepts, and whether the client is told when it changes.
-const SETTINGS: [(&str, &str, Accepts, bool); 23] = [
+const SETTINGS: &[(&str, &str, Accepts, bool)] = &[
     ("application_name", "", Accepts::Anything, true),
     ("bytea_output", "hex", Accepts::Only(&[]), false),
     ("client_encoding", "UTF8", Accepts::Only(&["utf-8", "'utf-8'", "unicode", "sql_ascii"]), true),
     ("client_min_messages", "notice", Accepts::Anything, false),
     ("DateStyle", "ISO, MDY", Accepts::Only(&["iso", "iso,mdy", "mdy"]), true),
     ("default_table_access_method", "heap", Accepts::Only(&[]), false),
-    ("default_transaction_isolation", "read committed", Accepts::Only(&[]), false),
+    ("default_transaction_isolation", "read committed", Accepts::Anything, false),
+    ("default_transaction_read_only", "off", Accepts::Boolean, true),
     ("extra_float_digits", "1", Accepts::Only(&["2", "3"]), false),
     ("integer_datetimes", "on", Accepts::Nothing, true),
     ("IntervalStyle", "postgres", Accepts::Only(&[]), true),
@@ -35,6 +36,8 @@ const SETTINGS: [(&str, &str, Accepts, bool); 23] = [
     ("lock_timeout", "0", Accepts::Anything, false),
     ("max_identifier_length", "63", Accepts::Nothing, false),
     ("max_index_keys", "32", Accepts::Nothing, false),
+    ("password_encryption", "scram-sha-256", Accepts::Only(&[]), false),
+    ("role", "none", Accepts::Anything, false),
     ("search_path", "\"$user\", public", Accepts::Anything, false),
     ("server_encoding", "UTF8", Accepts::Nothing, true),
     ("server_version", POSTGRES_VERSION, Accepts::Nothing, true),
@@ -55,6 +58,8 @@ pub struct Settings {
     pub search_path: Vec<String>,
     pub statement_timeout: Option<Duration>,
     pub lock_timeout: Option<Duration>,
+    pub starts_read_only: bool,
+    pub starts_repeatable_read: bool,
 }
 
 impl Default for Settings {
@@ -65,6 +70,8 @@ impl Default for Settings {
             search_path: vec!["$user".into(), "public".into()],
             statement_timeout: None,
             lock_timeout: None,
+            starts_read_only: false,
+            starts_repeatable_read: false,
         }
     }
 }
@@ -140,10 +147,21 @@ impl Settings {
                     hours.map_or_else(|| Zone::parse(&value), |hours| Ok(Zone::Fixed((hours * 3600.0) as i32)))?;
                 value = self.zone.into();
             }
+            "default_transaction_read_only" => self.starts_read_only = value == "on",
+            "default_transaction_isolation" => {
+                value.make_ascii_lowercase();
+                self.starts_repeatable_read = match value.as_str() {
+                    "read committed" | "read uncommitted" => false,
+                    "repeatable read" => true,
+                    "serializable" => return Err(Error::unsupported("the SERIALIZABLE isolation level")),
+                    _ => return Err(invalid()),
+                }
+            }
             "search_path" => self.search_path = parse_name_list(&value).map_err(|_| invalid())?,
             "statement_timeout" | "lock_timeout" => {
                 let limit = if name == "lock_timeout" { &mut self.lock_timeout } else { &mut self.statement_timeout };
                 *limit = Some(parse_duration(&value).ok_or_else(invalid)?).filter(|limit| !limit.is_zero());
+                value = limit.map_or("0".into(), duration_text);
             }
             _ => {}
         }
@@ -152,12 +170,22 @@ impl Settings {
     }
 }
 
+/// In microseconds.
+const UNITS: [(&str, u64); 6] =
+    [("d", 86_400_000_000), ("h", 3_600_000_000), ("min", 60_000_000), ("s", 1_000_000), ("ms", 1000), ("us", 1)];
+
+/// In the largest unit that it is a whole number of.
+fn duration_text(duration: Duration) -> String {
+    let micros = duration.as_micros() as u64;
+    let (unit, size) = UNITS.into_iter().find(|(_, size)| micros.is_multiple_of(*size)).unwrap_or(("us", 1));
+    format!("{}{unit}", micros / size)
+}
+
 /// Milliseconds, unless a unit follows.
 fn parse_duration(text: &str) -> Option<Duration> {
     let number = text.trim_end_matches(char::is_alphabetic);
-    let units = [("", 1e-3), ("us", 1e-6), ("ms", 1e-3), ("s", 1.0), ("min", 60.0), ("h", 3600.0), ("d", 86_400.0)];
-    let (_, seconds) = units.into_iter().find(|(unit, _)| *unit == &text[number.len()..])?;
-    Duration::try_from_secs_f64(number.trim().parse::<f64>().ok()? * seconds)
+    let (_, micros) = UNITS.into_iter().chain([("", 1000)]).find(|(unit, _)| *unit == &text[number.len()..])?;
+    Duration::try_from_secs_f64((number.trim().parse::<f64>().ok()? * micros as f64).round() / 1e6)
         .ok()
         .filter(|limit| limit.as_millis() <= i32::MAX as u128)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::Int64Type;
 use futures::{StreamExt, TryStreamExt};
-use staddle_catalog::{Counter, Error, ObjectId, Result, bail, error};
+use staddle_catalog::{Counter, Error, Field, Object, ObjectId, Result, bail, error};
 use staddle_planner::{Draw, DrawKind, Explanation, Program, Query, Recursion, Step, Tag, Write, bind_key_check};
 use staddle_storage::bucket::Bucket;
 use staddle_storage::deletion::Deletions;
@@ -70,7 +70,7 @@ impl Session {
             let writes = match step {
                 Step::Write(write) | Step::Spool(write, _) => vec![write.as_ref()],
                 Step::Recurse(recursion) => vec![&recursion.first, &recursion.next],
-                Step::Define(_) | Step::Verify(_) | Step::Draw(_) => Vec::new(),
+                Step::Define(_) | Step::Verify(_) | Step::Draw(_) | Step::Set { .. } => Vec::new(),
             };
             for write in writes {
                 explanations.push(self.executor(false).explain(Work::Write(write)).await?);
@@ -109,6 +109,7 @@ impl Session {
                 Step::Recurse(recursion) => self.recurse(recursion, &mut run).await?,
                 Step::Verify(query) => _ = self.count(query).await?,
                 Step::Draw(draw) => self.draw(draw).await?,
+                Step::Set { name, value, local } => self.set(name, value.as_deref(), *local)?,
             }
         }
         for table in run.keyed_files.iter().map(|(table, _)| *table).collect::<HashSet<_>>() {
@@ -134,7 +135,8 @@ impl Session {
 
     async fn write_table(&mut self, write: &Write, run: &mut Run) -> Result<()> {
         self.check_writable()?;
-        let Written { mut manifest, rows, removes_a_row_twice } = self.write(write, run.explanations.as_mut()).await?;
+        let Written { mut manifest, rows, removes_a_row_twice } =
+            self.write(write, run.explanations.as_mut()).await.map_err(|error| self.blame(error, &write.table))?;
         if removes_a_row_twice {
             let command = if write.verb == "MERGE" { write.verb } else { "ON CONFLICT DO UPDATE" };
             return Err(error!(CardinalityViolation, "{command} command cannot affect row a second time")
@@ -198,16 +200,35 @@ impl Session {
     ) -> Result<()> {
         let catalog = self.current_view()?;
         let Some(object) = catalog.get(table) else { return Ok(()) };
-        let manifests = object.as_table().map_or(&[][..], |table| &table.data.manifests);
-        let all = self.coordinator.manifests.read(manifests).await?;
+        let all = self.coordinator.manifests.read(super::commit::manifests_of(&catalog, table)).await?;
         let ours = Arc::new(all.retaining(|partition| new.contains(&partition.file.id)));
         let others =
             all.retaining(|partition| !new.contains(&partition.file.id) && !cleared.contains(&partition.file.id));
-        let queries = bind_key_check(object, ours, &others, among_new, &self.environment(&catalog, &self.services()))?;
+        let queries = bind_key_check(object, ours, &others, among_new, &self.environment(&catalog, &self.services())?)?;
         for query in queries {
-            self.count(&query).await?;
+            self.count(&query).await.map_err(|error| self.blame(error, object))?;
         }
         Ok(())
+    }
+
+    /// Adds to the error of a broken constraint the names that its message has in words.
+    fn blame(&mut self, error: Error, object: &Object) -> Error {
+        let (Some(table), true) = (object.as_table(), error.state.code().starts_with("23")) else { return error };
+        let schema = self.current_view().ok().and_then(|catalog| catalog.get(object.parent).cloned());
+        let is_named = |kind: &str, name: &&String| error.message.contains(&format!("{kind} \"{name}\""));
+        let names = [
+            (Field::Schema, schema.as_ref().map(|schema| &schema.name)),
+            (Field::Table, Some(&object.name)),
+            (Field::Column, table.columns.iter().map(|column| &column.name).find(|name| is_named("column", name))),
+            (
+                Field::Constraint,
+                table.constraints.iter().map(|each| &each.name).find(|name| is_named("constraint", name)),
+            ),
+        ];
+        names
+            .into_iter()
+            .filter_map(|(field, name)| Some((field, name?)))
+            .fold(error, |error, (field, name)| error.with(field, name))
     }
 
     async fn draw(&mut self, draw: &Draw) -> Result<()> {

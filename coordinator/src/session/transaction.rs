@@ -49,6 +49,7 @@ struct Mark {
     name: Option<String>,
     changes: usize,
     expectations: usize,
+    locks: usize,
     settings: Settings,
     lasting_settings: Option<Settings>,
 }
@@ -59,8 +60,8 @@ impl Session {
         self.transaction.get_or_insert_with(|| Transaction {
             status: Status::Idle,
             started_micros: chrono::Utc::now().timestamp_micros(),
-            read_only: false,
-            repeatable_read: false,
+            read_only: self.settings.starts_read_only,
+            repeatable_read: self.settings.starts_repeatable_read,
             changes: Vec::new(),
             expectations: Vec::new(),
             held: Vec::new(),
@@ -71,6 +72,7 @@ impl Session {
                 name: None,
                 changes: 0,
                 expectations: 0,
+                locks: 0,
                 settings: self.settings.clone(),
                 lasting_settings: None,
             }],
@@ -218,6 +220,7 @@ impl Session {
                     name: Some(name.clone()),
                     changes: transaction.changes.len(),
                     expectations: transaction.expectations.len(),
+                    locks: transaction.locks.count(),
                     settings,
                     lasting_settings,
                 });
@@ -308,6 +311,7 @@ impl Transaction {
         let mark = self.marks[position].clone();
         self.changes.truncate(mark.changes);
         self.expectations.truncate(mark.expectations);
+        self.locks.keep_first(mark.locks);
         (self.status, self.lasting_settings) = (Status::InBlock, mark.lasting_settings);
         self.refresh_view().map(|()| mark.settings)
     }

@@ -10,22 +10,21 @@ use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQu
 use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
 use staddle_catalog::{Column, Result, SqlState, bail, error};
 use staddle_planner::Parameter;
-use staddle_planner::parse::{CopyOptions, Statement, parse};
+use staddle_planner::parse::{CopyOptions, SessionCommand, Statement, parse};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::extended::Portal;
+use super::inserts::Inserts;
 use super::interrupt::{Cancellers, Interrupts};
 use super::login::log_in;
 use super::rows::{Cursor, Formats, row_description};
 use super::socket::{Inbox, Outbox};
 use crate::Coordinator;
-use crate::copy::CopyReader;
+use crate::copy::{COPY_CHUNK_BYTES, CopyReader};
 use crate::session::{Outcome, Rows, Session, Status};
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
-/// `COPY FROM STDIN` hands its rows to a worker each time it holds this much.
-const COPY_CHUNK_BYTES: usize = 96 << 20;
 
 pub(super) struct Connection {
     pub inbox: Inbox,
@@ -33,6 +32,7 @@ pub(super) struct Connection {
     pub session: Session,
     pub interrupts: Interrupts,
     pub portals: HashMap<String, Portal>,
+    pub inserts: Option<Inserts>,
     /// The settings' values as the client was last told them.
     reported: HashMap<&'static str, String>,
     /// After an error in the extended protocol, until the next `Sync`.
@@ -59,9 +59,10 @@ pub async fn run(
         Ok(None) => return,
         Ok(Some(_)) if slot.is_none() => error!(TooManyConnections, "sorry, too many clients already"),
         Ok(Some(session)) => {
-            let (interrupts, portals, reported) = (Interrupts::register(cancellers), HashMap::new(), HashMap::new());
+            let (interrupts, portals, reported) =
+                (Interrupts::register(cancellers, session.number), HashMap::new(), HashMap::new());
             let mut connection =
-                Connection { inbox, outbox, session, interrupts, portals, reported, is_skipping: false };
+                Connection { inbox, outbox, session, interrupts, portals, inserts: None, reported, is_skipping: false };
             let Err(error) = connection.serve().await else { return };
             outbox = connection.outbox;
             error
@@ -79,7 +80,11 @@ impl Connection {
         self.outbox.send(BackendKeyData::new(self.interrupts.key.0, SecretKey::I32(self.interrupts.key.1)))?;
         self.ready().await?;
         loop {
-            match self.inbox.next().await? {
+            let message = self.inbox.next().await?;
+            let settled = self.settle_inserts(&message).await;
+            self.is_skipping |= settled.is_err();
+            self.report(settled, "")?;
+            match message {
                 Frontend::Terminate(_) => return Ok(()),
                 Frontend::Sync(_) => {
                     self.is_skipping = false;
@@ -101,7 +106,7 @@ impl Connection {
                     let outcome = self.extended(message).await;
                     self.is_skipping = outcome.is_err();
                     self.report(outcome, &sql)?;
-                    if self.is_skipping || self.outbox.is_full() {
+                    if self.is_skipping || self.outbox.is_full() && self.inserts.is_none() {
                         self.outbox.flush().await?;
                     }
                 }
@@ -120,6 +125,7 @@ impl Connection {
         }
         self.session.fail();
         self.portals.clear();
+        self.inserts = None;
         self.send_notices()?;
         self.outbox.send_error("ERROR", &error, sql)
     }
@@ -173,6 +179,11 @@ impl Connection {
 
     pub async fn execute(&mut self, statement: &Statement, parameters: &[Parameter]) -> Result<Reply> {
         let (timeout, zone) = (self.session.settings.statement_timeout, self.session.settings.zone);
+        if let Statement::Session(SessionCommand::Fetch { name, count, skips: true }) = statement
+            && self.portals.contains_key(name)
+        {
+            return Box::pin(self.move_portal(name, *count)).await.map(Reply::Tag);
+        }
         let work = self.session.execute(statement, parameters);
         // A commit must be seen through, or nobody would know whether it happened.
         let outcome = if matches!(statement, Statement::Transaction(_)) {

@@ -9,9 +9,9 @@ use pgwire::messages::extendedquery::{
     TARGET_TYPE_BYTE_STATEMENT,
 };
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
-use staddle_catalog::{Error, Result, SqlType, bail, error};
+use staddle_catalog::{Error, Field, Result, SqlType, bail, error};
 use staddle_engine::values::parse_parameter;
-use staddle_planner::parse::parse;
+use staddle_planner::parse::{Statement, parse};
 use staddle_planner::{OutputColumn, Parameter};
 
 use super::connection::{Connection, Reply};
@@ -25,7 +25,7 @@ const UNSPECIFIED_OIDS: [u32; 2] = [0, 705];
 const ALIKE_OIDS: [(u32, SqlType); 2] = [(19, SqlType::Text), (114, SqlType::Jsonb)];
 
 pub(super) struct Portal {
-    prepared: Arc<Prepared>,
+    pub prepared: Arc<Prepared>,
     parameters: Vec<Parameter>,
     formats: Formats,
     progress: Progress,
@@ -104,9 +104,9 @@ impl Connection {
                     .guard(timeout, self.inbox.closed(), self.session.prepare(Arc::new(statement), declared))
                     .await?
             }
-            None => Prepared { statement: None, parameter_types: Vec::new(), columns: None },
+            None => Prepared { text: Arc::default(), statement: None, parameter_types: Vec::new(), columns: None },
         };
-        self.session.keep_prepared(name.unwrap_or_default(), prepared)?;
+        self.session.keep_prepared(name.unwrap_or_default(), Prepared { text: query.into(), ..prepared })?;
         self.outbox.send(ParseComplete::new())
     }
 
@@ -172,36 +172,58 @@ impl Connection {
         }
     }
 
-    async fn resume(&mut self, portal: &mut Portal, limit: usize) -> Result<()> {
-        let Some(statement) = portal.prepared.statement.as_deref() else {
-            return self.outbox.send(EmptyQueryResponse::new());
-        };
-        let started = std::time::Instant::now();
-        let mut cursor = match std::mem::replace(&mut portal.progress, Progress::Finished) {
-            Progress::Sending(cursor) => cursor,
-            Progress::Finished if portal.prepared.columns.is_some() => {
-                return self.outbox.send(CommandComplete::new("SELECT 0".into()));
-            }
+    /// Runs the portal's statement if that has not been done. Gives its rows, or else its command tag.
+    async fn open(&mut self, portal: &mut Portal, statement: &Statement) -> Result<Result<Cursor, String>> {
+        let rows = match std::mem::replace(&mut portal.progress, Progress::Finished) {
+            Progress::Sending(cursor) => return Ok(Ok(cursor)),
+            Progress::Finished if portal.prepared.columns.is_some() => return Ok(Err("SELECT 0".into())),
             Progress::Finished => bail!(ObjectNotInPrerequisiteState, "the portal has already been run"),
             Progress::NotStarted => match self.execute(statement, &portal.parameters).await? {
-                Reply::Tag(tag) => return self.outbox.send(CommandComplete::new(tag)),
-                Reply::Rows(rows) => {
-                    let oids = |columns: &[OutputColumn]| {
-                        columns.iter().map(|column| column.declared.oid()).collect::<Vec<_>>()
-                    };
-                    if portal.prepared.columns.as_deref().map(oids) != Some(oids(&rows.columns)) {
-                        bail!(FeatureNotSupported, "cached plan must not change result type");
-                    }
-                    Cursor::new(rows, portal.formats.clone(), self.session.settings.zone)
+                Reply::Tag(tag) => return Ok(Err(tag)),
+                Reply::Rows(rows) => rows,
+            },
+        };
+        let oids = |columns: &[OutputColumn]| columns.iter().map(|column| column.declared.oid()).collect::<Vec<_>>();
+        if portal.prepared.columns.as_deref().map(oids) != Some(oids(&rows.columns)) {
+            // Drivers prepare the statement again when they see this name.
+            let error = error!(FeatureNotSupported, "cached plan must not change result type");
+            return Err(error.with(Field::Routine, "RevalidateCachedQuery"));
+        }
+        Ok(Ok(Cursor::new(rows, portal.formats.clone(), self.session.settings.zone)))
+    }
+
+    async fn resume(&mut self, portal: &mut Portal, limit: usize) -> Result<()> {
+        let (prepared, started) = (Arc::clone(&portal.prepared), std::time::Instant::now());
+        let Some(statement) = &prepared.statement else { return self.outbox.send(EmptyQueryResponse::new()) };
+        // One that came by SQL's PREPARE has no text to be known by.
+        if statement.inserts_one_row() && matches!(portal.progress, Progress::NotStarted) && !prepared.text.is_empty() {
+            portal.progress = Progress::Finished;
+            return self.hold_insert(&prepared, std::mem::take(&mut portal.parameters));
+        }
+        let tag = match self.open(portal, statement).await? {
+            Err(tag) => tag,
+            Ok(mut cursor) => match self.send_rows(&mut cursor, limit, started).await? {
+                Some(tag) => tag,
+                None => {
+                    portal.progress = Progress::Sending(cursor);
+                    return self.outbox.send(PortalSuspended::new());
                 }
             },
         };
-        match self.send_rows(&mut cursor, limit, started).await? {
-            Some(tag) => self.outbox.send(CommandComplete::new(tag)),
-            None => {
-                portal.progress = Progress::Sending(cursor);
-                self.outbox.send(PortalSuspended::new())
-            }
+        self.outbox.send(CommandComplete::new(tag))
+    }
+
+    /// SQL's `MOVE`, to which a portal is a cursor. Returns the command tag.
+    pub async fn move_portal(&mut self, name: &str, count: Option<u64>) -> Result<String> {
+        let (mut portal, mut moved) = (self.portals.remove(name).ok_or_else(|| no_portal(name))?, 0);
+        if let Some(statement) = portal.prepared.statement.clone()
+            && let Ok(mut cursor) = self.open(&mut portal, &statement).await?
+        {
+            let work = cursor.skip(count.map_or(usize::MAX, |count| count as usize));
+            moved = self.interrupts.guard(self.session.settings.statement_timeout, self.inbox.closed(), work).await?;
+            portal.progress = Progress::Sending(cursor);
         }
+        self.portals.insert(name.into(), portal);
+        Ok(format!("MOVE {moved}"))
     }
 }

@@ -81,9 +81,7 @@ async fn check_password(inbox: &mut Inbox, outbox: &mut Outbox, coordinator: &Co
         .await?
         .into_sasl_response()
         .map_err(malformed)?;
-    let signature = exchange
-        .on_client_final_message(&proof.data)
-        .map_err(|_| error!(InvalidPassword, "password authentication failed for user \"{user}\""))?;
+    let signature = exchange.on_client_final_message(&proof.data).map_err(|_| password::refused(user))?;
     outbox.send(Authentication::SASLFinal(signature.into()))?;
     outbox.send(Authentication::Ok)
 }

@@ -5,6 +5,7 @@
 
 mod connection;
 mod extended;
+mod inserts;
 mod interrupt;
 mod login;
 mod rows;

@@ -109,16 +109,32 @@ impl Cursor {
         Ok(format!("COPY {sent}"))
     }
 
+    /// Passes over up to `limit` rows, and returns how many.
+    pub async fn skip(&mut self, limit: usize) -> Result<usize> {
+        let mut skipped = 0;
+        while skipped < limit {
+            let Some(batch) = self.next_batch().await? else { break };
+            let count = batch.num_rows().min(limit - skipped);
+            self.keep_rest(&batch, count);
+            skipped += count;
+        }
+        Ok(skipped)
+    }
+
+    async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        if self.rest.is_some() { Ok(self.rest.take()) } else { self.rows.batches.try_next().await }
+    }
+
+    fn keep_rest(&mut self, batch: &RecordBatch, used: usize) {
+        self.rest = (used < batch.num_rows()).then(|| batch.slice(used, batch.num_rows() - used));
+    }
+
     async fn send_as(&mut self, outbox: &mut Outbox, limit: usize, kind: u8, encode: &RowEncoder<'_>) -> Result<usize> {
         let mut sent = 0;
         while sent < limit {
-            let Some(batch) =
-                (if self.rest.is_some() { self.rest.take() } else { self.rows.batches.try_next().await? })
-            else {
-                break;
-            };
+            let Some(batch) = self.next_batch().await? else { break };
             let count = self.fill(outbox, &batch, limit - sent, kind, encode);
-            self.rest = (count < batch.num_rows()).then(|| batch.slice(count, batch.num_rows() - count));
+            self.keep_rest(&batch, count);
             sent += count;
             if outbox.is_full() {
                 outbox.flush().await?;

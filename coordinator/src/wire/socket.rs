@@ -22,13 +22,14 @@ pub struct Inbox {
     /// After a garbled message, there is no telling where the next starts.
     pub is_garbled: bool,
     has_invalid_text: bool,
+    pub bytes_read: usize,
 }
 
 impl Inbox {
     pub fn new(socket: OwnedReadHalf) -> Self {
         let mut context = DecodeContext::default();
         (context.awaiting_frontend_ssl, context.awaiting_frontend_startup) = (true, true);
-        Self { socket, buffer: BytesMut::new(), context, is_garbled: false, has_invalid_text: false }
+        Self { socket, buffer: BytesMut::new(), context, is_garbled: false, has_invalid_text: false, bytes_read: 0 }
     }
 
     pub async fn next(&mut self) -> Result<PgWireFrontendMessage> {
@@ -86,7 +87,10 @@ impl Inbox {
     async fn fill(&mut self) -> Result<()> {
         self.buffer.reserve(BUFFER_BYTES / 4);
         match self.socket.read_buf(&mut self.buffer).await {
-            Ok(1..) => Ok(()),
+            Ok(count @ 1..) => {
+                self.bytes_read += count;
+                Ok(())
+            }
             _ => Err(disconnected()),
         }
     }
@@ -137,6 +141,15 @@ impl Outbox {
         self.send(NoticeResponse::new(fields(severity, notice, "")))
     }
 
+    pub fn position(&self) -> usize {
+        self.buffer.len()
+    }
+
+    /// Forgets what has been written since `position`, with no flush between.
+    pub fn take_back(&mut self, position: usize) {
+        self.buffer.truncate(position);
+    }
+
     pub fn is_full(&self) -> bool {
         self.buffer.len() >= BUFFER_BYTES
     }
@@ -178,5 +191,10 @@ fn fields(severity: &str, error: &Error, sql: &str) -> Vec<(u8, String)> {
         .map(|(code, text)| (code, text.to_owned()));
     let optional =
         [(b'D', error.detail.clone()), (b'H', error.hint.clone()), (b'W', error.context.clone()), (b'P', position)];
-    always.into_iter().chain(optional.into_iter().filter_map(|(code, text)| Some((code, text?)))).collect()
+    let optional = optional.into_iter().filter_map(|(code, text)| Some((code, text?)));
+    always
+        .into_iter()
+        .chain(optional)
+        .chain(error.fields.iter().map(|(field, text)| (*field as u8, text.clone())))
+        .collect()
 }

@@ -2,6 +2,7 @@
 
 mod collected;
 mod framed;
+mod ignoring_nulls;
 mod recomputed;
 mod sum;
 
@@ -9,8 +10,10 @@ use std::sync::{Arc, LazyLock};
 
 pub use collected::{Collected, Outcome};
 use datafusion::functions_aggregate::all_default_aggregate_functions;
-use datafusion::logical_expr::AggregateUDF;
+use datafusion::functions_window::all_default_window_functions;
+use datafusion::logical_expr::{AggregateUDF, WindowUDF};
 pub use framed::{Exclusion, Framed, FramedCall};
+pub use ignoring_nulls::ignoring_nulls;
 pub use recomputed::for_windows;
 pub use sum::{exact_sum, float_sum};
 
@@ -23,6 +26,14 @@ pub fn all() -> Vec<Arc<AggregateUDF>> {
         ]
         .concat();
         plain.iter().cloned().map(for_windows).chain(plain.clone()).collect()
+    });
+    ALL.clone()
+}
+
+pub fn window_functions() -> Vec<Arc<WindowUDF>> {
+    static ALL: LazyLock<Vec<Arc<WindowUDF>>> = LazyLock::new(|| {
+        let plain = all_default_window_functions();
+        plain.iter().cloned().map(ignoring_nulls).chain(plain.clone()).chain([Framed::function()]).collect()
     });
     ALL.clone()
 }

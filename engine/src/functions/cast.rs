@@ -50,7 +50,8 @@ pub fn family_and_rank(sql_type: SqlType) -> (char, u8) {
         Bytea => ('Y', 0),
         Uuid => ('U', 0),
         Jsonb => ('J', 0),
-        Record => ('R', 0),
+        Record(_) => ('R', 0),
+        Vector { .. } => ('V', 0),
         // They compare with integers, and yield to no other number.
         Oid(_) => ('N', 2),
         Array(element) => {
@@ -58,6 +59,11 @@ pub fn family_and_rank(sql_type: SqlType) -> (char, u8) {
             (family.to_ascii_lowercase(), rank)
         }
     }
+}
+
+/// Converts a column as storing it would.
+pub fn assign(array: &ArrayRef, from: SqlType, to: SqlType, zone: crate::values::Zone) -> Result<ArrayRef> {
+    cast(&Call { arrays: std::slice::from_ref(array), types: &[from], returns: to, zone, rows: array.len() }, false)
 }
 
 /// The least permissive context in which `from` converts to `to`, if it does at all.
@@ -86,7 +92,7 @@ pub fn is_lossless(from: SqlType, to: SqlType) -> bool {
         (Int2 | Int4 | Int8 | Numeric(_), Numeric(to)) => {
             numeric(from).scale <= to.scale && numeric(from).integer_digits() <= to.integer_digits()
         }
-        (Text | Varchar(_) | Char(_) | Record, Text | Varchar(None)) | (Char(_), Char(None)) => true,
+        (Text | Varchar(_) | Char(_) | Record(_) | Vector { .. }, Text | Varchar(None)) | (Char(_), Char(None)) => true,
         (Varchar(Some(from)) | Char(Some(from)), Varchar(Some(to))) | (Char(Some(from)), Char(Some(to))) => from <= to,
         _ => false,
     }

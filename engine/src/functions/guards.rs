@@ -1,7 +1,7 @@
 //! Functions that the planner adds on its own: to raise an error, to compare values that Arrow would not, and so on.
 
 use arrow::array::ArrayRef;
-use staddle_catalog::SqlType::{self, Bool, Float8, Int8, Interval, Text};
+use staddle_catalog::SqlType::{self, Bool, Float8, Int4, Int8, Interval, Text};
 use staddle_catalog::{Error, Numeric, Progression, Result, SqlState, bail, error};
 use staddle_storage::hash::mix;
 use staddle_storage::types::canonical;
@@ -59,6 +59,7 @@ pub(super) fn all() -> Vec<Builtin> {
         builtin("$raise", &[Text, Text, Text], Bool, raise).sees_nulls().volatile(),
         builtin("$json", &[SqlType::Jsonb], SqlType::Jsonb, |call| Ok(call.arrays[0].clone())),
         builtin("$record", &[], Text, record).sees_nulls(),
+        builtin("$field", &[Text, Int4], Text, rowwise!(|record: &str, position: i32| field(record, position))),
         // The value of a sequence that is drawn so many after the first.
         builtin(
             "$value_after",
@@ -108,6 +109,18 @@ fn record(call: &Call<'_>) -> Result<ArrayRef> {
         column.push_string(&format!("({})", (0..call.arrays.len()).map(field).collect::<Vec<_>>().join(",")))?;
     }
     Ok(column.finish())
+}
+
+/// One of the values that [`record`] was given, as text.
+fn field(record: &str, position: i32) -> Option<String> {
+    let mut is_quoted = false;
+    let mut fields = record.get(1..record.len().checked_sub(1)?)?.split(|next| {
+        is_quoted ^= next == '"';
+        next == ',' && !is_quoted
+    });
+    let text = fields.nth(position as usize).filter(|text| !text.is_empty())?;
+    let unquoted = text.strip_prefix('"').and_then(|inside| inside.strip_suffix('"'));
+    Some(unquoted.map_or(text.to_owned(), |inside| inside.replace("\"\"", "\"").replace("\\\\", "\\")))
 }
 
 fn not_whole(value: f64, column: &str) -> Error {

@@ -109,6 +109,7 @@ pub fn settle_oid(found: Option<i64>, text: &str, kind: OidKind) -> Result<i64> 
     written.or(found).ok_or_else(|| match (kind, split_name(text)) {
         (OidKind::Type, _) => error!(UndefinedObject, "type \"{text}\" does not exist"),
         (OidKind::Plain, _) => error!(InvalidTextRepresentation, "invalid input syntax for type oid: \"{text}\""),
+        (OidKind::Procedure, _) => error!(UndefinedFunction, "function \"{text}\" does not exist"),
         (_, None) => error!(SyntaxError, "invalid name syntax"),
         (OidKind::Class, Some(parts)) => Kind::Table.missing(&parts.join(".")),
         (OidKind::Namespace, Some(parts)) => Kind::Schema.missing(&parts.join(".")),
@@ -140,11 +141,10 @@ pub struct TypeFacts {
 }
 
 /// No column has these types, but drivers look them up.
-const OTHER_TYPES: [(u32, u32, i16, &str, &str); 10] = [
+const OTHER_TYPES: [(u32, u32, i16, &str, &str); 9] = [
     (18, 1002, 1, "char", "\"char\""),
     (19, 1003, 64, "name", "name"),
     (22, 1006, -1, "int2vector", "int2vector"),
-    (24, 1008, 4, "regproc", "regproc"),
     (30, 1013, -1, "oidvector", "oidvector"),
     (114, 199, -1, "json", "json"),
     (705, 0, -2, "unknown", "unknown"),

@@ -49,7 +49,7 @@ impl StageScan {
 }
 
 /// Parquet can hold values that SQL's types cannot.
-fn check_values(array: &ArrayRef) -> Result<()> {
+pub fn check_values(array: &ArrayRef) -> Result<()> {
     match array.data_type() {
         DataType::Date32 => {
             let dates = array.as_primitive::<Date32Type>().iter().flatten();

@@ -38,7 +38,8 @@ pub struct ColumnBuilder {
 impl ColumnBuilder {
     pub fn new(sql_type: SqlType, zone: Zone) -> Self {
         let width = arrow_type(sql_type).primitive_width().unwrap_or(sql_type.size_bytes().max(0) as usize);
-        let strings = (sql_type.is_text() || sql_type == SqlType::Record).then(StringViewBuilder::new);
+        let strings = (sql_type.is_text() || matches!(sql_type, SqlType::Record(_) | SqlType::Vector { .. }))
+            .then(StringViewBuilder::new);
         let binaries = matches!(sql_type, SqlType::Bytea | SqlType::Jsonb).then(BinaryViewBuilder::new);
         Self {
             sql_type,
@@ -137,7 +138,9 @@ impl ColumnBuilder {
                 self.push_native(represents(value, text).then_some(value).ok_or_else(too_large)?);
             }
             SqlType::Numeric(numeric) => self.push_decimal(Decimal::parse(text, Some(numeric.scale))?)?,
-            SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record => self.push_string(text)?,
+            SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record(_) | SqlType::Vector { .. } => {
+                self.push_string(text)?
+            }
             SqlType::Bytea => self.push_bytes(&parse_bytea(text).ok_or_else(invalid)?)?,
             SqlType::Date => self.push_native(datetime::parse_date(text)?),
             SqlType::Time => self.push_native(datetime::parse_time(text)?),
@@ -169,7 +172,9 @@ impl ColumnBuilder {
             SqlType::Int4 => self.push_native(i32::from_be_bytes(exactly(bytes)?)),
             SqlType::Int8 => self.push_native(i64::from_be_bytes(exactly(bytes)?)),
             SqlType::Numeric(numeric) => self.push_decimal(Decimal::parse_binary(bytes, Some(numeric.scale))?)?,
-            SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record => self.push_text_bytes(bytes)?,
+            SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record(_) | SqlType::Vector { .. } => {
+                self.push_text_bytes(bytes)?
+            }
             SqlType::Bytea | SqlType::Uuid => self.push_bytes(bytes)?,
             // A `json` comes without the version that a `jsonb` starts with.
             SqlType::Jsonb => self.push_text_bytes(bytes.strip_prefix(&[BINARY_JSON_VERSION]).unwrap_or(bytes))?,
@@ -256,6 +261,10 @@ pub fn parse_parameter(
         (Some(bytes), true, SqlType::Numeric(_)) => return exact_numeric(Decimal::parse_binary(bytes, None)?),
         (Some(bytes), false, SqlType::Numeric(_)) => {
             return exact_numeric(Decimal::parse(&String::from_utf8_lossy(bytes), None)?);
+        }
+        // A name, which only the planner can look up.
+        (Some(_), false, SqlType::Oid(_)) if sql_type != SqlType::OID => {
+            return Ok((sql_type, parse_parameter(bytes, false, SqlType::Text, zone)?.1));
         }
         (Some(bytes), true, _) => builder.push_binary(bytes)?,
         (Some(bytes), false, _) => builder.push_text_bytes(bytes)?,

@@ -44,7 +44,7 @@ pub fn text_writer(array: &ArrayRef, sql_type: SqlType, zone: Zone) -> ValueWrit
         SqlType::Float4 => each::<f32>(array, |value, out| write_float(value, 1e6, out)),
         SqlType::Float8 => each::<f64>(array, |value, out| write_float(value, 1e15, out)),
         SqlType::Numeric(numeric) => each_decimal(array, numeric, Decimal::write_text),
-        SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record => {
+        SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record(_) | SqlType::Vector { .. } => {
             let strings = array.as_string_view();
             Box::new(move |row, out| {
                 let text = strings.value(row);
@@ -116,7 +116,7 @@ pub fn binary_writer(array: &ArrayRef, sql_type: SqlType) -> ValueWriter<'_> {
         }),
         SqlType::Array(element) => super::array::binary_writer(array, element.sql_type()),
         SqlType::Numeric(numeric) => each_decimal(array, numeric, Decimal::write_binary),
-        SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record => {
+        SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record(_) | SqlType::Vector { .. } => {
             text_writer(array, sql_type, Zone::UTC)
         }
         SqlType::Bytea => Box::new(|row, out| out.extend_from_slice(array.as_binary_view().value(row))),

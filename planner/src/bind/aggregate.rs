@@ -227,7 +227,7 @@ impl Binder<'_> {
         let types: Vec<SqlType> = arguments.iter().map(|argument| argument.sql_type).collect();
         let as_is = |binder: &mut Self, function| binder.emit(function, arguments, types[0], manner);
         match (name, types.as_slice()) {
-            ("count", [Record]) => self.compose(name, &[Typed { sql_type: Text, ..arguments[0].clone() }], manner),
+            ("count", [Record(_)]) => self.compose(name, &[Typed { sql_type: Text, ..arguments[0].clone() }], manner),
             ("count" | "approx_count_distinct", [_]) => {
                 let distinct = manner.distinct || name != "count";
                 let counted = if arguments[0].nullable || distinct {
@@ -284,7 +284,7 @@ impl Binder<'_> {
                 self.coerce(extreme, types[0], Context::Explicit)
             }
             ("min" | "max", [Array(_)]) => self.first_in_order(&arguments[0], name == "min", manner),
-            ("min" | "max", [Jsonb | Record]) => Err(no_function(name, arguments)),
+            ("min" | "max", [Jsonb | Record(_)]) => Err(no_function(name, arguments)),
             ("min" | "max", [Varchar(_)]) => {
                 self.compose(name, &[Typed { sql_type: Text, ..arguments[0].clone() }], manner)
             }

@@ -16,7 +16,7 @@ use staddle_engine::values::{Zone, text_of};
 use staddle_storage::types::arrow_type;
 
 use super::constraint::{find_constraint, key_column_ids};
-use super::definition::{check_schema_name, depended_on};
+use super::definition::{check_reserved_name, depended_on};
 use super::design::{Design, check_column_names};
 use super::scope::{Relation, Typed};
 use super::types::{bind_type, second_digits};
@@ -60,8 +60,16 @@ impl Binder<'_> {
         let Some(object) = self.existing(actual, name, if_exists)? else { return Ok(()) };
         match (alterations, &object.definition) {
             ([Alteration::Rename(name)], _) => {
-                check_schema_name(actual, name)?;
+                check_reserved_name(actual, name)?;
+                self.check_role_is_free(object)?;
                 self.replace(Object { name: name.clone(), ..Object::clone(object) });
+            }
+            ([Alteration::Role(options)], _) => self.alter_role(object, options)?,
+            ([Alteration::Owner(name)], _) => {
+                let owner = self.role(name)?;
+                self.own_sequences(object)
+                    .chain([object])
+                    .for_each(|each| self.replace(Object::clone(each).owned_by(owner)));
             }
             ([Alteration::SetSchema(schema)], _) if actual.namespace() == Kind::Table || actual == Kind::Stage => {
                 let schema = self.find_exactly(Kind::Schema, schema)?;
@@ -69,11 +77,8 @@ impl Binder<'_> {
                     self.is_temporary(object) || schema.is_temporary_schema(),
                     "moving an object into or out of a temporary schema",
                 )])?;
-                let owned =
-                    self.environment.catalog.dependents(object.id).filter(|owned| owned.as_sequence().is_some());
-                [object]
-                    .into_iter()
-                    .chain(owned)
+                self.own_sequences(object)
+                    .chain([object])
                     .for_each(|moved| self.replace(Object { parent: schema.id, ..Object::clone(moved) }));
             }
             ([Alteration::Sequence(options)], _) => self.alter_sequence(object, options)?,
@@ -106,6 +111,7 @@ impl Binder<'_> {
         old: &Arc<Object>,
         alter: impl FnOnce(&mut Self, &mut Draft) -> Result<()>,
     ) -> Result<()> {
+        self.require_ownership(old)?;
         self.lock(old, Lock::Exclusive);
         let (before, manifest) = (table_of(old)?, self.manifest(old));
         let mut stored = self.table_files(old, Arc::clone(&manifest), &old.name)?;
@@ -146,10 +152,13 @@ impl Binder<'_> {
         // What a rename has respelled holds as it did.
         let is_renamed =
             before.columns.iter().any(|old| added.columns.iter().any(|new| new.id == old.id && new.name != old.name));
-        added.constraints.retain(|new| {
-            !is_renamed
-                && before.constraints.iter().all(|old| (&old.rule, old.is_enforced) != (&new.rule, new.is_enforced))
-        });
+        // The same text means another rule if a column has given its name to a new one.
+        let is_replaced =
+            before.columns.iter().any(|old| added.columns.iter().any(|new| new.id != old.id && new.name == old.name));
+        let is_known = |new: &Constraint| {
+            before.constraints.iter().any(|old| (&old.rule, old.is_enforced) == (&new.rule, new.is_enforced))
+        };
+        added.constraints.retain(|new| is_replaced || !is_renamed && !is_known(new));
         added
             .columns
             .iter_mut()
@@ -218,7 +227,11 @@ impl Binder<'_> {
                 find_constraint(&mut design.table, table_name, name)?.name.clone_from(to);
             }
             Alteration::ClusterBy(names) => design.table.cluster_by = design.ids(names)?,
-            Alteration::Rename(_) | Alteration::SetSchema(_) | Alteration::Sequence(_) => {
+            Alteration::Rename(_)
+            | Alteration::SetSchema(_)
+            | Alteration::Owner(_)
+            | Alteration::Role(_)
+            | Alteration::Sequence(_) => {
                 bail!(SyntaxError, "this alteration must stand alone")
             }
         }

@@ -58,11 +58,19 @@ impl Binder<'_> {
         self.coalesce(vec![array, empty])
     }
 
+    /// An `int2vector` or `oidvector` as an array, which counts from 1. Anything else stays as it is.
+    pub(super) fn unless_vector(&mut self, value: Typed) -> Result<Typed> {
+        let SqlType::Vector { of_oids } = value.sql_type else { return Ok(value) };
+        let texts = self.call("string_to_array", vec![Typed { sql_type: SqlType::Text, ..value }, Typed::text(" ")])?;
+        self.coerce(texts, if of_oids { SqlType::OID } else { SqlType::Int2 }.array(), Context::Explicit)
+    }
+
     /// `value operator ANY (array)`
     pub(super) fn any_element(&mut self, value: Typed, operator: Operator, mut array: Typed) -> Result<Expr> {
         if array.untyped.is_some() {
             array = self.coerce_loosely(array, value.sql_type.base().array(), Context::Implicit)?;
         }
+        array = self.unless_vector(array)?;
         if array.sql_type.element().is_none() {
             bail!(WrongObjectType, "op ANY/ALL (array) requires array on right side");
         }
@@ -91,9 +99,13 @@ impl Binder<'_> {
             other => (self.expr(other)?, chain),
         };
         for step in chain {
+            let counts_from_zero = matches!(value.sql_type, SqlType::Vector { .. });
+            value = self.unless_vector(value)?;
             let mut position = |written: &Option<ast::Expr>, default| {
-                let position = written.as_ref().map_or(Ok(Typed::int4(default)), |written| self.expr(written))?;
-                self.coerce(position, SqlType::Int4, Context::Assignment)
+                let Some(written) = written else { return Ok(Typed::int4(default)) };
+                let position =
+                    self.expr(written).and_then(|given| self.coerce(given, SqlType::Int4, Context::Assignment))?;
+                if counts_from_zero { self.call("+", vec![position, Typed::int4(1)]) } else { Ok(position) }
             };
             let (function, arguments) = match (step, value.sql_type) {
                 (AccessExpr::Subscript(Subscript::Index { index }), SqlType::Jsonb) => {

@@ -239,7 +239,8 @@ impl Binder<'_> {
             "localtimestamp" => now_as(self, SqlType::Timestamp),
             "localtime" => now_as(self, SqlType::Time),
             "current_date" => now_as(self, SqlType::Date),
-            "current_user" | "session_user" | "current_role" | "user" => Ok(Typed::text(self.environment.user)),
+            "current_user" | "current_role" | "user" => Ok(Typed::text(self.environment.user())),
+            "session_user" => Ok(Typed::text(self.environment.role_name(self.environment.identity.login))),
             "current_catalog" => Ok(Typed::text(self.database_name())),
             "current_schema" => {
                 self.schemas_on_path().next().map_or(Typed::null(SqlType::Text), |schema| Ok(Typed::text(&schema.name)))
@@ -253,6 +254,7 @@ impl Binder<'_> {
     fn session_function(&mut self, name: &str) -> Result<Option<Typed>> {
         match name {
             "now" => self.niladic("current_timestamp"),
+            "getdate" => self.niladic("localtimestamp"),
             "merge_action" => match self.frame.merge_action.clone() {
                 None => bail!(SyntaxError, "MERGE_ACTION() can only be used in the RETURNING list of a MERGE command"),
                 action => Ok(action),

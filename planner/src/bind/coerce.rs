@@ -92,13 +92,26 @@ pub fn common_type<'v>(values: impl IntoIterator<Item = &'v Typed>, construct: &
 impl Binder<'_> {
     /// Calls one overload of a function, and works out the result now if it is constant.
     pub(super) fn apply(&self, name: &str, overload: usize, arguments: Vec<Typed>, returns: SqlType) -> Result<Typed> {
-        let (types, exprs): (_, Vec<Expr>) =
+        let (types, exprs): (Vec<_>, Vec<Expr>) =
             arguments.into_iter().map(|argument| (argument.sql_type, argument.expr)).unzip();
+        self.note_zone(name, &types, returns);
         let is_constant = exprs.iter().all(|expr| expr.as_literal().is_some());
         let call = Function { name: name.into(), overload, types, returns, zone: self.environment.zone }.call(exprs)?;
         // A constant that fails is left to fail when it runs, since it may be in a branch that never does.
         let value = (is_constant && !call.is_volatile()).then(|| Expression::evaluate_constant(&call).ok()).flatten();
         Ok(value.map_or(Typed::new(call, returns), |value| Typed::literal(value, returns)))
+    }
+
+    /// Whatever takes an instant apart, or makes one of parts, does so in the session's time zone.
+    fn note_zone(&self, function: &str, types: &[SqlType], returns: SqlType) {
+        let is_instant = |sql_type: &SqlType| sql_type.element().unwrap_or(*sql_type) == SqlType::TimestampTz;
+        let is_absolute = function == "timezone"
+            || types.iter().all(|each| is_instant(each) || each.is_number())
+                && !returns.is_text()
+                && !matches!(returns, SqlType::Date | SqlType::Time | SqlType::Timestamp | SqlType::Jsonb);
+        if !is_absolute && types.iter().chain([&returns]).any(is_instant) {
+            self.reading.uses_zone.set(true);
+        }
     }
 
     /// Converts to exactly `to`.
@@ -111,7 +124,9 @@ impl Binder<'_> {
         let from = value.sql_type;
         match (value.untyped, value.as_text()) {
             (Some(Untyped::Parameter(index)), _) => {
-                self.parameter_types[index].get_or_insert(to.base());
+                // The operators that take a varchar are text's.
+                let is_operand = context == Context::Implicit && matches!(to, SqlType::Varchar(_));
+                self.parameter_types[index].get_or_insert(if is_operand { SqlType::Text } else { to.base() });
                 return Typed::null(to);
             }
             (Some(_), None) => return Typed::null(to),
@@ -124,7 +139,11 @@ impl Binder<'_> {
             _ if matches!(from, SqlType::Oid(kind) if kind != OidKind::Plain) && to.is_text() => {
                 return self.oid_name(value).and_then(|name| self.convert(name, to, context, conversion));
             }
+            _ if matches!((from, to), (SqlType::Vector { .. }, SqlType::Array(_))) => {
+                return self.unless_vector(value).and_then(|array| self.convert(array, to, context, conversion));
+            }
             (Some(_), Some(text)) if !to.is_text() && conversion != cast::TRY => {
+                self.note_zone(conversion, &[SqlType::Text], to);
                 return Ok(Typed::literal(parse_scalar(text, to, self.environment.zone)?, to));
             }
             (Some(_), _) => {}

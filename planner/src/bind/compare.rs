@@ -70,7 +70,7 @@ impl Binder<'_> {
     pub(super) fn comparable(&mut self, value: Typed) -> Result<Typed> {
         match value.sql_type {
             SqlType::Interval => self.call("$interval_span", vec![value]),
-            SqlType::Record => Err(Error::unsupported("comparing or sorting a row that is not written out")),
+            SqlType::Record(_) => Err(Error::unsupported("comparing or sorting a row that is not written out")),
             other if needs_key(other) => self.call("$sort_key", vec![value]),
             _ => self.settle(value),
         }

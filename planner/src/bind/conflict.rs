@@ -207,14 +207,17 @@ impl Binder<'_> {
         let excluded = proposed.scope.clone().of_table(&["excluded".into()]);
         self.frame.scope = old.scope.clone().and(&excluded);
         let is_new = row_id.clone().is_null();
+        let mut acts = lit(true);
         if let Some(condition) = condition {
             let condition = self.in_clause("WHERE", |binder| binder.boolean(condition, "WHERE"))?;
-            plan = self.filter(plan, plans::case(vec![(is_new.clone(), lit(true))], Some(condition)))?;
+            acts = plans::case(vec![(is_new.clone(), lit(true))], Some(condition));
+            plan = self.materialize(plan, [&mut acts])?;
+            plan = plans::filter(plan, vec![acts.clone()])?;
         }
         let message = "ON CONFLICT DO UPDATE command cannot affect row a second time".to_owned();
         let twice = is_first.map(|is_first| {
             self.failure(SqlState::CardinalityViolation, message, Typed::untyped(None))
-                .map(|failure| (!is_first, failure))
+                .map(|failure| ((!is_first).and(acts), failure))
         });
         let plan = self.unless_any(plan, Vec::from_iter(twice.transpose()?))?;
         let (assigned, mut values) = (self.assignments(&target.object, assignments)?, Vec::new());

@@ -118,6 +118,7 @@ impl<'a> Binder<'a> {
         let is_own = name_parts(name).last() == Some(&design.object.name)
             && !matches!(&found, Ok(Ok(other)) if other.object.id != design.object.id);
         let other = if is_own { Design::of(&design.finished())? } else { found?? };
+        self.require(staddle_catalog::Privilege::References, &other.object)?;
         let mut keys = other.table.constraints.iter().filter_map(|constraint| match &constraint.rule {
             Rule::Key(key) => Some((key.kind, key_column_ids(&other.table, key)?)),
             _ => None,

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use sqlparser::ast::ObjectName;
-use staddle_catalog::{Change, Definition, Error, Filling, Kind, Object, ObjectId, Result, Rule, Stage, bail, error};
+use staddle_catalog::{
+    Change, Constraint, Definition, Error, Filling, Kind, Object, ObjectId, Power, Privilege, Result, Rule, SqlState,
+    Stage, bail, error,
+};
 
 use super::Binder;
 use super::stage::folder_url;
@@ -20,7 +23,10 @@ pub fn depended_on(object: &str, dependent: &str) -> Error {
         .hint("Use DROP ... CASCADE to drop the dependent objects too.")
 }
 
-pub fn check_schema_name(kind: Kind, name: &str) -> Result<()> {
+pub fn check_reserved_name(kind: Kind, name: &str) -> Result<()> {
+    if kind == Kind::Role && (name.starts_with("pg_") || matches!(name, "public" | "none")) {
+        bail!(ReservedName, "role name \"{name}\" is reserved");
+    }
     if kind == Kind::Schema && (name.starts_with("pg_") || name == "information_schema") {
         return Err(
             error!(ReservedName, "unacceptable schema name \"{name}\"").detail("It is reserved for system schemas.")
@@ -40,16 +46,20 @@ impl<'a> Binder<'a> {
             Create { name, if_exists, temporary, what } => self.create(name, *if_exists, *temporary, what),
             Drop { kind, names, if_exists, cascade } => self.drop_objects(*kind, names, *if_exists, *cascade),
             Alter { kind, name, if_exists, alterations } => self.alter(*kind, name, *if_exists, alterations),
+            CreateRole { name, if_exists, options } => self.create_role(name, *if_exists, options),
+            Grant(granting) => self.grant(granting),
             CreateIndex(index) => self.create_index(index),
             DropIndex { names, if_exists } => self.drop_indexes(names, *if_exists),
             RenameIndex { name, if_exists, to } => self.rename_index(name, *if_exists, to),
             Comment { on, name, text } => self.comment(on, name, text.clone()),
             Refresh { name, with_data } => self.refresh(name, *with_data),
-            Truncate { tables, restart_identity } => self.truncate(tables, *restart_identity),
+            Truncate { tables, restart_identity, cascade } => self.truncate(tables, *restart_identity, *cascade),
             parse::Definition::Lock(tables) => {
                 self.set_tag("LOCK", "table");
                 tables.iter().try_for_each(|name| {
-                    self.find(Kind::Table, &name_parts(name)).map(|table| self.lock(table, crate::Lock::Exclusive))
+                    let table = self.find(Kind::Table, &name_parts(name))?;
+                    self.lock(table, crate::Lock::Exclusive);
+                    self.require_any(&[Privilege::Update, Privilege::Delete, Privilege::Truncate], table)
                 })
             }
             Analyze { tag, tables } => {
@@ -65,7 +75,8 @@ impl<'a> Binder<'a> {
         name: &ObjectName,
         if_exists: bool,
     ) -> Result<Option<&'a Arc<Object>>> {
-        if if_exists && self.find(kind, &name_parts(name)).is_err() {
+        let is_missing = |error: Error| error.state != SqlState::InsufficientPrivilege;
+        if if_exists && self.find(kind, &name_parts(name)).is_err_and(is_missing) {
             self.notice(format!("{kind} \"{}\" does not exist, skipping", name_parts(name).join(".")));
             return Ok(None);
         }
@@ -82,7 +93,7 @@ impl<'a> Binder<'a> {
     ) -> Result<Option<Claim<'a>>> {
         self.set_tag("CREATE", kind);
         let (parent, name) = self.place(kind, name, temporary)?;
-        check_schema_name(kind, &name)?;
+        check_reserved_name(kind, &name)?;
         let existing = self.environment.catalog.find(parent, kind, &name);
         match (existing, if_exists) {
             (Some(_), IfExists::Fail) => return Err(kind.duplicate(&name)),
@@ -96,7 +107,7 @@ impl<'a> Binder<'a> {
             _ => {}
         }
         let object = existing.map_or_else(
-            || Object::new(self.new_id(), parent, name, Definition::Schema),
+            || Object::new(self.new_id(), parent, name, Definition::Schema).owned_by(self.rights().role),
             |old| old.with(Definition::Schema),
         );
         Ok(Some((object, existing)))
@@ -108,17 +119,20 @@ impl<'a> Binder<'a> {
                 return self.create_view(name, if_exists, temporary, columns, query, *late_binding);
             }
             Creation::MaterializedView { table, query } => return self.create_materialized_view(table, query),
-            Creation::Database => Kind::Database,
-            Creation::Schema => Kind::Schema,
+            Creation::Database { .. } => Kind::Database,
+            Creation::Schema { .. } => Kind::Schema,
             Creation::Sequence(_) => Kind::Sequence,
             Creation::Stage { .. } => Kind::Stage,
             Creation::Integration(_) => Kind::Integration,
         };
-        let Some((object, replaced)) = self.claim(kind, name, if_exists, temporary)? else { return Ok(()) };
+        let Some((mut object, replaced)) = self.claim(kind, name, if_exists, temporary)? else { return Ok(()) };
+        if let Creation::Database { owner: Some(owner) } | Creation::Schema { owner: Some(owner) } = what {
+            object.owner = self.role(owner)?;
+        }
         let definition = match what {
-            Creation::Database => {
+            Creation::Database { .. } => {
                 let ids = [object.id, self.new_id()];
-                self.define(Change::create_database(ids, &object.name));
+                self.define(Change::create_database(ids, &object.name, object.owner));
                 return Ok(());
             }
             Creation::Sequence(options) => {
@@ -133,6 +147,10 @@ impl<'a> Binder<'a> {
                     .as_ref()
                     .map(|name| self.find(Kind::Integration, std::slice::from_ref(name)))
                     .transpose()?;
+                match integration {
+                    Some(integration) => self.require(Privilege::Usage, integration)?,
+                    None => self.require_power(Power::Superuser, "create a stage with no storage integration")?,
+                }
                 self.check_reach(&folder_url(url)?, integration.and_then(|object| object.as_integration()))?;
                 Definition::Stage(Stage {
                     url: url.clone(),
@@ -149,7 +167,16 @@ impl<'a> Binder<'a> {
     fn drop_objects(&mut self, kind: Kind, names: &[ObjectName], if_exists: bool, cascade: bool) -> Result<()> {
         self.set_tag("DROP", kind);
         let found = names.iter().filter_map(|name| self.existing(kind, name, if_exists).transpose());
-        let ids: Vec<_> = found.map(|object| Ok(object?.id)).collect::<Result<_>>()?;
+        let objects: Vec<_> = found.collect::<Result<_>>()?;
+        for role in objects.iter().filter(|_| kind == Kind::Role) {
+            self.check_role_is_free(role)?;
+            self.leave_roles(role);
+        }
+        let ids: Vec<_> = objects.iter().map(|object| object.id).collect();
+        if kind == Kind::Role {
+            self.define([Change::Drop { ids, cascade: false }]);
+            return Ok(());
+        }
         if ids.contains(&self.environment.database) {
             bail!(ObjectInUse, "cannot drop the currently open database");
         }
@@ -189,25 +216,38 @@ impl<'a> Binder<'a> {
         Ok(())
     }
 
+    pub(super) fn own_sequences(&self, table: &Object) -> impl Iterator<Item = &'a Arc<Object>> + use<'a> {
+        let id = table.id;
+        let is_owned =
+            move |other: &&Arc<Object>| other.as_sequence().and_then(|it| it.owner).is_some_and(|(of, _)| of == id);
+        self.environment.catalog.dependents(id).filter(is_owned)
+    }
+
     pub(super) fn replace(&mut self, object: Object) {
         self.lock(&object, Lock::Exclusive);
         self.define([Change::Replace(object)]);
     }
 
-    fn truncate(&mut self, names: &[ObjectName], restart_identity: bool) -> Result<()> {
+    fn truncate(&mut self, names: &[ObjectName], restart_identity: bool, cascade: bool) -> Result<()> {
         self.set_tag("TRUNCATE", "table");
+        let mut waiting: Vec<_> =
+            names.iter().map(|name| self.find_exactly(Kind::Table, name)).collect::<Result<_>>()?;
         let mut seen = std::collections::HashSet::new();
-        for name in names {
-            let table = self.find_exactly(Kind::Table, name)?;
+        while let Some(table) = waiting.pop() {
+            if !seen.insert(table.id) {
+                continue;
+            }
             self.lock(table, Lock::Exclusive);
             self.define([Change::Truncate(table.id)]);
-            for owned in self
-                .environment
-                .catalog
-                .dependents(table.id)
-                .filter(|owned| restart_identity && owned.as_sequence().is_some() && seen.insert(owned.id))
-            {
+            for owned in self.own_sequences(table).filter(|_| restart_identity) {
                 self.alter_sequence(owned, &parse::SequenceOptions { restart: Some(None), ..Default::default() })?;
+            }
+            if cascade {
+                let refers = |constraint: &Constraint| matches!(constraint.rule, Rule::Foreign { table: id, .. } if id == table.id);
+                let others = self.environment.catalog.objects();
+                waiting.extend(
+                    others.filter(|other| other.as_table().is_some_and(|other| other.constraints.iter().any(refers))),
+                );
             }
         }
         Ok(())

@@ -88,7 +88,7 @@ impl Binder<'_> {
         )?;
         if let Some(old) = replaced {
             self.lock(old, Lock::Exclusive);
-            let owned = self.environment.catalog.dependents(old.id).filter(|owned| owned.as_sequence().is_some());
+            let owned = self.own_sequences(old);
             self.define([
                 Change::Truncate(old.id),
                 Change::Drop { ids: owned.map(|owned| owned.id).collect(), cascade: false },
@@ -198,7 +198,7 @@ impl Binder<'_> {
             Some(data_type) => serial.map_or_else(|| bind_type(data_type), Ok)?,
             None => inferred.ok_or_else(|| error!(SyntaxError, "column \"{name}\" needs a type"))?,
         };
-        if sql_type == SqlType::Record {
+        if matches!(sql_type, SqlType::Record(_) | SqlType::Vector { .. }) {
             bail!(InvalidTableDefinition, "column \"{name}\" has pseudo-type record");
         }
         design.table.last_column += u32::from(id.is_none());
@@ -253,7 +253,8 @@ impl Binder<'_> {
             ..self.sequence(None, column.sql_type, options)?
         };
         let name = self.unused_name(design, &format!("{}_{}", design.object.name, column.name), "seq");
-        let object = Object::new(self.new_id(), design.object.parent, &name, Definition::Sequence(sequence));
+        let object = Object::new(self.new_id(), design.object.parent, &name, Definition::Sequence(sequence))
+            .owned_by(design.object.owner);
         (column.sequence, column.not_null) = (Some(object.id), true);
         self.created.push(Arc::new(object.clone()));
         design.sequences.push(object);
@@ -279,6 +280,7 @@ impl Binder<'_> {
                 .is_some_and(|(includes, _)| *includes)
         };
         let model = self.find(Kind::Table, &name_parts(name))?;
+        self.require(staddle_catalog::Privilege::Select, model)?;
         let columns = match &model.definition {
             Definition::View(view) => {
                 view.columns.iter().map(|(name, sql_type)| Column::new(0, name, stored_type(*sql_type))).collect()
@@ -332,9 +334,11 @@ impl Binder<'_> {
                 .collect(),
         );
         let stable = |binder: &mut Self, text: &str, clause| {
-            binder.reading.varies = false;
+            (binder.reading.varies, binder.reading.uses_zone) = Default::default();
             let value = binder.formula(text, &row, clause)?;
-            if binder.reading.varies || value.expr.is_volatile() {
+            // Partitions only arrange rows, so it does no harm if sessions differ on where a day begins.
+            let uses_zone = binder.reading.uses_zone.get() && clause != "PARTITION BY";
+            if binder.reading.varies || uses_zone || value.expr.is_volatile() {
                 bail!(InvalidObjectDefinition, "functions in {clause} must be immutable");
             }
             Ok(value)

@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, Field};
 use datafusion::logical_expr::expr::Placeholder;
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use sqlparser::ast;
-use staddle_catalog::{Error, Object, ObjectId, OidKind, Result, SqlType, bail};
+use staddle_catalog::{Error, Object, ObjectId, OidKind, Privilege, Result, SqlType, bail};
 use staddle_engine::functions::cast::Context;
 
 use super::Binder;
@@ -32,6 +32,17 @@ enum Purpose {
     Set(Box<[Typed; 2]>),
 }
 
+impl Purpose {
+    /// Any one will do.
+    fn privileges(&self) -> &'static [Privilege] {
+        match self {
+            Self::Next => &[Privilege::Usage, Privilege::Update],
+            Self::Current => &[Privilege::Usage, Privilege::Select],
+            Self::Set(_) => &[Privilege::Update],
+        }
+    }
+}
+
 pub fn has_one_row(plan: &LogicalPlan) -> bool {
     match plans::unprojected(plan) {
         LogicalPlan::TableScan(scan) => {
@@ -48,6 +59,7 @@ impl Binder<'_> {
             return Ok(None);
         }
         if let Some(sequence) = self.pinned_sequence.clone().filter(|_| name == "nextval") {
+            self.require_any(Purpose::Next.privileges(), &sequence)?;
             return Ok(Some(self.next_value(sequence)));
         }
         let arguments = self.arguments(call)?;
@@ -69,7 +81,10 @@ impl Binder<'_> {
         let oid =
             as_integer(&oid.expr).ok_or_else(|| Error::unsupported("a sequence's name that is not a constant"))?;
         match self.object(oid as ObjectId) {
-            Some(sequence) if sequence.as_sequence().is_some() => Ok(Some(self.draw(Some(sequence), purpose))),
+            Some(sequence) if sequence.as_sequence().is_some() => {
+                self.require_any(purpose.privileges(), &sequence)?;
+                Ok(Some(self.draw(Some(sequence), purpose)))
+            }
             other => bail!(
                 WrongObjectType,
                 "\"{}\" is not a sequence",

@@ -206,14 +206,16 @@ impl Binder<'_> {
             AnyOp { left, compare_op, right, .. } | AllOp { left, compare_op, right } => {
                 self.quantified(left, compare_op, right, matches!(expr, AllOp { .. }))
             }
-            Like { negated, any: true, expr: text, pattern, escape_char: None }
-            | ILike { negated, any: true, expr: text, pattern, escape_char: None } => {
+            Like { negated, any, expr: text, pattern, escape_char: None }
+            | ILike { negated, any, expr: text, pattern, escape_char: None }
+                if let Some(list) = if *any { Some(pattern.as_ref()) } else { list_after_all(pattern) } =>
+            {
                 let symbol = format!(
                     "{}~~{}",
                     if *negated { "!" } else { "" },
                     if matches!(expr, ILike { .. }) { "*" } else { "" }
                 );
-                self.quantified(text, &BinaryOperator::Custom(symbol), pattern, false)
+                self.quantified(text, &BinaryOperator::Custom(symbol), list, !any)
             }
             Like { negated, any: false, expr, pattern, escape_char } => {
                 self.matches("~~", expr, pattern, escape_char, *negated)
@@ -343,8 +345,11 @@ impl Binder<'_> {
         let Some(index) = number.filter(|number| (1..=MAX_PARAMETERS).contains(number)).map(|number| number - 1) else {
             bail!(UndefinedParameter, "there is no parameter {name}");
         };
-        if let Some(Parameter::Value(sql_type, value)) = self.environment.parameters.get(index) {
-            return Ok(Typed::literal(value.clone(), *sql_type));
+        if let Some(Parameter::Value(sql_type, value)) = self.parameters.get(index) {
+            return match (*sql_type, value) {
+                (SqlType::Oid(kind), ScalarValue::Utf8View(Some(name))) => self.oid_named(Typed::text(name), kind),
+                _ => Ok(Typed::literal(value.clone(), *sql_type)),
+            };
         }
         self.parameter_types.resize(self.parameter_types.len().max(index + 1), None);
         self.parameter_types[index]
@@ -532,5 +537,18 @@ fn number(digits: &str) -> Result<Typed> {
             }
             value => numeric_literal(value?),
         },
+    }
+}
+
+/// sqlparser takes the end of `x LIKE ALL (list)` for a call.
+fn list_after_all(pattern: &ast::Expr) -> Option<&ast::Expr> {
+    let ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }) = pattern else {
+        return None;
+    };
+    match list.args.as_slice() {
+        [ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(list))] if crate::parse::name_parts(name) == ["all"] => {
+            Some(list)
+        }
+        _ => None,
     }
 }

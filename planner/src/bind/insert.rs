@@ -1,7 +1,7 @@
 //! `INSERT` and `COPY FROM STDIN`.
 
 use sqlparser::ast::{self, ObjectName, SetExpr};
-use staddle_catalog::{Column, Filling, Object, Result, bail};
+use staddle_catalog::{Column, Filling, Object, Privilege, Result, bail};
 
 use super::Binder;
 use super::scope::{Named, Relation, Scope, Typed};
@@ -58,7 +58,11 @@ impl Binder<'_> {
                     insert_targets(&target.object, columns, values.rows.first().map_or(0, |row| row.content.len()))?;
                 let rows =
                     values.rows.iter().map(|row| self.inserted_values(&row.content, &targets, columns.overriding));
-                let rows = rows.collect::<Result<_>>()?;
+                let mut rows: Vec<_> = rows.collect::<Result<_>>()?;
+                for parameters in self.environment.input.more_parameters {
+                    self.parameters = parameters;
+                    rows.push(self.inserted_values(&values.rows[0].content, &targets, columns.overriding)?);
+                }
                 (
                     self.rows(rows, targets.iter().map(|target| (target.name.clone(), target.sql_type)).collect())?,
                     targets,
@@ -101,7 +105,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn copy_from(&mut self, table: &ObjectName, columns: &[String]) -> Result<()> {
-        let object = self.written_table(table)?;
+        let object = self.written_table(table, &[Privilege::Insert])?;
         let mut targets = named_columns(&object, columns)?;
         if let Some(generated) = targets.extract_if(.., |column| matches!(column.filling, Filling::Generated(_))).last()
             && !columns.is_empty()
@@ -112,7 +116,7 @@ impl Binder<'_> {
             .iter()
             .map(|target| Named::new(&target.name, self.fresh_column(&target.name, target.sql_type)))
             .collect();
-        let source = self.scan(Origin::Rows(self.environment.copied_rows.to_vec()), named, false)?;
+        let source = self.scan(Origin::Rows(self.environment.input.copied_rows.to_vec()), named, false)?;
         let write = self.load(&object, source, targets)?;
         self.steps.push(Step::Write(Box::new(write)));
         Ok(())

@@ -4,6 +4,7 @@
 //! answers than PostgreSQL's, and it can read and write the server's files. Here every cast is explicit
 //! and every operator is one of the engine's functions, so DataFusion has no type left to decide.
 
+mod access;
 mod aggregate;
 mod alter;
 mod array;
@@ -27,10 +28,12 @@ mod merge;
 mod names;
 mod ordered;
 mod overload;
+mod privileges;
 mod query;
 mod record;
 mod relation;
 mod reshape;
+mod role;
 mod scope;
 mod select;
 mod sequence;
@@ -54,12 +57,15 @@ use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
 use futures::future::BoxFuture;
 use sqlparser::ast::{self, Spanned};
-use staddle_catalog::{Catalog, Change, Error, Object, ObjectId, ROOT, Result, SqlType, bail};
+use staddle_catalog::{
+    Catalog, Change, Error, Object, ObjectId, PasswordVerifier, ROOT, Result, Rights, SqlType, bail,
+};
 use staddle_engine::Expression;
 use staddle_engine::functions::cast::Context;
 use staddle_engine::values::Zone;
 use staddle_storage::manifest::Manifests;
 
+pub use self::access::{FIRST_NAME, lacks};
 pub use self::call::POSTGRES_VERSION;
 use self::cte::Cte;
 use self::draw::PendingDraw;
@@ -86,7 +92,10 @@ pub struct Environment<'a> {
     /// The warehouse's own storage, which no stage may reach.
     pub storage_url: &'a url::Url,
     pub database: ObjectId,
-    pub user: &'a str,
+    pub identity: Identity,
+    pub verifier: fn(&str) -> Result<PasswordVerifier>,
+    /// What `pg_backend_pid()` gives.
+    pub session_number: i32,
     pub search_path: &'a [String],
     /// The name of the session's own schema, which is made when first needed.
     pub temporary_schema: &'a str,
@@ -94,11 +103,44 @@ pub struct Environment<'a> {
     pub transaction_micros: i64,
     pub setting: &'a (dyn Fn(&str) -> Result<String> + Sync),
     pub settings: &'a (dyn Fn() -> Vec<(String, String)> + Sync),
-    pub parameters: &'a [Parameter],
+    pub input: Input<'a>,
     /// Gives an id for something that the statement creates.
     pub new_id: &'a (dyn Fn() -> BoxFuture<'static, Result<ObjectId>> + Sync),
+    /// The names of the open cursors, and whether each outlives its transaction.
+    pub cursors: &'a (dyn Fn() -> Vec<(String, bool)> + Sync),
+}
+
+/// What a client sends besides a statement's text.
+#[derive(Clone, Copy, Default)]
+pub struct Input<'a> {
+    pub parameters: &'a [Parameter],
+    /// For a statement that [inserts one row](Statement::inserts_one_row): the parameters of further rows.
+    pub more_parameters: &'a [Vec<Parameter>],
     /// The rows of a `COPY FROM STDIN`.
     pub copied_rows: &'a [RecordBatch],
+}
+
+impl<'a> Input<'a> {
+    pub fn of(parameters: &'a [Parameter]) -> Self {
+        Self { parameters, ..Self::default() }
+    }
+}
+
+pub struct Identity {
+    /// The role that logged in.
+    pub login: ObjectId,
+    /// Those of the current role, which `SET ROLE` may have made another.
+    pub rights: Rights,
+}
+
+impl<'a> Environment<'a> {
+    pub fn role_name(&self, role: ObjectId) -> &'a str {
+        self.catalog.get(role).map_or("", |role| &role.name)
+    }
+
+    pub fn user(&self) -> &'a str {
+        self.role_name(self.identity.rights.role)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -114,7 +156,7 @@ pub async fn bind(statement: &Statement, environment: &Environment<'_>) -> Resul
     loop {
         let needs = {
             let mut binder = Binder::new(environment, &resources);
-            let result = binder.statement(statement);
+            let result = binder.statement(statement).and_then(|rows| binder.check_definitions().map(|()| rows));
             if binder.needs.is_empty() {
                 let Binder { locks, steps, tag, parameter_types, notices, .. } = binder;
                 let parameter_types =
@@ -159,6 +201,7 @@ struct Binder<'a> {
     steps: Vec<Step>,
     tag: Option<Tag>,
     notices: Vec<Error>,
+    parameters: &'a [Parameter],
     parameter_types: Vec<Option<SqlType>>,
     /// The objects that earlier steps create, which the catalog lacks.
     created: Vec<Arc<Object>>,
@@ -178,6 +221,8 @@ struct Binder<'a> {
     /// The aliases that a hint has applied to.
     hinted: HashSet<String>,
     reading: Reading,
+    /// The fields of each kind of row that has become a value.
+    record_shapes: Vec<Vec<(String, SqlType)>>,
     draws: Vec<PendingDraw>,
     drawn: Arc<Drawn>,
     /// Inside a column's default: the sequence that `nextval` means.
@@ -198,7 +243,8 @@ impl<'a> Binder<'a> {
             steps: Vec::new(),
             tag: None,
             notices: Vec::new(),
-            parameter_types: environment.parameters.iter().map(declared).collect(),
+            parameter_types: environment.input.parameters.iter().map(declared).collect(),
+            parameters: environment.input.parameters,
             created: Vec::new(),
             ids_used: 0,
             names_made: 0,
@@ -212,6 +258,7 @@ impl<'a> Binder<'a> {
             movement: None,
             hinted: HashSet::new(),
             reading: Reading::default(),
+            record_shapes: Vec::new(),
             draws: Vec::new(),
             drawn: Arc::default(),
             pinned_sequence: None,

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use sqlparser::ast::ObjectName;
-use staddle_catalog::{Change, Constraint, Definition, Kind, Object, ObjectId, ROOT, Result, Rule, bail, error};
+use staddle_catalog::{
+    Change, Constraint, Definition, Grant, Kind, Object, ObjectId, PUBLIC, Privilege, ROOT, Result, Rule, bail, error,
+};
 
 use super::{Binder, at};
 use crate::parse::name_parts;
@@ -22,10 +24,12 @@ impl<'a> Binder<'a> {
             environment.catalog.find(
                 environment.database,
                 Kind::Schema,
-                if name == "$user" { environment.user } else { name },
+                if name == "$user" { environment.user() } else { name },
             )
         };
-        path.iter().filter_map(schema).filter(|schema| !schema.is_temporary_schema()).collect::<Vec<_>>().into_iter()
+        let is_open =
+            |schema: &&Arc<Object>| !schema.is_temporary_schema() && self.rights().may(Privilege::Usage, schema);
+        path.iter().filter_map(schema).filter(is_open).collect::<Vec<_>>().into_iter()
     }
 
     fn temporary_schema(&self) -> Option<&'a Arc<Object>> {
@@ -62,18 +66,27 @@ impl<'a> Binder<'a> {
     /// The objects that may hold a `kind` whose name starts with `qualifier`, in the order to search.
     pub(super) fn parents(&self, kind: Kind, qualifier: &[String]) -> Result<Vec<ObjectId>> {
         Ok(match (kind.namespace(), qualifier) {
-            (Kind::Database | Kind::Integration | Kind::User, []) => vec![ROOT],
+            (Kind::Database | Kind::Integration | Kind::Role, []) => vec![ROOT],
             (Kind::Schema, []) => vec![self.environment.database],
-            (Kind::Schema, [_]) => vec![self.find(Kind::Database, qualifier)?.id],
+            (Kind::Schema, [_]) => vec![self.enter(Kind::Database, qualifier)?],
             (Kind::Table | Kind::Stage, []) => {
                 self.temporary_schema().into_iter().chain(self.schemas_on_path()).map(|schema| schema.id).collect()
             }
             (Kind::Table | Kind::Stage, [name] | [_, name]) if name == "pg_temp" => {
                 self.temporary_schema().map(|schema| schema.id).into_iter().collect()
             }
-            (Kind::Table | Kind::Stage, [_] | [_, _]) => vec![self.find(Kind::Schema, qualifier)?.id],
+            (Kind::Table | Kind::Stage, [_] | [_, _]) => vec![self.enter(Kind::Schema, qualifier)?],
             _ => bail!(SyntaxError, "improper qualified name (too many dotted names): {}", qualifier.join(".")),
         })
+    }
+
+    /// A database or schema, to look for a name in.
+    fn enter(&self, kind: Kind, parts: &[String]) -> Result<ObjectId> {
+        let parent = self.find(kind, parts)?;
+        if parent.id != self.environment.database && !parent.is_temporary_schema() {
+            self.require(if kind == Kind::Database { Privilege::Connect } else { Privilege::Usage }, parent)?;
+        }
+        Ok(parent.id)
     }
 
     /// Searches the namespace of `kind`, so a table may turn out to be a view.
@@ -111,7 +124,11 @@ impl<'a> Binder<'a> {
         if temporary || names_temporary {
             let schema = self.temporary_schema().map(|schema| schema.id).unwrap_or_else(|| {
                 let id = self.new_id();
-                self.define([Change::Create(Object::new(id, self.environment.database, own, Definition::Schema))]);
+                let schema = Object::new(id, self.environment.database, own, Definition::Schema);
+                // Any role that the session takes may use it, and no other session can see it.
+                let grants =
+                    [Privilege::Usage, Privilege::Create].map(|privilege| Grant { grantee: PUBLIC, privilege });
+                self.define([Change::Create(Object { grants: grants.into(), ..schema.owned_by(self.rights().role) })]);
                 id
             });
             return Ok((schema, name));

@@ -67,6 +67,12 @@ fn element_type(builtin: &Builtin, arguments: &[Typed]) -> Option<SqlType> {
 impl Binder<'_> {
     /// Calls the overload of a function or operator that best fits the arguments.
     pub(super) fn call(&mut self, name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {
+        if let Some(vector) = arguments.first_mut().filter(|first| matches!(first.sql_type, SqlType::Vector { .. })) {
+            *vector = self.unless_vector(vector.clone())?;
+            let result = self.call(name, arguments)?;
+            let is_position = matches!(name, "array_lower" | "array_upper" | "array_position");
+            return if is_position { self.call("-", vec![result, Typed::int4(1)]) } else { Ok(result) };
+        }
         // Reversed, so that the first of equals wins.
         let fitting = overloads(name)
             .iter()

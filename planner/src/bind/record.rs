@@ -1,11 +1,12 @@
 //! Rows as values: `(a, b)`, `ROW(a, b)` and a table's name.
 //!
 //! Where the fields matter (a comparison, a JSON function) the binder works on them. A row that gets any
-//! further is only its text, and can be shown but not compared.
+//! further is only its text, and can be shown or taken apart but not compared.
 
 use datafusion::logical_expr::Expr;
 use sqlparser::ast;
-use staddle_catalog::{Result, SqlType, error};
+use staddle_catalog::{Result, SqlType, bail, error};
+use staddle_engine::functions::cast::Context;
 
 use super::Binder;
 use super::expr::unparenthesized;
@@ -40,17 +41,34 @@ impl Binder<'_> {
 
     /// `(row).name`
     pub(super) fn field_of(&mut self, row: &ast::Expr, name: &ast::Ident) -> Result<Typed> {
-        let fields = self.fields(row)?.ok_or_else(|| staddle_catalog::Error::unsupported("a field of this value"))?;
-        let field = fields.into_iter().find(|field| field.name == normalize(name));
-        Ok(field
-            .ok_or_else(|| error!(UndefinedColumn, "could not identify column \"{name}\" in record data type"))?
-            .value)
+        let (name, fields) = (normalize(name), self.fields(row)?);
+        let missing = || error!(UndefinedColumn, "could not identify column \"{name}\" in record data type");
+        if let Some(fields) = fields {
+            return Ok(fields.into_iter().find(|field| field.name == name).ok_or_else(missing)?.value);
+        }
+        let record = self.expr(row)?;
+        let SqlType::Record(shape) = record.sql_type else {
+            bail!(WrongObjectType, "column notation .{name} applied to type {}", record.sql_type.name());
+        };
+        let mut fields = self.record_shapes[shape as usize].iter().zip(0..);
+        let (&(_, sql_type), position) = fields.find(|(field, _)| field.0 == name).ok_or_else(missing)?;
+        let text = self.call("$field", vec![Typed { sql_type: SqlType::Text, ..record }, Typed::int4(position)])?;
+        match sql_type {
+            SqlType::Record(_) | SqlType::Vector { .. } => Ok(Typed { sql_type, ..text }),
+            _ => self.coerce(text, sql_type, Context::Explicit),
+        }
     }
 
     pub(super) fn record_value(&mut self, fields: &[Named]) -> Result<Typed> {
-        let values = fields.iter().map(|field| self.settle(field.value.clone())).collect::<Result<_>>()?;
+        let values: Vec<Typed> = fields.iter().map(|field| self.settle(field.value.clone())).collect::<Result<_>>()?;
+        let shape: Vec<_> =
+            fields.iter().zip(&values).map(|(field, value)| (field.name.clone(), value.sql_type)).collect();
+        let number = self.record_shapes.iter().position(|known| *known == shape).unwrap_or_else(|| {
+            self.record_shapes.push(shape);
+            self.record_shapes.len() - 1
+        });
         let text = self.apply("$record", 0, values, SqlType::Text)?;
-        self.unless_padding(fields, Typed { sql_type: SqlType::Record, ..text })
+        self.unless_padding(fields, Typed { sql_type: SqlType::Record(number as u32), ..text })
     }
 
     /// The argument of a JSON function, in which a row is an object.

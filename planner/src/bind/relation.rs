@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use staddle_catalog::{
     ColumnId, Definition, Distribution, Error, KeyKind, Kind, ManifestRef, Materialization, Numeric, NumericStyle,
-    Object, ObjectId, Result, SourceColumn, SqlType, View, bail, error,
+    Object, ObjectId, Privilege, Result, Rights, SourceColumn, SqlType, View, bail, error,
 };
 use staddle_engine::functions::cast::Context;
 use staddle_engine::values::decimal::digit_count;
@@ -30,6 +30,8 @@ pub const SNAPSHOT: u64 = u64::MAX;
 pub struct Reading {
     /// The view being expanded, whose names keep the meanings they had.
     pub view: Option<View>,
+    /// Its owner's.
+    pub rights: Option<Rights>,
     /// What the statement's own text refers to.
     pub sources: Vec<staddle_catalog::Source>,
     pub used_columns: HashSet<(ObjectId, i16)>,
@@ -37,10 +39,21 @@ pub struct Reading {
     pub fingerprint: u64,
     /// The result depends on more than those.
     pub varies: bool,
+    pub uses_zone: std::cell::Cell<bool>,
     /// Inside `FOR UPDATE`.
     pub locks_rows: bool,
     /// For each scan of a table with a primary key: the plan's columns for the key, and for the table.
     pub keyed_scans: Vec<(Vec<Typed>, Vec<Typed>)>,
+}
+
+impl Reading {
+    fn note(&mut self, stamp: u64) {
+        self.fingerprint = mix(self.fingerprint ^ stamp);
+    }
+
+    fn note_text(&mut self, text: &str) {
+        text.bytes().for_each(|byte| self.note(byte.into()));
+    }
 }
 
 /// A numeric column is held with only the digits that its values have, which lets arithmetic on it
@@ -81,8 +94,12 @@ impl Binder<'_> {
             }
             None => self.find(Kind::Table, &name)?,
         };
+        self.require(Privilege::Select, object)?;
+        if self.reading.locks_rows {
+            self.require(Privilege::Update, object)?;
+        }
         let mut relation = match &object.definition {
-            Definition::View(view) => self.view(view)?,
+            Definition::View(view) => self.view(view, object.owner)?,
             Definition::Table(table) if let Some(stored) = &table.materializes => {
                 self.materialized(object, stored, label)?
             }
@@ -92,7 +109,14 @@ impl Binder<'_> {
             _ => self.table(object, label)?,
         };
         let ids = object.as_table().map(|table| table.columns.iter().map(|column| column.id).collect::<Vec<_>>());
-        let ids = ids.unwrap_or_else(|| (1..=relation.scope.0.len() as ColumnId).collect());
+        let ids = match (&pinned, object.as_view()) {
+            // Its columns may have moved since.
+            (Some(source), Some(View { late_binding: Some(_), .. })) => {
+                let known = |column: &Named| source.columns.iter().find(|known| known.name == column.name);
+                relation.scope.0.iter().map(|column| known(column).map_or(0, |known| known.id)).collect()
+            }
+            _ => ids.unwrap_or_else(|| (1..=relation.scope.0.len() as ColumnId).collect()),
+        };
         for (column, id) in relation.scope.0.iter_mut().zip(&ids) {
             column.origin = Some((object.id, *id as i16));
         }
@@ -109,23 +133,30 @@ impl Binder<'_> {
         relation.renamed(full_name, &[])
     }
 
-    pub(super) fn view(&mut self, view: &View) -> Result<Relation> {
+    fn view(&mut self, view: &View, owner: ObjectId) -> Result<Relation> {
         let query = parse_query(&view.query)?;
-        let text = view.query.bytes().fold(0, |hash, byte| mix(hash ^ u64::from(byte)));
-        self.reading.fingerprint = self.reading.fingerprint.wrapping_add(text);
-        let outside = (std::mem::take(&mut self.ctes), self.reading.view.replace(view.clone()));
+        self.reading.note_text(&view.query);
+        let rights = self.reading.rights.replace(Rights::of(owner, self.environment.catalog));
+        let outside = (std::mem::take(&mut self.ctes), self.reading.view.replace(view.clone()), rights);
         let relation = self.at_level(0, |binder| binder.query(&query));
-        (self.ctes, self.reading.view) = outside;
+        (self.ctes, self.reading.view, self.reading.rights) = outside;
         let names = view.columns.iter().filter(|_| view.late_binding.is_none()).map(|(name, _)| name.clone());
         relation.map_err(Error::without_location)?.renamed(Vec::new(), &names.collect::<Vec<_>>())
     }
 
     /// A view's rows as they are now, and the fingerprint of what they come from.
-    pub(super) fn fingerprinted(&mut self, view: &View) -> Result<(Relation, u64)> {
-        let (before, varied) = (self.reading.fingerprint, std::mem::take(&mut self.reading.varies));
-        let rows = self.view(view)?;
+    pub(super) fn fingerprinted(&mut self, view: &View, owner: ObjectId) -> Result<(Relation, u64)> {
+        let (before, varied) =
+            (std::mem::take(&mut self.reading.fingerprint), std::mem::take(&mut self.reading.varies));
+        let used_zone = self.reading.uses_zone.take();
+        let rows = self.view(view, owner)?;
         let varies = std::mem::replace(&mut self.reading.varies, varied) || super::decorrelate::is_volatile(&rows.plan);
-        Ok((rows, if varies { SNAPSHOT } else { self.reading.fingerprint.wrapping_sub(before) }))
+        if self.reading.uses_zone.replace(used_zone) {
+            self.reading.note_text(&String::from(self.environment.zone));
+        }
+        let own = std::mem::replace(&mut self.reading.fingerprint, before);
+        self.reading.note(own);
+        Ok((rows, if varies { SNAPSHOT } else { own }))
     }
 
     /// The stored rows, unless what they were computed from has changed.
@@ -141,22 +172,21 @@ impl Binder<'_> {
             return self.table(object, label);
         }
         let steps = self.steps.len();
-        let (mut current, now) = self.fingerprinted(&stored.view)?;
+        let (mut current, now) = self.fingerprinted(&stored.view, object.owner)?;
         if now == fingerprint {
             self.steps.truncate(steps);
             let manifest = self.manifest(object);
             return self.table_files(object, manifest, label);
         }
         for (column, stored) in current.scope.0.iter_mut().zip(&table_of(object)?.columns) {
-            *column =
-                Named::new(&stored.name, self.coerce(column.value.clone(), stored.sql_type, Context::Assignment)?);
+            *column = Named::new(&stored.name, self.coerce(column.value.clone(), stored.sql_type, Context::Implicit)?);
         }
         Ok(Relation { plan: self.own_columns(current.plan, &mut current.scope.0)?, scope: current.scope })
     }
 
     pub(super) fn table(&mut self, object: &Arc<Object>, alias: &str) -> Result<Relation> {
         let stamp = ManifestRef::stamp_of(&table_of(object)?.data.manifests);
-        self.reading.fingerprint = self.reading.fingerprint.wrapping_add(mix(stamp ^ u64::from(object.id)));
+        self.reading.note(stamp ^ u64::from(object.id));
         if self.reading.locks_rows {
             self.lock(object, Lock::Edit);
         }

@@ -277,6 +277,10 @@ impl Binder<'_> {
             return Err(located(missing_table(&table)));
         }
         let alias = self.frame.aliases.iter().rev().find(|alias| alias.name == name).cloned();
+        if alias.as_ref().is_some_and(|alias| alias.value.expr.is_volatile()) {
+            let refusal = Error::unsupported(format_args!("reusing \"{name}\", which has a new value each time,"));
+            return Err(located(refusal.hint("Compute it in a subquery.")));
+        }
         alias.ok_or_else(|| located(error!(UndefinedColumn, "column \"{name}\" does not exist")))
     }
 
@@ -293,7 +297,7 @@ impl Binder<'_> {
     pub(super) fn for_client(&mut self, mut relation: Relation) -> Result<Query> {
         self.stop_recursion_early(&relation.plan)?;
         for output in &mut relation.scope.0 {
-            if matches!(output.value.sql_type, SqlType::Record | SqlType::Oid(_))
+            if matches!(output.value.sql_type, SqlType::Record(_) | SqlType::Oid(_))
                 && output.value.sql_type != SqlType::OID
             {
                 output.value = self.coerce(output.value.clone(), SqlType::Text, Context::Explicit)?;

@@ -56,6 +56,7 @@ impl Binder<'_> {
             Some(Some(name)) => {
                 let mut parts = name_parts(name);
                 let (column, table) = (parts.pop().unwrap_or_default(), self.find(Kind::Table, &parts)?);
+                self.require_ownership(table)?;
                 Some((table.id, find_column(table, &column)?.1.id))
             }
             Some(None) => None,

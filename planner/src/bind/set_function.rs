@@ -39,11 +39,19 @@ pub struct SetCall {
 }
 
 pub fn is_set_function(name: &str) -> bool {
-    matches!(name, "generate_series" | "unnest") || UNNESTED.iter().any(|(known, _)| *known == name)
+    matches!(name, "generate_series" | "unnest" | "_pg_expandarray") || UNNESTED.iter().any(|(known, _)| *known == name)
 }
 
 impl Binder<'_> {
     fn set_call(&mut self, name: &str, arguments: Vec<Typed>) -> Result<SetCall> {
+        if let ("generate_subscripts", [vector @ Typed { sql_type: SqlType::Vector { .. }, .. }, _]) =
+            (name, &arguments[..])
+        {
+            let last = self.call("array_upper", vec![vector.clone(), arguments[1].clone()])?;
+            return self.set_call("generate_series", vec![Typed::int4(0), last]);
+        }
+        let arguments: Vec<Typed> =
+            arguments.into_iter().map(|value| self.unless_vector(value)).collect::<Result<_>>()?;
         if name == "generate_series" {
             let arguments = self.series_arguments(arguments)?;
             let value = Typed { nullable: false, ..self.fresh_column(name, arguments[0].sql_type) };
@@ -58,6 +66,12 @@ impl Binder<'_> {
                     array => Ok((array?, *column)),
                 };
                 parts.iter().map(part).collect::<Result<_>>()?
+            }
+            None if let ("_pg_expandarray", [array]) = (name, &arguments[..]) => {
+                vec![
+                    (array.clone(), "x"),
+                    (self.call("$generate_subscripts", vec![array.clone(), Typed::int4(1)])?, "n"),
+                ]
             }
             None => arguments.iter().map(|array| (array.clone(), "")).collect(),
         };

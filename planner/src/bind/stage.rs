@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use datafusion::common::ScalarValue;
-use staddle_catalog::{Column, Definition, Error, FileFormat, Integration, Kind, Result, SqlType, bail, error};
+use staddle_catalog::{
+    Column, Definition, Error, FileFormat, Integration, Kind, Privilege, Result, SqlType, bail, error,
+};
 use staddle_engine::functions::cast::{self, Context};
 use staddle_storage::stage::{FileDescription, Location, StagedFile};
 use url::Url;
@@ -77,6 +79,7 @@ impl<'a> Binder<'a> {
         pattern: Option<&str>,
     ) -> Result<(Location, Vec<StagedFile>, Option<FileFormat>)> {
         let object = self.find(Kind::Stage, &path.stage)?;
+        self.require(Privilege::Usage, object)?;
         let Definition::Stage(stage) = &object.definition else { return Err(Error::internal("not a stage")) };
         let (root, mut url) = (folder_url(&stage.url)?, folder_url(&stage.url)?);
         if let Ok(mut segments) = url.path_segments_mut() {
@@ -200,7 +203,7 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn copy_into(&mut self, copy: &CopyInto) -> Result<()> {
-        let object = &self.written_table(&copy.table)?;
+        let object = &self.written_table(&copy.table, &[Privilege::Insert])?;
         let (columns, manifest) = (&table_of(object)?.columns, self.manifest(object));
         let (location, mut files) = self.data_files(&copy.source, copy.pattern.as_deref(), copy.format)?;
         let loaded: HashSet<&StagedFile> = manifest.loaded.iter().collect();

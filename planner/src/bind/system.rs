@@ -17,14 +17,11 @@ use staddle_storage::types::list_array;
 
 use super::Binder;
 use super::scope::{Named, Relation, Typed, Untyped};
+use crate::Step;
 use crate::plans::{as_bool, as_integer, column};
 use crate::source::{Origin, schema_of};
 use crate::system::answers::{self, Answers, TextAnswers};
 use crate::system::{self, Body, System, SystemRelation};
-
-/// What `has_..._privilege` can be asked about.
-const PRIVILEGED: &str = "any_column column database foreign_data_wrapper function language parameter schema \
-    sequence server table tablespace type";
 
 /// They describe things that do not exist here, so every OID is unknown to them.
 const ALWAYS_NULL: &str = "pg_get_function_arguments pg_get_function_identity_arguments pg_get_function_result \
@@ -160,13 +157,30 @@ impl Binder<'_> {
             ("pg_partition_ancestors" | "pg_partition_root", [_]) => Typed::null(SqlType::Oid(OidKind::Class))?,
             (_, [_] | [_, _]) if is_one_of(name, "", ALWAYS_NULL, "") => Typed::null(Text)?,
             (_, [_]) if is_one_of(name, "pg_", ALWAYS_VISIBLE, "_is_visible") => boolean(true),
-            // Every user is a superuser.
-            (_, [_, _, ..]) if name == "pg_has_role" || is_one_of(name, "has_", PRIVILEGED, "_privilege") => {
-                boolean(true)
-            }
+            ("set_config", [setting, value, is_local]) => self.set_config(setting, value, is_local)?,
+            ("pg_backend_pid", []) => Typed::int4(self.environment.session_number),
+            // No advisory lock can be taken.
+            ("pg_advisory_unlock_all", []) => Typed::text(""),
+            (_, [_, _, ..]) if let Some(answer) = self.privilege_function(name, arguments)? => answer,
             _ => return Ok(None),
         };
         Ok(Some(value))
+    }
+
+    /// It takes effect before the statement's rows are made, and so cannot depend on them.
+    fn set_config(&mut self, name: &Typed, value: &Typed, is_local: &Typed) -> Result<Typed> {
+        let mut convert = |value: &Typed, to| self.coerce(value.clone(), to, Context::Implicit);
+        let (name, value, is_local) = (convert(name, Text)?, convert(value, Text)?, convert(is_local, Bool)?);
+        let is_constant = [&name, &value, &is_local].iter().all(|argument| argument.expr.as_literal().is_some());
+        if !is_constant || self.reading.view.is_some() || !self.frame.scope.0.is_empty() {
+            return Err(Error::unsupported("set_config in a view, over a table or of values that are not constant"));
+        }
+        self.steps.extend(name.as_text().map(|name| Step::Set {
+            name: name.to_owned(),
+            value: value.as_text().map(str::to_owned),
+            local: as_bool(&is_local.expr) == Some(true),
+        }));
+        Ok(value)
     }
 
     /// Casts text to `regclass`, `regtype` or `regnamespace`.
@@ -179,6 +193,7 @@ impl Binder<'_> {
         let name = match oid.sql_type {
             SqlType::Oid(OidKind::Class) => self.by_oid(&oid, Text, answers::class_names)?,
             SqlType::Oid(OidKind::Namespace) => self.by_oid(&oid, Text, answers::schema_names)?,
+            SqlType::Oid(OidKind::Procedure) => self.by_oid(&oid, Text, answers::procedure_names)?,
             SqlType::Oid(OidKind::Type) => self.apply("$type_name", 0, vec![oid.clone()], Text)?,
             _ => return self.oid_digits(oid),
         };
@@ -186,7 +201,7 @@ impl Binder<'_> {
         self.coalesce(vec![name, digits])
     }
 
-    fn oid_digits(&mut self, oid: Typed) -> Result<Typed> {
+    pub(super) fn oid_digits(&mut self, oid: Typed) -> Result<Typed> {
         self.coerce(relabelled(oid, Int8), Text, Context::Assignment)
     }
 
@@ -205,7 +220,7 @@ impl Binder<'_> {
         }
         let key = self.apply("$name_key", 0, vec![text.clone()], Text)?;
         let found = match kind {
-            OidKind::Plain => Typed::null(returns)?,
+            OidKind::Plain | OidKind::Procedure => Typed::null(returns)?,
             OidKind::Type => self.apply("$type_named", 0, vec![text.clone()], returns)?,
             OidKind::Class => self.look_up(key, &answers::classes_by_name(&system), returns)?,
             OidKind::Namespace => self.look_up(key, &answers::schemas_by_name(&system), returns)?,
@@ -214,7 +229,7 @@ impl Binder<'_> {
     }
 
     /// Text is the name of a relation, or digits.
-    fn oid_argument(&mut self, value: &Typed) -> Result<Typed> {
+    pub(super) fn oid_argument(&mut self, value: &Typed) -> Result<Typed> {
         let oid = match (value.sql_type, value.untyped) {
             (SqlType::Oid(_), _) => value.clone(),
             (sql_type, None | Some(Untyped::Literal)) if sql_type.is_text() => {
@@ -248,7 +263,7 @@ impl Binder<'_> {
         self.look_up(key, &entries, Text)
     }
 
-    fn look_up(&self, key: Typed, entries: &[(impl ToString, String)], returns: SqlType) -> Result<Typed> {
+    pub(super) fn look_up(&self, key: Typed, entries: &[(impl ToString, String)], returns: SqlType) -> Result<Typed> {
         if entries.is_empty() || key.is_null() {
             return Typed::null(returns);
         }

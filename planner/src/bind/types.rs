@@ -39,7 +39,7 @@ pub fn bind_type(name: &DataType) -> Result<SqlType> {
             match SqlType::ALL.into_iter().find(|known| known.internal_name() == name) {
                 Some(known) if modifiers.is_empty() => known,
                 None if name == "variant" => SqlType::Jsonb,
-                None if ["name", "char", "regproc", "pg_node_tree"].contains(&name.as_str()) => SqlType::Text,
+                None if ["name", "char", "pg_node_tree"].contains(&name.as_str()) => SqlType::Text,
                 None if let Some(element) =
                     SqlType::ALL.into_iter().find(|known| name.strip_prefix('_') == Some(known.internal_name())) =>
                 {

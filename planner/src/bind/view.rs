@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use sqlparser::ast::{ObjectName, Query};
-use staddle_catalog::{Change, Definition, Kind, Materialization, Object, Result, SqlType, View, bail, error};
+use staddle_catalog::{
+    Change, Definition, Kind, Materialization, Object, ObjectId, Result, SqlType, View, bail, error,
+};
 
 use super::design::check_column_names;
 use super::scope::Relation;
@@ -80,7 +82,7 @@ impl Binder<'_> {
         let Some((object, _)) = self.claim(Kind::MaterializedView, &create.name, create.if_exists, false)? else {
             return Ok(());
         };
-        let contents = self.contents(&view, create.with_data)?;
+        let contents = self.contents(&view, object.owner, create.with_data)?;
         let mut design = self.design(object, None, create, Some(&contents.0.scope))?;
         design.table.materializes = Some(Materialization { view, fingerprint: contents.1 });
         let object = self.build(design, Change::Create);
@@ -96,7 +98,7 @@ impl Binder<'_> {
         let object = self.find_exactly(Kind::MaterializedView, name)?;
         let mut table = table_of(object)?.clone();
         let Some(materialization) = &mut table.materializes else { return Ok(()) };
-        let (rows, fingerprint) = self.contents(&materialization.view, with_data)?;
+        let (rows, fingerprint) = self.contents(&materialization.view, object.owner, with_data)?;
         materialization.fingerprint = fingerprint;
         let object = Arc::new(object.with(Definition::Table(table)));
         self.replace(Object::clone(&object));
@@ -105,9 +107,9 @@ impl Binder<'_> {
     }
 
     /// The view's rows, and their fingerprint if they are to be stored.
-    fn contents(&mut self, view: &View, with_data: bool) -> Result<(Relation, Option<u64>)> {
+    fn contents(&mut self, view: &View, owner: ObjectId, with_data: bool) -> Result<(Relation, Option<u64>)> {
         let steps = self.steps.len();
-        let (rows, fingerprint) = self.fingerprinted(view)?;
+        let (rows, fingerprint) = self.fingerprinted(view, owner)?;
         self.steps.truncate(if with_data { usize::MAX } else { steps });
         Ok((rows, with_data.then_some(fingerprint)))
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::functions_window::{cume_dist, lead_lag, nth_value, ntile, rank, row_number};
-use datafusion::logical_expr::expr::{NullTreatment, WindowFunction, WindowFunctionParams};
+use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::{
     AggregateUDF, Expr, LogicalPlan, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits,
     WindowFunctionDefinition, lit,
@@ -36,7 +36,6 @@ pub struct WindowCall {
     function: WindowFunctionDefinition,
     arguments: Vec<Expr>,
     window: Window,
-    ignore_nulls: bool,
 }
 
 impl WindowCall {
@@ -58,7 +57,7 @@ impl WindowCall {
             order_by: self.window.order,
             window_frame: self.window.frame,
             filter: None,
-            null_treatment: self.ignore_nulls.then_some(NullTreatment::IgnoreNulls),
+            null_treatment: None,
             distinct: false,
         };
         Expr::WindowFunction(Box::new(WindowFunction { fun: self.function, params })).alias(self.name)
@@ -178,7 +177,9 @@ impl Binder<'_> {
         }
         let over =
             |binder: &mut Self, function: std::sync::Arc<datafusion::logical_expr::WindowUDF>, arguments, returns| {
-                binder.window_call(function.into(), arguments, window, ignore_nulls, returns)
+                let function =
+                    if ignore_nulls { staddle_engine::aggregate::ignoring_nulls(function) } else { function };
+                binder.window_call(function.into(), arguments, window, returns)
             };
         let (function, arguments) = match (name, arguments.as_slice()) {
             ("row_number", []) => (row_number::row_number_udwf(), Vec::new()),
@@ -267,7 +268,6 @@ impl Binder<'_> {
             Framed::function().into(),
             description.into_iter().chain(values).collect(),
             window,
-            false,
             returns,
         ))
     }
@@ -280,7 +280,7 @@ impl Binder<'_> {
         returns: SqlType,
     ) -> Result<Typed> {
         if window.exclusion == Exclusion::Nothing {
-            return Ok(self.window_call(for_windows(function).into(), arguments, window, false, returns));
+            return Ok(self.window_call(for_windows(function).into(), arguments, window, returns));
         }
         let described = arguments.drain(..Collected::described_by(&function)).find_map(|argument| match argument {
             Expr::Literal(datafusion::common::ScalarValue::Binary(bytes), _) => bytes,
@@ -294,22 +294,13 @@ impl Binder<'_> {
         function: WindowFunctionDefinition,
         arguments: Vec<Expr>,
         window: &Window,
-        ignore_nulls: bool,
         returns: SqlType,
     ) -> Typed {
-        let is_same = |call: &&WindowCall| {
-            (&call.function, &call.arguments, &call.window, call.ignore_nulls)
-                == (&function, &arguments, window, ignore_nulls)
-        };
+        let is_same =
+            |call: &&WindowCall| (&call.function, &call.arguments, &call.window) == (&function, &arguments, window);
         let name = self.frame.windows.iter().find(is_same).map(|call| call.name.clone()).unwrap_or_else(|| {
             let name = self.fresh_name(&format!("{}#", crate::explain::call_label(function.name(), &arguments)));
-            self.frame.windows.push(WindowCall {
-                name: name.clone(),
-                function,
-                arguments,
-                window: window.clone(),
-                ignore_nulls,
-            });
+            self.frame.windows.push(WindowCall { name: name.clone(), function, arguments, window: window.clone() });
             name
         });
         Typed::new(column(name), returns)
@@ -354,7 +345,7 @@ impl Binder<'_> {
         let name = self.fresh_name(function.name());
         let window =
             Window { partition, order, frame: rows_frame(WindowFrameBound::CurrentRow), exclusion: Exclusion::Nothing };
-        let call = WindowCall { name: name.clone(), function, arguments, window, ignore_nulls: false };
+        let call = WindowCall { name: name.clone(), function, arguments, window };
         Ok((plans::window(plan, vec![call.into_expr()])?, column(name)))
     }
 

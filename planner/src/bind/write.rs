@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use sqlparser::ast::{self, SelectItem};
-use staddle_catalog::{Column, Error, Filling, Kind, Object, Result, Rule, SqlState, Table, bail, error};
+use staddle_catalog::{Column, Error, Filling, Kind, Object, Privilege, Result, Rule, SqlState, Table, bail, error};
 use staddle_engine::functions::cast::Context;
 use staddle_storage::manifest::Manifest;
 
+use super::access::privileges_for;
 use super::relation::row_id;
 use super::scope::{Named, Relation, Scope, Typed};
 use super::spool::Spooled;
@@ -86,7 +87,7 @@ impl Binder<'_> {
 
     /// Gives what it returns.
     fn modification(&mut self, statement: &Modification) -> Result<Option<Spooled>> {
-        let object = self.written_table(&statement.table)?;
+        let object = self.written_table(&statement.table, &privileges_for(statement))?;
         let name = statement.alias.clone().map_or_else(|| self.full_name(&object), |alias| vec![alias]);
         let target = Target { object, name };
         self.in_frame(Scope::default(), |binder| {
@@ -107,8 +108,9 @@ impl Binder<'_> {
         })
     }
 
-    pub(super) fn written_table(&mut self, name: &ast::ObjectName) -> Result<Arc<Object>> {
+    pub(super) fn written_table(&mut self, name: &ast::ObjectName, needs: &[Privilege]) -> Result<Arc<Object>> {
         let object = self.find_exactly(Kind::Table, name)?;
+        needs.iter().try_for_each(|privilege| self.require(*privilege, object))?;
         self.lock(object, Lock::Append);
         Ok(Arc::clone(object))
     }

@@ -5,12 +5,14 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use staddle_catalog::{Error, Filling, Kind, Result, error};
 
-use super::{ColumnDefinition, ConstraintDefinition, Reader};
+use super::{ColumnDefinition, ConstraintDefinition, Reader, RoleName, RoleOptions};
 
 #[derive(Debug)]
 pub enum Alteration {
     Rename(String),
     SetSchema(ObjectName),
+    Owner(RoleName),
+    Role(RoleOptions),
     AddColumn { column: Box<ColumnDefinition>, if_not_exists: bool },
     DropColumn { name: String, if_exists: bool, cascade: bool },
     Column(String, ColumnChange),
@@ -57,6 +59,10 @@ impl Reader<'_> {
     pub(super) fn alterations(&mut self, kind: Kind) -> Result<Vec<Alteration>> {
         Ok(vec![if self.words("rename to") {
             Alteration::Rename(self.identifier()?)
+        } else if kind == Kind::Role {
+            Alteration::Role(self.role_options()?)
+        } else if self.words("owner to") {
+            Alteration::Owner(self.role_name()?)
         } else if self.words("set schema") {
             Alteration::SetSchema(self.name()?)
         } else if self.words("rename constraint") {
@@ -65,7 +71,7 @@ impl Reader<'_> {
         } else if self.words("rename column") || self.words("rename") {
             let (name, to) = self.renaming()?;
             Alteration::Column(name, ColumnChange::Rename(to))
-        } else if kind == Kind::Sequence && !self.is_word(0, "owner") {
+        } else if kind == Kind::Sequence {
             Alteration::Sequence(self.sequence_options()?)
         } else {
             return self.list(|reader| reader.alteration(kind));

@@ -4,10 +4,13 @@ use sqlparser::tokenizer::Token;
 use staddle_catalog::{Error, Integration, Kind, Result, S3Access, Secret, bail};
 
 use super::statement::*;
-use super::{CreateTable, Reader, keyword_text, name_parts, parse_query};
+use super::{CreateTable, Reader, RoleName, keyword_text, name_parts, parse_query};
 use crate::quote_identifier;
 
-const KINDS: [(&str, Kind); 8] = [
+const KINDS: [(&str, Kind); 11] = [
+    ("role", Kind::Role),
+    ("user", Kind::Role),
+    ("group", Kind::Role),
     ("table", Kind::Table),
     ("view", Kind::View),
     ("materialized view", Kind::MaterializedView),
@@ -19,9 +22,9 @@ const KINDS: [(&str, Kind); 8] = [
 ];
 
 impl Reader<'_> {
-    fn kind(&mut self, verb: &str) -> Result<Kind> {
-        const OTHERS: &str = "aggregate cast collation default domain extension foreign function group index masking \
-            operator pipe policy procedure role row rule server tablespace trigger type user warehouse";
+    pub(super) fn kind(&mut self, verb: &str) -> Result<Kind> {
+        const OTHERS: &str = "aggregate cast collation default domain extension foreign function index masking \
+            operator pipe policy procedure row rule server tablespace trigger type warehouse owned";
         self.one_of(&KINDS).ok_or_else(|| {
             match keyword_text(self.peek()).filter(|word| OTHERS.split(' ').any(|other| other == word)) {
                 Some(word) => Error::unsupported(format_args!("{verb} {}", word.to_uppercase())),
@@ -54,6 +57,7 @@ impl Reader<'_> {
                     (self.kind("ALTER")?, self.words("if exists"), self.words("only"), self.name()?);
                 Definition::Alter { kind, name, if_exists, alterations: self.alterations(kind)? }
             }
+            "grant" | "revoke" => Definition::Grant(self.granting(word == "grant")?),
             "comment" => self.comment()?,
             "refresh" => {
                 self.expect("materialized view")?;
@@ -63,9 +67,7 @@ impl Reader<'_> {
             "truncate" => {
                 let (_, _, tables) = (self.words("table"), self.words("only"), self.list(Self::name)?);
                 let restart_identity = !self.words("continue identity") && self.words("restart identity");
-                // Foreign keys are not enforced, so no other table is emptied.
-                self.cascade();
-                Definition::Truncate { tables, restart_identity }
+                Definition::Truncate { tables, restart_identity, cascade: self.cascade() }
             }
             "lock" => {
                 let (_, tables) = (self.words("table"), self.list(Self::name)?);
@@ -107,6 +109,9 @@ impl Reader<'_> {
         if let Some(is_unique) = self.one_of(&[("index", false), ("unique index", true)]) {
             return self.index(is_unique).map(Definition::CreateIndex).map(Statement::Definition);
         }
+        if let Some(can_login) = self.role_word() {
+            return self.create_role(can_login).map(Statement::Definition);
+        }
         let replace = self.words("or replace");
         let _ = self.words("local") || self.words("global");
         let temporary = self.words("temp") || self.words("temporary");
@@ -127,7 +132,7 @@ impl Reader<'_> {
             bail!(SyntaxError, "a {kind} cannot be temporary");
         }
         let name = self.name()?;
-        self.refuse(&["clone", "authorization"])?;
+        self.refuse(&["clone"])?;
         let mut table = CreateTable { if_exists, temporary, ..CreateTable::named(name.clone()) };
         let what = match kind {
             Kind::Table => return self.table(table).map(Box::new).map(Statement::CreateTable),
@@ -154,10 +159,18 @@ impl Reader<'_> {
             Kind::Sequence => Creation::Sequence(self.sequence_options()?),
             Kind::Stage => self.stage_options()?,
             Kind::Integration => Creation::Integration(self.integration_options()?),
-            Kind::Schema => Creation::Schema,
-            Kind::Database | Kind::User => Creation::Database,
+            Kind::Schema => {
+                Creation::Schema { owner: self.words("authorization").then(|| self.role_name()).transpose()? }
+            }
+            Kind::Database => Creation::Database { owner: self.database_owner()? },
+            Kind::Role => return Err(self.unexpected()),
         };
         Ok(Statement::Definition(Definition::Create { name, if_exists, temporary, what }))
+    }
+
+    fn database_owner(&mut self) -> Result<Option<RoleName>> {
+        self.words("with");
+        self.assignment("owner").then(|| self.role_name()).transpose()
     }
 
     fn stage_options(&mut self) -> Result<Creation> {

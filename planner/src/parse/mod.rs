@@ -1,6 +1,7 @@
 //! SQL text to [`Statement`]s. sqlparser reads queries and expressions; the statements around them are
 //! read here, so that no clause is accepted that nothing acts on.
 
+mod access;
 mod alteration;
 mod copy;
 mod definition;
@@ -18,6 +19,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use staddle_catalog::{Error, Result, bail, error};
 
+pub use self::access::*;
 pub use self::alteration::*;
 use self::dialect::Staddle;
 pub(crate) use self::formula::{columns_named, rename_columns};
@@ -32,8 +34,8 @@ pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
 pub(crate) const MAX_NAME_BYTES: usize = 63;
 
 /// First words of statements that PostgreSQL or this warehouse's own dialect has, and we do not run.
-const UNSUPPORTED_STATEMENTS: &str = "call checkpoint cluster do export grant import listen load notify optimize \
-    reassign reindex restore revoke undrop unlisten use";
+const UNSUPPORTED_STATEMENTS: &str = "call checkpoint cluster do export import listen load notify optimize \
+    reassign reindex restore undrop use";
 
 pub fn parse(sql: &str) -> Result<Vec<Statement>> {
     let mut reader = Reader::new(sql)?;

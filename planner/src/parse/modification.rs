@@ -1,7 +1,7 @@
 //! `INSERT`, `UPDATE`, `DELETE` and `MERGE`, and the `WITH` in which they may stand.
 
 use sqlparser::ast::helpers::attached_token::AttachedToken;
-use sqlparser::ast::{Assignment, Cte, Expr, ObjectName, Query, SelectItem, TableWithJoins, With};
+use sqlparser::ast::{Assignment, Cte, Expr, ObjectName, Query, SelectItem, SetExpr, TableWithJoins, With};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use staddle_catalog::{Result, bail};
@@ -91,6 +91,26 @@ pub enum MergeAction {
     Update(Vec<Assignment>),
     Delete,
     Nothing,
+}
+
+impl Statement {
+    /// Whether it is an `INSERT` of one row of plain values. Many runs of it can be made as one.
+    pub fn inserts_one_row(&self) -> bool {
+        fn is_plain(expr: &Expr) -> bool {
+            matches!(expr, Expr::Value(_))
+                || matches!(expr, Expr::Cast { expr, .. } | Expr::Nested(expr) if is_plain(expr))
+        }
+        if let Self::Modifying(statement) = self
+            && let Modifying { with, body: Body::Modification(insert), .. } = statement.as_ref()
+            && let Verb::Insert { source: Some(source), on_conflict: None, .. } = &insert.verb
+            && let Query { body, with: None, order_by: None, limit_clause: None, fetch: None, .. } = source.as_ref()
+            && let SetExpr::Values(values) = body.as_ref()
+            && let [row] = values.rows.as_slice()
+        {
+            return with.is_empty() && insert.returning.is_empty() && row.content.iter().all(is_plain);
+        }
+        false
+    }
 }
 
 const VERBS: [&str; 4] = ["insert", "update", "delete", "merge"];

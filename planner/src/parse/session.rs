@@ -20,6 +20,7 @@ impl Reader<'_> {
             "reset" if self.words("all") => Session::ResetAll,
             "reset" => Session::Set { name: self.setting_name()?, value: None, local: false },
             "show" => Session::Show(self.setting_name()?),
+            "unlisten" => self.value().map(|_| Session::Unlisten)?,
             "declare" => self.declare()?,
             "fetch" | "move" => self.fetch(word == "move")?,
             "close" => Session::Close((!self.words("all")).then(|| self.identifier()).transpose()?),
@@ -112,6 +113,7 @@ impl Reader<'_> {
             ("time zone", "timezone"),
             ("transaction isolation level", "transaction_isolation"),
             ("names", "client_encoding"),
+            ("session authorization", "role"),
         ];
         match spelled_out.iter().find(|(words, _)| self.words(words)) {
             Some((_, name)) => Ok((*name).into()),
@@ -120,7 +122,10 @@ impl Reader<'_> {
     }
 
     fn set(&mut self) -> Result<Session> {
-        self.refuse(&["role", "session authorization", "session characteristics", "constraints"])?;
+        self.refuse(&["session authorization", "constraints"])?;
+        if self.words("session characteristics as transaction") {
+            return self.transaction_modes().map(Session::SetDefaultModes);
+        }
         let local = !self.words("session") && self.words("local");
         let name = self.setting_name()?;
         let _ = self.symbol(Token::Eq) || self.words("to");

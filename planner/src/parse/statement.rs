@@ -3,7 +3,7 @@
 use sqlparser::ast::{DataType, Expr, ObjectName, Query};
 use staddle_catalog::{FileFormat, Integration, Kind};
 
-use super::{Alteration, CreateIndex, CreateTable, Modifying, SequenceOptions};
+use super::{Alteration, CreateIndex, CreateTable, Granting, Modifying, RoleName, RoleOptions, SequenceOptions};
 
 #[derive(Debug)]
 pub enum Statement {
@@ -58,6 +58,12 @@ pub enum Definition {
         if_exists: bool,
         alterations: Vec<Alteration>,
     },
+    CreateRole {
+        name: ObjectName,
+        if_exists: IfExists,
+        options: RoleOptions,
+    },
+    Grant(Granting),
     CreateIndex(CreateIndex),
     DropIndex {
         names: Vec<ObjectName>,
@@ -80,6 +86,7 @@ pub enum Definition {
     Truncate {
         tables: Vec<ObjectName>,
         restart_identity: bool,
+        cascade: bool,
     },
     Lock(Vec<ObjectName>),
     /// `ANALYZE` or `VACUUM`. Statistics are written with the data, so there is nothing to do.
@@ -107,8 +114,12 @@ pub enum IfExists {
 
 #[derive(Debug)]
 pub enum Creation {
-    Database,
-    Schema,
+    Database {
+        owner: Option<RoleName>,
+    },
+    Schema {
+        owner: Option<RoleName>,
+    },
     View {
         columns: Vec<String>,
         query: Written<Box<Query>>,
@@ -178,6 +189,8 @@ pub enum SessionCommand {
         value: Option<String>,
         local: bool,
     },
+    /// `SET SESSION CHARACTERISTICS`
+    SetDefaultModes(TransactionModes),
     ResetAll,
     Show(String),
     Prepare {
@@ -191,6 +204,8 @@ pub enum SessionCommand {
     },
     /// No name means all.
     Deallocate(Option<String>),
+    /// Nothing can be listened to, so there is nothing to do.
+    Unlisten,
     DiscardAll,
     DiscardTemporary,
     Declare {

@@ -124,7 +124,7 @@ impl Planner<'_> {
             let (params, schema) = (&call.params, rows.plan.schema());
             let (arguments, partition, order) =
                 (lower(&params.args)?, lower(&params.partition_by)?, sort_keys(&rows, &params.order_by)?);
-            let (frame, ignore_nulls) = (Arc::new(params.window_frame.clone()), params.null_treatment.is_some());
+            let frame = Arc::new(params.window_frame.clone());
             functions.push(
                 create_window_expr(
                     &call.fun,
@@ -134,7 +134,7 @@ impl Planner<'_> {
                     &order,
                     frame,
                     schema,
-                    ignore_nulls,
+                    false,
                     false,
                     None,
                 )

@@ -17,16 +17,12 @@ const EMPTY: &[(ObjectId, &str, &str)] = &[
     (2602, "pg_amop", "oid:oid amopfamily:oid amoplefttype:oid amoprighttype:oid amopstrategy:int2 amoppurpose
         amopopr:oid amopmethod:oid amopsortfamily:oid"),
     (2603, "pg_amproc", "oid:oid amprocfamily:oid amproclefttype:oid amprocrighttype:oid amprocnum:int2 amproc"),
-    (1261, "pg_auth_members", "oid:oid roleid:oid member:oid grantor:oid admin_option:bool inherit_option:bool
-        set_option:bool"),
     (12085, "pg_available_extension_versions", "name version installed:bool superuser:bool trusted:bool relocatable:bool
         schema requires:text[] comment"),
     (12081, "pg_available_extensions", "name default_version installed_version comment"),
     (2605, "pg_cast", "oid:oid castsource:oid casttarget:oid castfunc:oid castcontext castmethod"),
     (2607, "pg_conversion", "oid:oid conname connamespace:oid conowner:oid conforencoding:int4 contoencoding:int4
         conproc condefault:bool"),
-    (12077, "pg_cursors", "name statement is_holdable:bool is_binary:bool is_scrollable:bool
-        creation_time:timestamptz"),
     (2964, "pg_db_role_setting", "setdatabase:oid setrole:oid setconfig:text[]"),
     (826, "pg_default_acl", "oid:oid defaclrole:oid defaclnamespace:oid defaclobjtype defaclacl:text[]"),
     (3501, "pg_enum", "oid:oid enumtypid:oid enumsortorder:float4 enumlabel"),
@@ -79,7 +75,6 @@ const EMPTY: &[(ObjectId, &str, &str)] = &[
     (3601, "pg_ts_parser", "oid:oid prsname prsnamespace:oid prsstart prstoken prsend prsheadline prslextype"),
     (3764, "pg_ts_template", "oid:oid tmplname tmplnamespace:oid tmplinit tmpllexize"),
     (12338, "pg_user_mappings", "umid:oid srvid:oid srvname umuser:oid usename umoptions:text[]"),
-    (13357, "applicable_roles", "grantee role_name is_grantable"),
     (13440, "domains", "domain_catalog domain_schema domain_name data_type character_maximum_length:int4
         character_octet_length:int4 character_set_catalog character_set_schema character_set_name collation_catalog
         collation_schema collation_name numeric_precision:int4 numeric_precision_radix:int4 numeric_scale:int4

@@ -7,6 +7,7 @@ use staddle_engine::functions::lookup::{TYPES, join_name, pair, split_name, type
 
 use super::System;
 use super::links::Comment;
+pub use super::types::procedure_names;
 
 /// For a function of an OID.
 pub type Answers = Vec<(ObjectId, String)>;
@@ -30,7 +31,7 @@ pub fn schema_names(system: &System<'_>, _: Option<ObjectId>) -> Answers {
 }
 
 pub fn user_names(system: &System<'_>, _: Option<ObjectId>) -> Answers {
-    system.all_of(Kind::User).map(|user| (user.id, user.name.clone())).collect()
+    system.all_of(Kind::Role).map(|user| (user.id, user.name.clone())).collect()
 }
 
 pub fn oid_named(system: &System<'_>, text: &str, kind: OidKind) -> Option<ObjectId> {
@@ -38,6 +39,10 @@ pub fn oid_named(system: &System<'_>, text: &str, kind: OidKind) -> Option<Objec
         OidKind::Plain => None,
         OidKind::Type => type_named(text),
         OidKind::Class => system.find_class(&split_name(text)?).map(|class| class.oid),
+        OidKind::Procedure => {
+            let name = split_name(text)?.pop()?;
+            procedure_names(system, None).into_iter().find(|(_, known)| *known == name).map(|(oid, _)| oid)
+        }
         OidKind::Namespace => match split_name(text)?.as_slice() {
             [name] => system.namespace(name).map(|schema| schema.oid),
             _ => None,
@@ -134,4 +139,21 @@ pub fn column_comments(system: &System<'_>, only: Option<ObjectId>) -> TextAnswe
 /// Each relation, and the table that holds its rows if it has one.
 pub fn stored_tables<'a>(system: &System<'a>, only: Option<ObjectId>) -> Vec<(ObjectId, Option<&'a Object>)> {
     system.classes(only).iter().map(|class| (class.oid, class.table().and(class.object()))).collect()
+}
+
+/// What has privileges of this kind, by OID and perhaps by name. One that is built in has no object.
+pub fn securables<'a>(system: &System<'a>, kind: Kind) -> Vec<(String, Option<&'a Object>)> {
+    match kind {
+        Kind::Table | Kind::Sequence => {
+            system.classes(None).iter().map(|class| (class.oid.to_string(), class.object())).collect()
+        }
+        Kind::Schema => {
+            let described = |oid: ObjectId| (oid.to_string(), system.catalog.get(oid).map(AsRef::as_ref));
+            system.namespaces().iter().map(|schema| described(schema.oid)).collect()
+        }
+        _ => {
+            let keys = |object: &'a Object| [object.name.clone(), object.id.to_string()].map(|key| (key, Some(object)));
+            system.all_of(kind).flat_map(|object| keys(object)).collect()
+        }
+    }
 }

@@ -141,6 +141,12 @@ impl<'a> System<'a> {
         Some(Class::of_object(Namespace::of(self.catalog.get(object.parent)?), object))
     }
 
+    /// An index has its table's.
+    pub(super) fn class_owner(&self, class: &Class<'_>) -> (ObjectId, &'a str) {
+        let id = if let Body::Index(index) = class.body { index.table_oid } else { class.oid };
+        self.owner(self.catalog.get(id).map(AsRef::as_ref))
+    }
+
     /// The database's tables, views and sequences.
     pub(super) fn objects(&self) -> Vec<Class<'a>> {
         let mut classes = Vec::new();

@@ -119,7 +119,7 @@ impl<'a> System<'a> {
     /// Those on databases and roles.
     pub(super) fn shared_comments(&self) -> Vec<Comment<'a>> {
         let mut found = Vec::new();
-        for (kind, listing) in [(Kind::Database, DATABASE), (Kind::User, AUTHID)] {
+        for (kind, listing) in [(Kind::Database, DATABASE), (Kind::Role, AUTHID)] {
             found.extend(self.all_of(kind).filter_map(|object| comment(object.id, listing, 0, &object.comment)));
         }
         found

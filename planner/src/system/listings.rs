@@ -5,25 +5,25 @@ use super::relation::{Rows, SystemRelation, relation};
 
 pub(super) fn all() -> Vec<SystemRelation> {
     vec![
-        relation(12028, "pg_views", "schemaname viewname viewowner=$owner definition", views),
+        relation(12028, "pg_views", "schemaname viewname viewowner definition", views),
         relation(
             12033,
             "pg_tables",
-            "schemaname tablename tableowner=$owner tablespace=null hasindexes:bool hasrules:bool=f hastriggers:bool=f
+            "schemaname tablename tableowner tablespace=null hasindexes:bool hasrules:bool=f hastriggers:bool=f
              rowsecurity:bool=f",
             tables,
         ),
         relation(
             12038,
             "pg_matviews",
-            "schemaname matviewname matviewowner=$owner tablespace=null hasindexes:bool ispopulated:bool definition",
+            "schemaname matviewname matviewowner tablespace=null hasindexes:bool ispopulated:bool definition",
             materialized_views,
         ),
         relation(12043, "pg_indexes", "schemaname tablename indexname tablespace=null indexdef", indexes),
         relation(
             12048,
             "pg_sequences",
-            "schemaname sequencename sequenceowner=$owner data_type:regtype start_value:int8 min_value:int8
+            "schemaname sequencename sequenceowner data_type:regtype start_value:int8 min_value:int8
              max_value:int8 increment_by:int8 cycle:bool cache_size:int8=1 last_value:int8",
             sequences,
         ),
@@ -32,13 +32,13 @@ pub(super) fn all() -> Vec<SystemRelation> {
 
 fn views(system: &System<'_>, rows: &mut Rows) {
     for class in system.classes(None).iter().filter(|class| class.kind() == "v") {
-        rows.add(&[&class.schema.name, &class.name, &class.query()]);
+        rows.add(&[&class.schema.name, &class.name, &system.class_owner(class).1, &class.query()]);
     }
 }
 
 fn tables(system: &System<'_>, rows: &mut Rows) {
     for class in system.classes(None).iter().filter(|class| class.kind() == "r") {
-        rows.add(&[&class.schema.name, &class.name, &class.has_index()]);
+        rows.add(&[&class.schema.name, &class.name, &system.class_owner(class).1, &class.has_index()]);
     }
 }
 
@@ -46,7 +46,14 @@ fn materialized_views(system: &System<'_>, rows: &mut Rows) {
     for class in system.objects() {
         if let Some(stored) = class.table().and_then(|table| table.materializes.as_ref()) {
             let is_populated = stored.fingerprint.is_some();
-            rows.add(&[&class.schema.name, &class.name, &class.has_index(), &is_populated, &class.query()]);
+            rows.add(&[
+                &class.schema.name,
+                &class.name,
+                &system.class_owner(&class).1,
+                &class.has_index(),
+                &is_populated,
+                &class.query(),
+            ]);
         }
     }
 }
@@ -68,13 +75,14 @@ fn sequences(system: &System<'_>, rows: &mut Rows) {
         rows.add(&[
             &class.schema.name,
             &class.name,
+            &system.class_owner(class).1,
             &sequence.sql_type.oid(),
             &sequence.start,
             &sequence.min,
             &sequence.max,
             &sequence.increment,
             &sequence.cycles,
-            &last,
+            &last.filter(|_| class.object().is_some_and(|object| system.is_open(object))),
         ]);
     }
 }

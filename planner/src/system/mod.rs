@@ -16,6 +16,7 @@ mod constraint;
 mod links;
 mod listings;
 mod relation;
+mod roles;
 mod server;
 mod standard;
 mod tables;
@@ -23,20 +24,28 @@ mod types;
 
 use std::sync::{Arc, LazyLock};
 
-use staddle_catalog::{Catalog, Kind, Object, ObjectId, TEMPORARY_PREFIX};
+use staddle_catalog::{Catalog, Kind, Object, ObjectId, ROOT, TEMPORARY_PREFIX};
 
 pub use self::class::Body;
 pub use self::relation::SystemRelation;
 pub use self::server::keywords;
-use crate::Environment;
+use crate::{Environment, FIRST_NAME};
 
 const PG_CATALOG: Namespace<'static> = Namespace { oid: 11, name: "pg_catalog" };
 const INFORMATION_SCHEMA: Namespace<'static> = Namespace { oid: 13328, name: "information_schema" };
 const FIRST_DERIVED_OID: ObjectId = 1 << 30;
 
 static RELATIONS: LazyLock<Vec<SystemRelation>> = LazyLock::new(|| {
-    let families =
-        [tables::all(), links::all(), types::all(), server::all(), listings::all(), standard::all(), absent::all()];
+    let families = [
+        tables::all(),
+        links::all(),
+        types::all(),
+        server::all(),
+        roles::all(),
+        listings::all(),
+        standard::all(),
+        absent::all(),
+    ];
     families.into_iter().flatten().collect()
 });
 
@@ -83,7 +92,7 @@ impl<'a> System<'a> {
         let implicit = ["pg_temp", PG_CATALOG.name].into_iter().filter(|name| with_implicit && !listed.contains(name));
         let mut path: Vec<Namespace<'a>> = Vec::new();
         for name in implicit.chain(listed.iter().copied()) {
-            if let Some(schema) = self.namespace(if name == "$user" { self.environment.user } else { name })
+            if let Some(schema) = self.namespace(if name == "$user" { self.environment.user() } else { name })
                 && path.iter().all(|earlier| earlier.oid != schema.oid)
             {
                 path.push(schema);
@@ -116,13 +125,15 @@ impl<'a> System<'a> {
         self.catalog.get(self.environment.database).map_or("", |database| database.name.as_str())
     }
 
-    /// In every database, oldest first.
+    /// Databases or roles.
     fn all_of(&self, kind: Kind) -> impl Iterator<Item = &'a Arc<Object>> + use<'a> {
-        self.catalog.objects().filter(move |object| object.kind() == kind)
+        self.catalog.children(ROOT, kind)
     }
 
-    /// The first user owns everything.
-    fn owner(&self) -> (ObjectId, &'a str) {
-        self.all_of(Kind::User).next().map_or((0, self.environment.user), |user| (user.id, user.name.as_str()))
+    /// The first user owns what is built in.
+    fn owner(&self, object: Option<&Object>) -> (ObjectId, &'a str) {
+        let owner = object.and_then(|object| self.catalog.get(object.owner));
+        let owner = owner.or_else(|| self.catalog.find(ROOT, Kind::Role, FIRST_NAME));
+        owner.map_or((0, FIRST_NAME), |owner| (owner.id, owner.name.as_str()))
     }
 }

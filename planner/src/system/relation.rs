@@ -42,7 +42,11 @@ impl SystemColumn {
     fn parse(text: &'static str) -> Self {
         let (text, constant) = text.split_once('=').map_or((text, None), |(text, constant)| (text, Some(constant)));
         let (name, type_name) = text.split_once(':').unwrap_or((text, "text"));
-        let element = SqlType::ALL.into_iter().find(|known| known.internal_name() == type_name.trim_end_matches("[]"));
+        let vectors = [false, true].map(|of_oids| SqlType::Vector { of_oids });
+        let element = SqlType::ALL
+            .into_iter()
+            .chain(vectors)
+            .find(|known| known.internal_name() == type_name.trim_end_matches("[]"));
         let element = element.expect("a system column has a known type");
         Self { name, sql_type: if type_name.ends_with("[]") { element.array() } else { element }, constant }
     }
@@ -54,8 +58,8 @@ impl SystemColumn {
         match constant {
             "null" => column.push_null(),
             "$database" => column.push_text(system.database_name())?,
-            "$owner" if self.sql_type.is_text() => column.push_text(system.owner().1)?,
-            "$owner" => column.push_text(&system.owner().0.to_string())?,
+            "$owner" if self.sql_type.is_text() => column.push_text(system.owner(None).1)?,
+            "$owner" => column.push_text(&system.owner(None).0.to_string())?,
             text => column.push_text(text)?,
         }
         Ok(Some(column.finish()))

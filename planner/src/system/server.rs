@@ -1,4 +1,4 @@
-//! Databases, schemas, roles and settings, and the few fixed things that clients join them to.
+//! Databases, schemas and settings, and the few fixed things that clients join them to.
 
 use sqlparser::keywords::ALL_KEYWORDS;
 use staddle_catalog::{Kind, ObjectId};
@@ -17,38 +17,22 @@ pub(super) fn all() -> Vec<SystemRelation> {
             1262,
             "pg_database",
             // The last is what psql 15 and 16 call `datlocale`.
-            "oid:oid datname datdba:oid=$owner encoding:int4=6 datlocprovider=c datistemplate:bool=f
+            "oid:oid datname datdba:oid encoding:int4=6 datlocprovider=c datistemplate:bool=f
              datallowconn:bool=t dathasloginevt:bool=f datconnlimit:int4=-1 datfrozenxid=0 datminmxid=0
              dattablespace:oid=1663 datcollate=C datctype=C datlocale=null daticurules=null datcollversion=null
-             datacl:text[]=null daticulocale=null",
-            |system, rows| system.all_of(Kind::Database).for_each(|each| rows.add(&[&each.id, &each.name])),
+             datacl:text[] daticulocale=null",
+            |system, rows| {
+                system
+                    .all_of(Kind::Database)
+                    .for_each(|each| rows.add(&[&each.id, &each.name, &each.owner, &system.acl(Some(each))]))
+            },
         ),
-        relation(2615, "pg_namespace", "oid:oid nspname nspowner:oid=$owner nspacl:text[]=null", |system, rows| {
-            system.namespaces().iter().for_each(|each| rows.add(&[&each.oid, &each.name]));
+        relation(2615, "pg_namespace", "oid:oid nspname nspowner:oid nspacl:text[]", |system, rows| {
+            for each in system.namespaces() {
+                let object = system.catalog.get(each.oid).map(AsRef::as_ref);
+                rows.add(&[&each.oid, &each.name, &system.owner(object).0, &system.acl(object)]);
+            }
         }),
-        relation(
-            1260,
-            "pg_authid",
-            "oid:oid rolname rolsuper:bool=t rolinherit:bool=t rolcreaterole:bool=t rolcreatedb:bool=t
-             rolcanlogin:bool=t rolreplication:bool=f rolbypassrls:bool=t rolconnlimit:int4=-1 rolpassword=null
-             rolvaliduntil:timestamptz=null",
-            |system, rows| system.all_of(Kind::User).for_each(|each| rows.add(&[&each.id, &each.name])),
-        ),
-        relation(
-            12000,
-            "pg_roles",
-            "rolname rolsuper:bool=t rolinherit:bool=t rolcreaterole:bool=t rolcreatedb:bool=t rolcanlogin:bool=t
-             rolreplication:bool=f rolconnlimit:int4=-1 rolpassword=******** rolvaliduntil:timestamptz=null
-             rolbypassrls:bool=t rolconfig:text[]=null oid:oid",
-            users,
-        ),
-        relation(
-            12014,
-            "pg_user",
-            "usename usesysid:oid usecreatedb:bool=t usesuper:bool=t userepl:bool=f usebypassrls:bool=t
-             passwd=******** valuntil:timestamptz=null useconfig:text[]=null",
-            users,
-        ),
         relation(
             12104,
             "pg_settings",
@@ -56,6 +40,12 @@ pub(super) fn all() -> Vec<SystemRelation> {
              source=session min_val=null max_val=null enumvals:text[]=null boot_val=null reset_val=null
              sourcefile=null sourceline:int4=null pending_restart:bool=f",
             settings,
+        ),
+        relation(
+            12077,
+            "pg_cursors",
+            "name statement=null is_holdable:bool is_binary:bool=f is_scrollable:bool=f creation_time:timestamptz=null",
+            |system, rows| (system.environment.cursors)().iter().for_each(|(name, holds)| rows.add(&[name, holds])),
         ),
         relation(2601, "pg_am", "oid:oid amname amhandler amtype", |_, rows| {
             rows.add(&[&HEAP, &"heap", &"heap_tableam_handler", &"t"]);
@@ -75,12 +65,6 @@ pub(super) fn all() -> Vec<SystemRelation> {
             |_, rows| rows.add(&[]),
         ),
     ]
-}
-
-fn users(system: &System<'_>, rows: &mut Rows) {
-    for user in system.all_of(Kind::User) {
-        rows.add(&[&user.name, &user.id]);
-    }
 }
 
 fn settings(system: &System<'_>, rows: &mut Rows) {

@@ -1,4 +1,5 @@
-//! `information_schema`. It leaves out materialized views, indexes and other sessions' temporary objects.
+//! `information_schema`. It leaves out materialized views, indexes, other sessions' temporary objects, and
+//! what the user has no privilege on.
 
 use staddle_catalog::{Column, NumericStyle, SqlType};
 
@@ -7,13 +8,9 @@ use super::constraint::TableConstraint;
 use super::relation::{Rows, SystemRelation, relation};
 use super::{Namespace, System};
 
-const GRANTS: &str = "grantor=$owner grantee=$owner table_catalog=$database table_schema table_name privilege_type
-    is_grantable=YES with_hierarchy";
-
 pub(super) fn all() -> Vec<SystemRelation> {
     vec![
         relation(13348, "information_schema_catalog_name", "catalog_name=$database", |_, rows| rows.add(&[])),
-        relation(13445, "enabled_roles", "role_name", |system, rows| rows.add(&[&system.environment.user])),
         relation(
             13371,
             "character_sets",
@@ -24,9 +21,16 @@ pub(super) fn all() -> Vec<SystemRelation> {
         relation(
             13502,
             "schemata",
-            "catalog_name=$database schema_name schema_owner=$owner default_character_set_catalog=null
+            "catalog_name=$database schema_name schema_owner default_character_set_catalog=null
              default_character_set_schema=null default_character_set_name=null sql_path=null",
-            |system, rows| system.namespaces().iter().for_each(|schema| rows.add(&[&schema.name])),
+            |system, rows| {
+                for schema in system.namespaces() {
+                    let object = system.catalog.get(schema.oid).map(AsRef::as_ref);
+                    if object.is_none_or(|object| system.is_open(object)) {
+                        rows.add(&[&schema.name, &system.owner(object).1]);
+                    }
+                }
+            },
         ),
         relation(
             13545,
@@ -71,8 +75,6 @@ pub(super) fn all() -> Vec<SystemRelation> {
              cycle_option",
             sequences,
         ),
-        relation(13536, "table_privileges", GRANTS, grants),
-        relation(13541, "role_table_grants", GRANTS, grants),
         relation(
             13531,
             "table_constraints",
@@ -110,13 +112,14 @@ pub(super) fn all() -> Vec<SystemRelation> {
     ]
 }
 
-fn yes_or_no(is_so: bool) -> &'static str {
+pub(super) fn yes_or_no(is_so: bool) -> &'static str {
     if is_so { "YES" } else { "NO" }
 }
 
-fn listed<'a>(system: &System<'a>, kinds: &[&str]) -> Vec<Class<'a>> {
+pub(super) fn listed<'a>(system: &System<'a>, kinds: &[&str]) -> Vec<Class<'a>> {
     let mut classes = system.classes(None);
     classes.retain(|class| kinds.contains(&class.kind()) && !system.belongs_to_another_session(class.schema));
+    classes.retain(|class| class.object().is_none_or(|object| system.is_open(object)));
     classes
 }
 
@@ -248,14 +251,6 @@ fn sequences(system: &System<'_>, rows: &mut Rows) {
             &sequence.increment,
             &yes_or_no(sequence.cycles),
         ]);
-    }
-}
-
-fn grants(system: &System<'_>, rows: &mut Rows) {
-    for class in listed(system, &["r", "v"]).iter().filter(|class| class.object().is_some()) {
-        for privilege in ["INSERT", "SELECT", "UPDATE", "DELETE", "TRUNCATE", "REFERENCES", "TRIGGER"] {
-            rows.add(&[&class.schema.name, &class.name, &privilege, &yes_or_no(privilege == "SELECT")]);
-        }
     }
 }
 

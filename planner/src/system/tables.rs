@@ -15,12 +15,12 @@ pub(super) fn all() -> Vec<SystemRelation> {
         relation(
             1259,
             "pg_class",
-            "oid:oid relname relnamespace:oid reltype:oid=0 reloftype:oid=0 relowner:oid=$owner relam:oid
+            "oid:oid relname relnamespace:oid reltype:oid=0 reloftype:oid=0 relowner:oid relam:oid
              relfilenode:oid=0 reltablespace:oid=0 relpages:int4=0 reltuples:float4=-1 relallvisible:int4=0
              reltoastrelid:oid=0 relhasindex:bool relisshared:bool=f relpersistence relkind relnatts:int2
              relchecks:int2 relhasrules:bool relhastriggers:bool relhassubclass:bool=f relrowsecurity:bool=f
              relforcerowsecurity:bool=f relispopulated:bool relreplident relispartition:bool=f relrewrite:oid=0
-             relfrozenxid=0 relminmxid=0 relacl:text[]=null reloptions:text[] relpartbound=null",
+             relfrozenxid=0 relminmxid=0 relacl:text[] reloptions:text[] relpartbound=null",
             classes,
         ),
         relation(
@@ -49,8 +49,8 @@ pub(super) fn all() -> Vec<SystemRelation> {
             "pg_index",
             "indexrelid:oid indrelid:oid indnatts:int2 indnkeyatts:int2 indisunique:bool indnullsnotdistinct:bool
              indisprimary:bool indisexclusion:bool=f indimmediate:bool=t indisclustered:bool=f indisvalid:bool=t
-             indcheckxmin:bool=f indisready:bool=t indislive:bool=t indisreplident:bool=f indkey:int2[]
-             indcollation:oid[] indclass:oid[] indoption:int2[] indexprs indpred",
+             indcheckxmin:bool=f indisready:bool=t indislive:bool=t indisreplident:bool=f indkey:int2vector
+             indcollation:oidvector indclass:oidvector indoption:int2vector indexprs indpred",
             indexes,
         ),
         relation(
@@ -103,6 +103,7 @@ fn classes(system: &System<'_>, rows: &mut Rows) {
             &class.oid,
             &class.name,
             &class.schema.oid,
+            &system.class_owner(&class).0,
             &method,
             &class.has_index(),
             &if class.schema.is_temporary() { "t" } else { "p" },
@@ -113,6 +114,7 @@ fn classes(system: &System<'_>, rows: &mut Rows) {
             &linked.contains(&class.oid),
             &materialization.is_none_or(|stored| stored.fingerprint.is_some()),
             &if method == HEAP { "d" } else { "n" },
+            &system.acl(class.object()),
             &class.table().and_then(layout),
         ]);
     }
@@ -183,6 +185,10 @@ fn constraints(system: &System<'_>, rows: &mut Rows) {
     }
 }
 
+fn vector(numbers: &[u32]) -> String {
+    numbers.iter().map(u32::to_string).collect::<Vec<_>>().join(" ")
+}
+
 fn indexes(system: &System<'_>, rows: &mut Rows) {
     for each in system.constraints(None).into_iter().filter(|each| each.index().is_some()) {
         let (key, columns) = (each.key(), each.columns());
@@ -191,7 +197,6 @@ fn indexes(system: &System<'_>, rows: &mut Rows) {
             columns.iter().map(|part| part.map_or(SqlType::Text, |column| column.sql_type)).collect();
         let collations: Vec<ObjectId> = types.iter().map(|sql_type| collation(sql_type.internal_name())).collect();
         let classes: Vec<ObjectId> = types.iter().map(|sql_type| operator_class(sql_type.oid())).collect();
-        let options: Vec<i16> = vec![0; ids.len()];
         rows.add(&[
             &each.oid,
             &each.table_oid,
@@ -200,10 +205,10 @@ fn indexes(system: &System<'_>, rows: &mut Rows) {
             &key.is_some(),
             &key.is_some_and(|key| !key.nulls_are_distinct),
             &(each.kind() == Some("p")),
-            &ids,
-            &collations,
-            &classes,
-            &options,
+            &vector(&ids),
+            &vector(&collations),
+            &vector(&classes),
+            &vector(&vec![0; ids.len()]),
             &each.expressions(),
             &key.and_then(|key| key.condition.as_deref()),
         ]);

@@ -2,9 +2,11 @@
 
 use staddle_catalog::{ObjectId, SqlType};
 use staddle_engine::functions::lookup::TYPES;
+use staddle_storage::hash::mix;
 
-use super::System;
+use super::answers::Answers;
 use super::relation::{Rows, SystemRelation, relation};
+use super::{System, derived_oid};
 
 const DEFAULT_COLLATION: ObjectId = 100;
 
@@ -15,7 +17,8 @@ pub(super) fn all() -> Vec<SystemRelation> {
             "pg_type",
             "oid:oid typname typnamespace:oid=11 typowner:oid=$owner typlen:int2 typbyval:bool typtype typcategory
              typispreferred:bool typisdefined:bool=t typdelim=, typrelid:oid=0 typsubscript typelem:oid typarray:oid
-             typinput typoutput typreceive typsend typmodin=- typmodout=- typanalyze=- typalign typstorage
+             typinput:regproc typoutput:regproc typreceive:regproc typsend:regproc typmodin:regproc=0
+             typmodout:regproc=0 typanalyze:regproc=0 typalign typstorage
              typnotnull:bool=f typbasetype:oid=0 typtypmod:int4=-1 typndims:int4=0 typcollation:oid
              typdefaultbin=null typdefault=null typacl:text[]=null",
             types,
@@ -94,13 +97,24 @@ fn conversions(name: &str) -> [String; 4] {
     ["in", "out", "recv", "send"].map(|direction| format!("{name}{separator}{direction}"))
 }
 
+fn procedure_oid(name: &str) -> ObjectId {
+    derived_oid(name.bytes().fold(0, |hash, byte| mix(hash ^ u64::from(byte))) as u32)
+}
+
+/// The only functions that have OIDs: those that read and write the types.
+pub fn procedure_names(_: &System<'_>, _: Option<ObjectId>) -> Answers {
+    let names = TYPES.iter().map(|facts| facts.internal_name).chain(["array"]).flat_map(conversions);
+    names.map(|name| (procedure_oid(&name), name)).chain([(0, "-".to_owned())]).collect()
+}
+
 fn types(_: &System<'_>, rows: &mut Rows) {
     for facts in TYPES.iter() {
         let element = facts.internal_name;
         for (oid, is_array) in [(facts.oid, false), (facts.array_oid, true)].into_iter().filter(|(oid, _)| *oid != 0) {
             let (name, size_bytes) =
                 if is_array { (format!("_{element}"), -1) } else { (element.to_owned(), facts.size_bytes) };
-            let [input, output, receive, send] = conversions(if is_array { "array" } else { element });
+            let [input, output, receive, send] =
+                conversions(if is_array { "array" } else { element }).map(|name| procedure_oid(&name));
             rows.add(&[
                 &oid,
                 &name,
