@@ -27,6 +27,7 @@ class Running:
     port: int
     http_port: int
     password: str
+    flight_port: int | None = None
 
     @property
     def dsn(self) -> str:
@@ -89,7 +90,7 @@ class Server:
         command = self._command(port, http_port, flight_port)
         with Service(command, environment(settings), self.folder / "staddle.log") as service:
             service.wait_until(lambda: healthy(http_port))
-            yield Running(service, port, http_port, password)
+            yield Running(service, port, http_port, password, flight_port)
 
     @contextmanager
     def start(self) -> Iterator[Session]:
