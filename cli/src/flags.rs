@@ -104,7 +104,7 @@ pub struct Ports {
     /// The port for /health
     #[arg(long, env = "STADDLE_HTTP_PORT", default_value_t = 8439)]
     pub http_port: u16,
-    /// Reserved for Flight SQL, which this version does not serve
+    /// The port for Arrow Flight SQL clients
     #[arg(long, env = "STADDLE_FLIGHT_PORT", default_value_t = 9439)]
     pub flight_port: u16,
 }

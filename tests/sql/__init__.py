@@ -8,5 +8,6 @@ Records are separated by blank lines, and may start with comments.
   the columns' types: integer, text or other, real or numeric. `rowsort` sorts the lines first.
 
 To add a case, write its SQL alone, and let PostgreSQL fill in the rest: `python -m tests.sql tests/sql/joins.slt`.
-That needs PostgreSQL 17 or later on PATH. It sees each table without its layout clauses, which must change no answer.
+That starts the PostgreSQL that `./run test` installs. It sees each table without its distribution and cluster keys,
+which must change no answer. `tests/test_sql.py` runs every file on one worker and on three.
 """
