@@ -72,6 +72,7 @@ sql_states! {
     ReadOnlySqlTransaction = "25006",
     NoActiveSqlTransaction = "25P01",
     InFailedSqlTransaction = "25P02",
+    IdleInTransactionSessionTimeout = "25P03",
     InvalidSqlStatementName = "26000",
     InvalidAuthorizationSpecification = "28000",
     InvalidPassword = "28P01",
@@ -209,6 +210,11 @@ impl Error {
 
     pub fn with(mut self, field: Field, text: &str) -> Self {
         self.0.fields.push((field, text.into()));
+        self
+    }
+
+    pub fn without_detail(mut self) -> Self {
+        self.0.detail = None;
         self
     }
 

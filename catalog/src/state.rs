@@ -40,11 +40,18 @@ pub struct Catalog {
     counters: OrdMap<ObjectId, Counter>,
     commit_order: Vector<Uuid>,
     commit_ids: OrdSet<Uuid>,
+    #[serde(skip)]
+    definitions: Arc<()>,
 }
 
 impl Catalog {
     pub fn warehouse_id(&self) -> Option<Uuid> {
         self.warehouse_id
+    }
+
+    /// Two catalogs that give the same allocation differ at most in their tables' rows and their counters.
+    pub fn definitions(&self) -> &Arc<()> {
+        &self.definitions
     }
 
     pub fn get(&self, id: ObjectId) -> Option<&Arc<Object>> {
@@ -216,6 +223,7 @@ impl Catalog {
             return Err(object.kind().duplicate(&object.name));
         }
         self.names.insert(key, object.id);
+        self.definitions = Arc::default();
         let (id, needs) = (object.id, needs(&object));
         self.objects.insert(id, Arc::new(object));
         for needed in needs {
@@ -227,6 +235,7 @@ impl Catalog {
 
     fn remove(&mut self, id: ObjectId) -> Result<Object> {
         let object = self.objects.remove(&id).ok_or_else(dropped_meanwhile)?;
+        self.definitions = Arc::default();
         self.names.remove(&(object.parent, object.kind().namespace(), object.name.clone()));
         for needed in needs(&object) {
             self.dependents.remove(&(needed, id));

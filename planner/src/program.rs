@@ -71,6 +71,8 @@ pub enum Step {
     /// A query that fails if a constraint does not hold.
     Verify(Query),
     Draw(Draw),
+    /// `pg_sleep`
+    Sleep(std::time::Duration),
     /// `set_config`. No value means the default.
     Set {
         name: String,

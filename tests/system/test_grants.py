@@ -42,6 +42,7 @@ def hers(dsn: str, ann: str) -> Iterator[Connection]:
         ("INSERT INTO t VALUES (2, 0) RETURNING v", ["INSERT", "SELECT"]),
         ("INSERT INTO t VALUES (1, 0) ON CONFLICT (k) DO UPDATE SET v = 1", ["INSERT", "UPDATE", "SELECT"]),
         ("UPDATE t SET v = v + 1", ["UPDATE", "SELECT"]),
+        ("UPDATE t SET v = 1", ["UPDATE"]),
         ("DELETE FROM t", ["DELETE"]),
         ("WITH gone AS (DELETE FROM t WHERE v = 1) SELECT 1", ["DELETE", "SELECT"]),
         ("MERGE INTO t USING (SELECT 1 AS k) s ON s.k = t.k WHEN MATCHED THEN DELETE", ["DELETE", "SELECT"]),
@@ -191,3 +192,25 @@ def test_whoever_may_create_roles_cannot_make_a_stronger_one(db: Connection, her
         with fails("42501"):
             hers.execute(statement)
     hers.execute(f"DROP ROLE {friend}")
+
+
+def test_a_broken_constraint_shows_no_value_to_one_who_cannot_read(db: Connection, hers: Connection, ann: str) -> None:
+    db.execute(f"GRANT UPDATE ON t TO {ann}")
+    with pytest.raises(psycopg.errors.NotNullViolation) as caught:
+        hers.execute("UPDATE t SET k = NULL")
+    assert (caught.value.diag.column_name, caught.value.diag.message_detail) == ("k", None)
+
+
+def test_a_views_reader_cannot_swap_its_tables_or_use_its_sequences(db: Connection, hers: Connection, ann: str) -> None:
+    db.execute("CREATE TABLE shown (k int); CREATE SEQUENCE s; CREATE VIEW resets AS SELECT setval('s', 1)")
+    db.execute("CREATE VIEW late AS SELECT v FROM t WHERE k IN (SELECT k FROM shown) WITH NO SCHEMA BINDING")
+    db.execute(f"GRANT SELECT ON late, resets TO {ann}; CREATE SCHEMA {ann} AUTHORIZATION {ann}")
+    hers.execute(f"CREATE TEMP TABLE shown AS SELECT 1 AS k; CREATE TABLE {ann}.shown AS SELECT 1 AS k")
+    assert rows(hers, "TABLE late") == []
+    with fails("42501", "sequence s"):
+        hers.execute("TABLE resets")
+
+
+def test_a_pools_reset_keeps_the_role(db: Connection, ann: str) -> None:
+    db.execute(f"SET ROLE {ann}; RESET ALL")
+    assert value(db, "SELECT current_user") == ann

@@ -165,3 +165,18 @@ def test_a_pipeline_of_inserts_keeps_its_order_and_fails_whole(db: Connection) -
     with fails("23505", "(k)=(37)"):
         db.cursor().executemany(insert, [(-1, 0), (37, 0), (-2, 0)])
     assert value(db, "SELECT count(*) FROM t") == 3000
+
+
+def test_a_pipeline_reports_an_error_at_the_insert_that_has_it(db: Connection) -> None:
+    db.execute("CREATE TABLE t (k int PRIMARY KEY)")
+    cursors = []
+    with fails("23505"), db.pipeline():
+        cursors.extend(db.execute("INSERT INTO t VALUES (%s)", [k], prepare=True) for k in [1, 2, 3, 4, 5, 2, 6, 7])
+    assert [cursor.statusmessage for cursor in cursors].count("INSERT 0 1") == 5
+
+
+def test_a_transaction_left_idle_can_be_timed_out(db: Connection, other: Connection) -> None:
+    db.execute("CREATE TABLE t AS SELECT 1 AS k; SET idle_in_transaction_session_timeout = 50")
+    db.execute("BEGIN; UPDATE t SET k = 2")
+    other.execute("UPDATE t SET k = k + 10")
+    assert value(other, "TABLE t") == 11

@@ -7,7 +7,7 @@ pub use read::CopyReader;
 pub use write::CopyWriter;
 
 /// A load from a client hands its rows to a worker each time it holds this much.
-pub const COPY_CHUNK_BYTES: usize = 96 << 20;
+pub const COPY_CHUNK_BYTES: usize = 32 << 20;
 /// Followed by a word of flags and the length of an extension.
 const BINARY_SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
 /// Bytes that the text format writes as a backslash and a letter.

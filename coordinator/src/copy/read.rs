@@ -3,7 +3,7 @@
 use arrow::array::RecordBatch;
 use bytes::{Buf, BytesMut};
 use staddle_catalog::{Column, Error, Result, bail, error};
-use staddle_engine::values::{ColumnBuilder, Zone};
+use staddle_engine::values::{ColumnBuilder, Zone, client_text};
 use staddle_planner::parse::{CopyFormat, CopyOptions};
 use staddle_storage::BATCH_ROWS;
 
@@ -52,24 +52,18 @@ impl CopyReader {
 
     pub fn read(&mut self, bytes: &[u8]) -> Result<()> {
         self.unread.extend_from_slice(bytes);
-        let is_binary = self.options.format == CopyFormat::Binary;
-        let mut bytes_building = 0;
-        while let Some(length) = if self.has_ended {
-            None
-        } else if is_binary {
-            self.binary_row_length()?
-        } else {
-            self.line_length()
-        } {
-            let row = self.unread.split_to(length);
-            if is_binary {
-                self.binary_row(&row)?
-            } else {
-                self.line(&row)?
-            }
-            bytes_building += length;
+        let (is_binary, mut unread, mut used) =
+            (self.options.format == CopyFormat::Binary, std::mem::take(&mut self.unread), 0);
+        while !self.has_ended {
+            let rest = &unread[used..];
+            let Some(length) = (if is_binary { self.binary_row_length(rest)? } else { self.line_length(rest) }) else {
+                break;
+            };
+            if is_binary { self.binary_row(&rest[..length]) } else { self.line(&rest[..length]) }?;
+            used += length;
         }
-        self.bytes_held += bytes_building;
+        unread.advance(used);
+        (self.unread, self.bytes_held) = (unread, self.bytes_held + used);
         if self.has_ended {
             self.unread.clear();
         }
@@ -121,15 +115,15 @@ impl CopyReader {
         ))
     }
 
-    fn line_length(&mut self) -> Option<usize> {
+    fn line_length(&mut self, unread: &[u8]) -> Option<usize> {
         let CopyOptions { format, quote, escape, .. } = self.options;
         let (quote, escape) = if format == CopyFormat::Csv { (quote, escape) } else { (b'\n', b'\\') };
         loop {
-            let Some(found) = memchr::memchr3(b'\n', quote, escape, self.unread.get(self.searched..)?) else {
-                self.searched = self.unread.len();
+            let Some(found) = memchr::memchr3(b'\n', quote, escape, unread.get(self.searched..)?) else {
+                self.searched = unread.len();
                 return None;
             };
-            let byte = self.unread[self.searched + found];
+            let byte = unread[self.searched + found];
             self.searched += found + 1;
             match byte {
                 b'\n' if !self.in_quotes => return Some(std::mem::take(&mut self.searched)),
@@ -145,11 +139,12 @@ impl CopyReader {
     fn line(&mut self, line: &[u8]) -> Result<()> {
         self.lines += 1;
         let line = line.strip_suffix(b"\n").unwrap_or(line);
-        let mut rest = Some(line.strip_suffix(b"\r").unwrap_or(line));
-        self.has_ended = rest == Some(b"\\.");
+        let line = line.strip_suffix(b"\r").unwrap_or(line);
+        self.has_ended = line == b"\\.";
         if self.has_ended || std::mem::take(&mut self.expects_header) {
             return Ok(());
         }
+        let mut rest = Some(client_text(line).map_err(|error| self.in_column(error, usize::MAX))?);
         for column in 0..self.builders.len() {
             let missing = || error!(BadCopyFileFormat, "missing data for column \"{}\"", self.names[column]);
             let pushed = rest.ok_or_else(missing).and_then(|text| self.push_field(text, column));
@@ -164,27 +159,31 @@ impl CopyReader {
     }
 
     /// Takes one field from the start of `text`, and returns what follows its delimiter, if it has one.
-    fn push_field<'t>(&mut self, text: &'t [u8], column: usize) -> Result<Option<&'t [u8]>> {
-        let CopyOptions { format, delimiter, quote, .. } = self.options;
-        let special = if format == CopyFormat::Csv { quote } else { b'\\' };
-        let plain = text.iter().position(|&byte| byte == delimiter || byte == special).unwrap_or(text.len());
-        let is_plain = text.get(plain) != Some(&special);
+    #[inline]
+    fn push_field<'t>(&mut self, text: &'t str, column: usize) -> Result<Option<&'t str>> {
+        let (CopyOptions { format, delimiter, quote, .. }, bytes) = (&self.options, text.as_bytes());
+        let special = if *format == CopyFormat::Csv { *quote } else { b'\\' };
+        let plain = bytes.iter().position(|&byte| byte == *delimiter || byte == special).unwrap_or(text.len());
+        let is_plain = bytes.get(plain) != Some(&special);
         self.field.clear();
         let length = match format {
             _ if is_plain => plain,
-            CopyFormat::Csv => unquote(text, &self.options, &mut self.field)?,
-            _ => unescape(text, delimiter, &mut self.field),
+            CopyFormat::Csv => unquote(bytes, &self.options, &mut self.field)?,
+            _ => unescape(bytes, *delimiter, &mut self.field),
         };
-        if &text[..length] == self.options.null.as_bytes() {
-            self.builders[column].push_null();
-        } else {
-            self.builders[column].push_text_bytes(if is_plain { &text[..length] } else { &self.field })?;
+        let (builder, null) = (&mut self.builders[column], self.options.null.as_bytes());
+        match text.get(..length) {
+            _ if length == null.len() && bytes.iter().zip(null).all(|(byte, other)| byte == other) => {
+                builder.push_null()
+            }
+            Some(field) if is_plain => builder.push_text(field)?,
+            _ => builder.push_text_bytes(if is_plain { &bytes[..length] } else { &self.field })?,
         }
         Ok(text.get(length + 1..))
     }
 
-    fn binary_row_length(&mut self) -> Result<Option<usize>> {
-        let mut rest = &self.unread[..];
+    fn binary_row_length(&self, unread: &[u8]) -> Result<Option<usize>> {
+        let mut rest = unread;
         if self.expects_header {
             let Some((signature, mut after)) = rest.split_at_checked(BINARY_SIGNATURE.len()) else { return Ok(None) };
             if signature != BINARY_SIGNATURE {
@@ -205,7 +204,7 @@ impl CopyReader {
             };
             rest = after;
         }
-        Ok(Some(self.unread.len() - rest.len()))
+        Ok(Some(unread.len() - rest.len()))
     }
 
     fn binary_row(&mut self, mut row: &[u8]) -> Result<()> {

@@ -12,13 +12,14 @@ use staddle_catalog::{Error, Result, bail, error};
 use tonic::Request;
 
 use super::client::Client;
+use super::socket::Origin;
 use super::status::malformed;
 use crate::session::{Session, Settings};
 use crate::{Coordinator, FIRST_NAME, password};
 
 const MAX_SESSIONS: usize = 2000;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
+const EXPIRY_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Logins {
     coordinator: Arc<Coordinator>,
@@ -28,6 +29,8 @@ pub struct Logins {
 struct Login {
     client: Arc<Client>,
     last_used: Instant,
+    /// The connection of its latest call, until that is seen to have closed.
+    origin: Option<Origin>,
 }
 
 /// What a call's `authorization` header proved.
@@ -48,7 +51,7 @@ impl Logins {
         let (scheme, secret) = header.and_then(|header| header.split_once(' ')).ok_or_else(not_logged_in)?;
         let proof = match scheme.to_ascii_lowercase().as_str() {
             "basic" => self.check_password(secret)?,
-            "bearer" => self.check_token(secret)?,
+            "bearer" => self.check_token(secret, request.extensions().get())?,
             _ => return Err(not_logged_in()),
         };
         request.extensions_mut().insert(proof);
@@ -64,10 +67,10 @@ impl Logins {
         Ok(Proof::Password { user: user.into() })
     }
 
-    fn check_token(&self, token: &str) -> Result<Proof> {
+    fn check_token(&self, token: &str, origin: Option<&Origin>) -> Result<Proof> {
         let mut logins = self.by_token.lock();
         let login = logins.get_mut(token).ok_or_else(not_logged_in)?;
-        login.last_used = Instant::now();
+        (login.last_used, login.origin) = (Instant::now(), origin.cloned());
         Ok(Proof::Token(Arc::clone(&login.client)))
     }
 
@@ -83,7 +86,10 @@ impl Logins {
         if logins.len() >= MAX_SESSIONS {
             bail!(TooManyConnections, "sorry, too many clients already");
         }
-        logins.insert(token.clone(), Login { client: Arc::new(Client::new(session)), last_used: Instant::now() });
+        logins.insert(
+            token.clone(),
+            Login { client: Arc::new(Client::new(session)), last_used: Instant::now(), origin: None },
+        );
         Ok(token)
     }
 
@@ -101,6 +107,11 @@ impl Logins {
 
     fn expire_idle_at(&self, now: Instant) {
         self.by_token.lock().retain(|_, login| {
+            // gRPC may connect again and go on with the session, but its locks cannot wait for that.
+            if login.origin.take_if(|origin| origin.is_closed()).is_some() {
+                let (client, number) = (Arc::clone(&login.client), login.client.transaction_number());
+                tokio::spawn(async move { client.fail(number).await });
+            }
             // Running calls and downloads hold the other references.
             if Arc::strong_count(&login.client) > 1 {
                 login.last_used = now;

@@ -19,6 +19,7 @@ mod login;
 mod metadata;
 mod parameters;
 mod service;
+mod socket;
 mod statements;
 mod status;
 mod upload;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
+use futures::TryStreamExt;
 use staddle_catalog::{Error, Result};
 use staddle_worker::incoming;
 use tokio::net::TcpListener;
@@ -61,7 +63,7 @@ pub async fn serve(listener: TcpListener, coordinator: Arc<Coordinator>) -> Resu
         .initial_connection_window_size(4 * WINDOW_BYTES)
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
         .add_service(service)
-        .serve_with_incoming(incoming(listener));
+        .serve_with_incoming(incoming(listener).map_ok(socket::Socket::from));
     tokio::select! {
         failure = server => failure.map_err(Error::internal),
         never = logins.expire_idle() => match never {},

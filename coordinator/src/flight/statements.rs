@@ -154,7 +154,9 @@ async fn run_each(session: &mut Session, bound: Bound, mut upload: Upload) -> Re
                 rows.map(|row| parameters::of_row(&batch, row, &bound.parameter_types, zone)).collect::<Result<_>>()?;
             total += match rows.as_slice() {
                 [parameters] => count(session.execute(&bound.statement, parameters).await?).await?,
-                several => session.insert_each(&bound.statement, several).await.map(|()| several.len() as i64)?,
+                several => {
+                    session.insert_each(&bound.statement, several, &mut 0).await.map(|()| several.len() as i64)?
+                }
             };
             // A small write may never wait, and timeouts and other sessions need their chance.
             tokio::task::yield_now().await;

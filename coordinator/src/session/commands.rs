@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use staddle_catalog::{Error, Result, SqlType};
+use staddle_catalog::{Error, Power, Result, SqlType};
 use staddle_planner::parse::{SessionCommand, Statement};
 use staddle_planner::{Parameter, bind_arguments, bind_type};
 
-use super::results::strings;
+use super::results::{SETTINGS_COLUMNS, strings};
 use super::transaction::Transaction;
 use super::{Outcome, Session};
 
@@ -21,6 +21,10 @@ impl Session {
         let (name, value) = match name {
             "transaction_isolation" => (name, isolation(is(|modes| modes.repeatable_read))),
             "transaction_read_only" => (name, if is(|modes| modes.read_only) { "on" } else { "off" }),
+            "is_superuser" => {
+                let is_superuser = self.identity(&self.coordinator.metadata.latest())?.rights.has(Power::Superuser);
+                (name, if is_superuser { "on" } else { "off" })
+            }
             _ => self.settings.get(name)?,
         };
         Ok((name.into(), value.into()))
@@ -46,11 +50,14 @@ impl Session {
                 }
                 "SET"
             }
-            SessionCommand::Unlisten => "UNLISTEN",
+            SessionCommand::Needless(tag) => tag,
             SessionCommand::ResetAll | SessionCommand::DiscardAll => {
+                let role = self.setting("role")?.1;
                 (self.settings, self.transaction().lasting_settings) = (self.first_settings.clone(), None);
                 let discards = matches!(command, SessionCommand::DiscardAll);
-                if discards {
+                if !discards {
+                    self.settings.set("role", &role)?;
+                } else {
                     (self.prepared, self.cursors, self.last_draws) = Default::default();
                     self.discard_temporary()?;
                 }
@@ -62,6 +69,10 @@ impl Session {
             }
             SessionCommand::Fetch { name, count, skips } => return self.fetch(name, *count, *skips).await,
             SessionCommand::Close(name) => self.close(name.as_deref())?,
+            SessionCommand::Show(name) if name == "all" => {
+                let (names, values): (Vec<_>, Vec<_>) = self.settings.all().into_iter().unzip();
+                return Outcome::table(&SETTINGS_COLUMNS, vec![strings(names), strings(values)], "SHOW".into());
+            }
             SessionCommand::Show(name) => {
                 let (name, value) = self.setting(name)?;
                 return Outcome::table(&[(&name, SqlType::Text)], vec![strings([value])], "SHOW".into());

@@ -10,6 +10,7 @@ mod script;
 mod settings;
 mod steps;
 mod transaction;
+mod violations;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -107,6 +108,9 @@ impl Session {
             declared.iter().map(|declared| declared.unwrap_or(SqlType::Text)).collect();
         let unbound: Vec<Parameter> = declared.into_iter().map(Parameter::Unbound).collect();
         let columns = match statement.as_ref() {
+            Statement::Session(SessionCommand::Show(name)) if name == "all" => {
+                Some(describe(&results::SETTINGS_COLUMNS))
+            }
             Statement::Session(SessionCommand::Show(name)) => {
                 Some(describe(&[(&self.setting(name)?.0, SqlType::Text)]))
             }
@@ -184,11 +188,35 @@ impl Session {
     }
 
     /// Runs a statement that [inserts one row](Statement::inserts_one_row) for each list of parameters, all at once.
-    pub async fn insert_each(&mut self, statement: &Statement, rows: &[Vec<Parameter>]) -> Result<()> {
+    /// If a row is refused, `inserted` ends up as the number before it.
+    pub async fn insert_each(
+        &mut self,
+        statement: &Statement,
+        rows: &[Vec<Parameter>],
+        inserted: &mut usize,
+    ) -> Result<()> {
         self.check_not_failed(statement)?;
-        let Some((parameters, more_parameters)) = rows.split_first() else { return Ok(()) };
-        let program = self.bind_and_lock(statement, Input { more_parameters, ..Input::of(parameters) }).await?;
-        self.run(program).await.map(drop)
+        let mut count = rows.len();
+        while let Some((parameters, more_parameters)) = rows[*inserted..rows.len().min(*inserted + count)].split_first()
+        {
+            let (changes, input) =
+                (self.transaction().changes.len(), Input { more_parameters, ..Input::of(parameters) });
+            match async {
+                let program = self.bind_and_lock(statement, input).await?;
+                self.run(program).await
+            }
+            .await
+            {
+                Ok(_) => *inserted += 1 + more_parameters.len(),
+                Err(error) if count > 1 && matches!(&error.state.code()[..2], "22" | "23") => {
+                    self.transaction().changes.truncate(changes);
+                    self.transaction().refresh_view()?;
+                    count = count.div_ceil(2);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     /// Adds some of the rows of a `COPY FROM STDIN` to the transaction.
@@ -242,6 +270,7 @@ impl Session {
             temporary_schema: &self.temporary_schema,
             zone: self.settings.zone,
             transaction_micros: self.transaction.as_ref().map_or(0, |transaction| transaction.started_micros),
+            statement_micros: chrono::Utc::now().timestamp_micros(),
             setting: &*services.setting,
             settings: &*services.settings,
             input: Input::default(),

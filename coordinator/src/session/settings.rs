@@ -22,13 +22,16 @@ enum Accepts {
 const SETTINGS: &[(&str, &str, Accepts, bool)] = &[
     ("application_name", "", Accepts::Anything, true),
     ("bytea_output", "hex", Accepts::Only(&[]), false),
+    ("check_function_bodies", "on", Accepts::Boolean, false),
     ("client_encoding", "UTF8", Accepts::Only(&["utf-8", "'utf-8'", "unicode", "sql_ascii"]), true),
     ("client_min_messages", "notice", Accepts::Anything, false),
     ("DateStyle", "ISO, MDY", Accepts::Only(&["iso", "iso,mdy", "mdy"]), true),
     ("default_table_access_method", "heap", Accepts::Only(&[]), false),
+    ("default_tablespace", "", Accepts::Only(&[]), false),
     ("default_transaction_isolation", "read committed", Accepts::Anything, false),
     ("default_transaction_read_only", "off", Accepts::Boolean, true),
     ("extra_float_digits", "1", Accepts::Only(&["2", "3"]), false),
+    ("idle_in_transaction_session_timeout", "0", Accepts::Anything, false),
     ("integer_datetimes", "on", Accepts::Nothing, true),
     ("IntervalStyle", "postgres", Accepts::Only(&[]), true),
     // Nothing is compiled, whatever this says.
@@ -38,16 +41,22 @@ const SETTINGS: &[(&str, &str, Accepts, bool)] = &[
     ("max_index_keys", "32", Accepts::Nothing, false),
     ("password_encryption", "scram-sha-256", Accepts::Only(&[]), false),
     ("role", "none", Accepts::Anything, false),
+    ("row_security", "on", Accepts::Boolean, false),
     ("search_path", "\"$user\", public", Accepts::Anything, false),
     ("server_encoding", "UTF8", Accepts::Nothing, true),
     ("server_version", POSTGRES_VERSION, Accepts::Nothing, true),
     ("server_version_num", "170000", Accepts::Nothing, false),
     ("standard_conforming_strings", "on", Accepts::Only(&["true"]), true),
     ("statement_timeout", "0", Accepts::Anything, false),
+    ("synchronize_seqscans", "off", Accepts::Boolean, false),
     ("TimeZone", "UTC", Accepts::Anything, true),
+    ("transaction_timeout", "0", Accepts::Only(&[]), false),
     // No result is cached, whatever this says.
     ("use_result_cache", "off", Accepts::Boolean, false),
     ("warehouse", DEFAULT_WAREHOUSE, Accepts::Anything, false),
+    // Queries share a worker's memory, whatever this says.
+    ("work_mem", "4MB", Accepts::Anything, false),
+    ("xmloption", "content", Accepts::Only(&[]), false),
 ];
 
 #[derive(Clone)]
@@ -58,6 +67,8 @@ pub struct Settings {
     pub search_path: Vec<String>,
     pub statement_timeout: Option<Duration>,
     pub lock_timeout: Option<Duration>,
+    /// Inside a transaction block.
+    pub idle_timeout: Option<Duration>,
     pub starts_read_only: bool,
     pub starts_repeatable_read: bool,
 }
@@ -70,6 +81,7 @@ impl Default for Settings {
             search_path: vec!["$user".into(), "public".into()],
             statement_timeout: None,
             lock_timeout: None,
+            idle_timeout: None,
             starts_read_only: false,
             starts_repeatable_read: false,
         }
@@ -158,8 +170,12 @@ impl Settings {
                 }
             }
             "search_path" => self.search_path = parse_name_list(&value).map_err(|_| invalid())?,
-            "statement_timeout" | "lock_timeout" => {
-                let limit = if name == "lock_timeout" { &mut self.lock_timeout } else { &mut self.statement_timeout };
+            "statement_timeout" | "lock_timeout" | "idle_in_transaction_session_timeout" => {
+                let limit = match name {
+                    "statement_timeout" => &mut self.statement_timeout,
+                    "lock_timeout" => &mut self.lock_timeout,
+                    _ => &mut self.idle_timeout,
+                };
                 *limit = Some(parse_duration(&value).ok_or_else(invalid)?).filter(|limit| !limit.is_zero());
                 value = limit.map_or("0".into(), duration_text);
             }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::Int64Type;
-use futures::{StreamExt, TryStreamExt};
-use staddle_catalog::{Counter, Error, Field, Object, ObjectId, Result, bail, error};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use staddle_catalog::{Counter, Error, ObjectId, Result, bail, error};
 use staddle_planner::{Draw, DrawKind, Explanation, Program, Query, Recursion, Step, Tag, Write, bind_key_check};
 use staddle_storage::bucket::Bucket;
 use staddle_storage::deletion::Deletions;
@@ -70,7 +70,7 @@ impl Session {
             let writes = match step {
                 Step::Write(write) | Step::Spool(write, _) => vec![write.as_ref()],
                 Step::Recurse(recursion) => vec![&recursion.first, &recursion.next],
-                Step::Define(_) | Step::Verify(_) | Step::Draw(_) | Step::Set { .. } => Vec::new(),
+                Step::Define(_) | Step::Verify(_) | Step::Draw(_) | Step::Set { .. } | Step::Sleep(_) => Vec::new(),
             };
             for write in writes {
                 explanations.push(self.executor(false).explain(Work::Write(write)).await?);
@@ -101,16 +101,14 @@ impl Session {
             keyed_files: Vec::new(),
             removed: HashMap::new(),
         };
-        for step in steps {
-            match step {
-                Step::Define(changes) => self.check_writable().and_then(|()| self.record(changes.clone()))?,
-                Step::Write(write) => self.write_table(write, &mut run).await?,
-                Step::Spool(write, spool) => spool.add(self.write_scratch(write, &mut run, true).await?),
-                Step::Recurse(recursion) => self.recurse(recursion, &mut run).await?,
-                Step::Verify(query) => _ = self.count(query).await?,
-                Step::Draw(draw) => self.draw(draw).await?,
-                Step::Set { name, value, local } => self.set(name, value.as_deref(), *local)?,
-            }
+        for (position, step) in steps.iter().enumerate() {
+            // A spool is filled on behalf of the write that follows it.
+            let written = steps[position..]
+                .iter()
+                .find_map(|step| if let Step::Write(write) = step { Some(&write.table) } else { None });
+            self.run_step(step, &mut run)
+                .await
+                .map_err(|error| written.into_iter().fold(error, |error, table| self.blame(error, table)))?;
         }
         for table in run.keyed_files.iter().map(|(table, _)| *table).collect::<HashSet<_>>() {
             let new: HashSet<Uuid> = run.keyed_files.iter().map(|(_, file)| *file).collect();
@@ -124,6 +122,19 @@ impl Session {
         Ok(run)
     }
 
+    async fn run_step(&mut self, step: &Step, run: &mut Run) -> Result<()> {
+        match step {
+            Step::Define(changes) => self.check_writable().and_then(|()| self.record(changes.clone())),
+            Step::Write(write) => self.write_table(write, run).await,
+            Step::Spool(write, spool) => self.write_scratch(write, run, true).await.map(|rows| spool.add(rows)),
+            Step::Recurse(recursion) => self.recurse(recursion, run).await,
+            Step::Verify(query) => self.count(query).await.map(drop),
+            Step::Draw(draw) => self.draw(draw).await,
+            Step::Set { name, value, local } => self.set(name, value.as_deref(), *local),
+            Step::Sleep(duration) => tokio::time::sleep(*duration).map(Ok).await,
+        }
+    }
+
     async fn write(&mut self, write: &Write, explanations: Option<&mut Vec<Explanation>>) -> Result<Written> {
         let mut running = self.executor(explanations.is_some()).start(Work::Write(write)).await?;
         let written = running.written().await?;
@@ -135,8 +146,7 @@ impl Session {
 
     async fn write_table(&mut self, write: &Write, run: &mut Run) -> Result<()> {
         self.check_writable()?;
-        let Written { mut manifest, rows, removes_a_row_twice } =
-            self.write(write, run.explanations.as_mut()).await.map_err(|error| self.blame(error, &write.table))?;
+        let Written { mut manifest, rows, removes_a_row_twice } = self.write(write, run.explanations.as_mut()).await?;
         if removes_a_row_twice {
             let command = if write.verb == "MERGE" { write.verb } else { "ON CONFLICT DO UPDATE" };
             return Err(error!(CardinalityViolation, "{command} command cannot affect row a second time")
@@ -209,26 +219,6 @@ impl Session {
             self.count(&query).await.map_err(|error| self.blame(error, object))?;
         }
         Ok(())
-    }
-
-    /// Adds to the error of a broken constraint the names that its message has in words.
-    fn blame(&mut self, error: Error, object: &Object) -> Error {
-        let (Some(table), true) = (object.as_table(), error.state.code().starts_with("23")) else { return error };
-        let schema = self.current_view().ok().and_then(|catalog| catalog.get(object.parent).cloned());
-        let is_named = |kind: &str, name: &&String| error.message.contains(&format!("{kind} \"{name}\""));
-        let names = [
-            (Field::Schema, schema.as_ref().map(|schema| &schema.name)),
-            (Field::Table, Some(&object.name)),
-            (Field::Column, table.columns.iter().map(|column| &column.name).find(|name| is_named("column", name))),
-            (
-                Field::Constraint,
-                table.constraints.iter().map(|each| &each.name).find(|name| is_named("constraint", name)),
-            ),
-        ];
-        names
-            .into_iter()
-            .filter_map(|(field, name)| Some((field, name?)))
-            .fold(error, |error, (field, name)| error.with(field, name))
     }
 
     async fn draw(&mut self, draw: &Draw) -> Result<()> {

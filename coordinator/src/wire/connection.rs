@@ -25,6 +25,8 @@ use crate::copy::{COPY_CHUNK_BYTES, CopyReader};
 use crate::session::{Outcome, Rows, Session, Status};
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
+/// After reading this much of a `COPY`, the tasks that pass its rows on get a turn.
+const YIELD_BYTES: usize = 4096;
 
 pub(super) struct Connection {
     pub inbox: Inbox,
@@ -80,7 +82,12 @@ impl Connection {
         self.outbox.send(BackendKeyData::new(self.interrupts.key.0, SecretKey::I32(self.interrupts.key.1)))?;
         self.ready().await?;
         loop {
-            let message = self.inbox.next().await?;
+            let message = match self.session.settings.idle_timeout.filter(|_| self.session.status() != Status::Idle) {
+                Some(limit) => tokio::time::timeout(limit, self.inbox.next()).await.map_err(|_| {
+                    error!(IdleInTransactionSessionTimeout, "terminating connection due to idle-in-transaction timeout")
+                })??,
+                None => self.inbox.next().await?,
+            };
             let settled = self.settle_inserts(&message).await;
             self.is_skipping |= settled.is_err();
             self.report(settled, "")?;
@@ -231,19 +238,33 @@ async fn copy_in(
     outbox.send(CopyInResponse::new(formats.is_binary(0).into(), columns.len() as i16, formats.0))?;
     outbox.flush().await?;
     let mut reader = CopyReader::new(columns, options, session.settings.zone);
+    let mut chunk = Vec::new();
     loop {
+        // Workers write one chunk while the next is read.
+        let write = async { if chunk.is_empty() { Ok(()) } else { session.copy_in(statement, &chunk).await } };
+        let ((), is_last) = futures::try_join!(write, read_chunk(inbox, &mut reader))?;
+        chunk = reader.take()?;
+        if is_last {
+            return session.copy_in(statement, &chunk).await.map(|()| format!("COPY {}", reader.rows));
+        }
+    }
+}
+
+/// Returns whether the data has ended.
+async fn read_chunk(inbox: &mut Inbox, reader: &mut CopyReader) -> Result<bool> {
+    while reader.bytes_held < COPY_CHUNK_BYTES {
         match inbox.next().await? {
-            Frontend::CopyData(data) => reader.read(&data.data)?,
-            Frontend::CopyDone(_) => break,
+            Frontend::CopyData(data) => {
+                reader.read(&data.data)?;
+                if data.data.len() >= YIELD_BYTES {
+                    tokio::task::yield_now().await;
+                }
+            }
+            Frontend::CopyDone(_) => return reader.finish().map(|()| true),
             Frontend::CopyFail(failure) => bail!(QueryCanceled, "COPY from stdin failed: {}", failure.message),
             Frontend::Flush(_) | Frontend::Sync(_) => {}
             _ => bail!(ProtocolViolation, "unexpected message during COPY from stdin"),
         }
-        if reader.bytes_held >= COPY_CHUNK_BYTES {
-            session.copy_in(statement, &reader.take()?).await?;
-        }
     }
-    reader.finish()?;
-    session.copy_in(statement, &reader.take()?).await?;
-    Ok(format!("COPY {}", reader.rows))
+    Ok(false)
 }

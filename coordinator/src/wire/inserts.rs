@@ -1,7 +1,7 @@
 //! A pipeline's single-row inserts, which are run as one.
 //!
-//! Their answers are written at once but held back, and taken away again if the rows are refused. The error then
-//! comes at the first of them, and ends the transaction as it would have anyway.
+//! Their answers are written at once but held back. If a row is refused, its answer and the later ones are taken
+//! away again.
 
 use std::sync::Arc;
 
@@ -19,8 +19,8 @@ const MAX_BYTES: usize = 16 << 20;
 pub(super) struct Inserts {
     prepared: Arc<Prepared>,
     rows: Vec<Vec<Parameter>>,
-    /// Where their answers start in the outbox.
-    first_answer: usize,
+    /// Where each one's answer starts in the outbox.
+    answers: Vec<usize>,
     /// How much the client had sent by the first.
     bytes_before: usize,
 }
@@ -30,10 +30,11 @@ impl Connection {
         let inserts = self.inserts.get_or_insert_with(|| Inserts {
             prepared: Arc::clone(prepared),
             rows: Vec::new(),
-            first_answer: self.outbox.position(),
+            answers: Vec::new(),
             bytes_before: self.inbox.bytes_read,
         });
         inserts.rows.push(parameters);
+        inserts.answers.push(self.outbox.position());
         self.outbox.send(CommandComplete::new("INSERT 0 1".into()))
     }
 
@@ -51,12 +52,14 @@ impl Connection {
             _ => false,
         };
         let is_full = rows.len() * rows[0].len() >= MAX_VALUES || self.inbox.bytes_read - bytes_before >= MAX_BYTES;
-        let Some(Inserts { prepared, rows, first_answer, .. }) = self.inserts.take_if(|_| is_full || !continues) else {
+        let Some(Inserts { prepared, rows, answers, .. }) = self.inserts.take_if(|_| is_full || !continues) else {
             return Ok(());
         };
         let Some(statement) = &prepared.statement else { return Ok(()) };
-        let (timeout, work) = (self.session.settings.statement_timeout, self.session.insert_each(statement, &rows));
+        let mut inserted = 0;
+        let (timeout, work) =
+            (self.session.settings.statement_timeout, self.session.insert_each(statement, &rows, &mut inserted));
         let outcome = self.interrupts.guard(timeout, self.inbox.closed(), work).await;
-        outcome.inspect_err(|_| self.outbox.take_back(first_answer))
+        outcome.inspect_err(|_| self.outbox.take_back(answers[inserted]))
     }
 }

@@ -185,7 +185,8 @@ pub fn with_length(out: &mut Vec<u8>, extra: usize, body: impl FnOnce(&mut Vec<u
 fn fields(severity: &str, error: &Error, sql: &str) -> Vec<(u8, String)> {
     let position = error.location.filter(|_| !sql.is_empty()).map(|(line, column)| {
         let before: usize = sql.split('\n').take(line as usize - 1).map(|line| line.chars().count() + 1).sum();
-        (before + column as usize).to_string()
+        let blanks = sql.chars().skip(before + column as usize - 1).take_while(|next| next.is_whitespace()).count();
+        (before + column as usize + blanks).to_string()
     });
     let always = [(b'S', severity), (b'V', severity), (b'C', error.state.code()), (b'M', &error.message)]
         .map(|(code, text)| (code, text.to_owned()));

@@ -150,6 +150,11 @@ pub fn overloads(name: &str) -> &'static [Builtin] {
     BUILTINS.get(name).map_or(&[], Vec::as_slice)
 }
 
+/// Those that SQL calls by name.
+pub fn named_builtins() -> impl Iterator<Item = &'static Builtin> {
+    BUILTINS.values().flatten().filter(|builtin| builtin.name.starts_with(char::is_alphabetic))
+}
+
 /// An overload with its types settled.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Function {

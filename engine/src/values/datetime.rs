@@ -126,10 +126,47 @@ struct DateFields<'a> {
 
 impl Written {
     fn parse(text: &str, sql_type: SqlType) -> Result<Self> {
-        Self::parse_words(text.trim_ascii()).map_err(|problem| match problem {
-            Problem::Syntax => invalid(text, sql_type),
-            Problem::Range => error!(DatetimeFieldOverflow, "date/time field value out of range: \"{text}\""),
-        })
+        Self::parse_iso(text).map_or_else(|| Self::parse_words(text.trim_ascii()), Ok).map_err(
+            |problem| match problem {
+                Problem::Syntax => invalid(text, sql_type),
+                Problem::Range => error!(DatetimeFieldOverflow, "date/time field value out of range: \"{text}\""),
+            },
+        )
+    }
+
+    /// `2030-01-31[ 12:00:00[.123456][+01]]`, which is nearly all that loads bring. Anything else gives `None`.
+    #[inline]
+    fn parse_iso(text: &str) -> Option<Self> {
+        let number = |digits: &[u8]| {
+            digits
+                .iter()
+                .try_fold(0, |value, digit| digit.is_ascii_digit().then(|| value * 10 + u32::from(digit - b'0')))
+        };
+        let (day @ [_, _, _, _, b'-', _, _, b'-', _, _], rest) = text.as_bytes().split_first_chunk()? else {
+            return None;
+        };
+        let year = number(&day[..4]).filter(|year| *year > 0)?;
+        let date = Some(days_of(NaiveDate::from_ymd_opt(year as i32, number(&day[5..7])?, number(&day[8..])?)?));
+        let Some((clock @ [b' ' | b'T', _, _, b':', _, _, b':', _, _], rest)) = rest.split_first_chunk() else {
+            return rest.is_empty().then_some(Self { date, ..Self::default() });
+        };
+        let [hours, minutes, seconds] =
+            [(1, 24), (4, 60), (7, 60)].map(|(at, limit)| number(&clock[at..at + 2]).filter(|value| *value < limit));
+        let (fraction, rest) = match rest {
+            [b'.', rest @ ..] => rest.split_at(rest.iter().take(6).take_while(|byte| byte.is_ascii_digit()).count()),
+            _ => (&[][..], rest),
+        };
+        let micros = number(fraction)? * 10u32.pow(6 - fraction.len() as u32);
+        let time = i64::from((hours? * 60 + minutes?) * 60 + seconds?) * MICROS_PER_SECOND + i64::from(micros);
+        let zone = match rest {
+            [] => None,
+            [b'Z'] => Some(Zone::UTC),
+            [b'+' | b'-', ..] if !rest.contains(&b' ') => {
+                Some(Zone::Fixed(parse_offset(&text[text.len() - rest.len()..])?))
+            }
+            _ => return None,
+        };
+        Some(Self { date, time: Some(time), zone })
     }
 
     fn parse_words(text: &str) -> Result<Self, Problem> {

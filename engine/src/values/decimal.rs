@@ -66,8 +66,30 @@ impl Decimal {
         Self { digits: value.into(), scale: 0 }
     }
 
+    /// Plain digits that fit in 64 bits, with the decimals that they are written with.
+    #[inline]
+    fn parse_short(text: &str) -> Option<Self> {
+        let unsigned = text.strip_prefix('-').unwrap_or(text).as_bytes();
+        if !unsigned.first()?.is_ascii_digit() || unsigned.len() > Numeric::MAX_NARROW_PRECISION.into() {
+            return None;
+        }
+        let (mut digits, mut point) = (0i64, None);
+        for (at, byte) in unsigned.iter().enumerate() {
+            match byte {
+                b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
+                b'.' if point.is_none() => point = Some(at),
+                _ => return None,
+            }
+        }
+        let scale = point.map_or(0, |point| unsigned.len() - point - 1) as u8;
+        Some(Self { digits: (if unsigned.len() < text.len() { -digits } else { digits }).into(), scale })
+    }
+
     /// Rounds to `scale` if that is given, and else keeps the digits as written.
     pub fn parse(text: &str, scale: Option<u8>) -> Result<Self> {
+        if let Some(short) = Self::parse_short(text).filter(|short| scale.is_none_or(|scale| scale == short.scale)) {
+            return Ok(short);
+        }
         let invalid = || error!(InvalidTextRepresentation, "invalid input syntax for type numeric: \"{text}\"");
         let trimmed = text.trim_ascii();
         let unsigned = trimmed.strip_prefix(['-', '+']).unwrap_or(trimmed);

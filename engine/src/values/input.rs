@@ -4,10 +4,10 @@ use std::num::IntErrorKind;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryViewBuilder, BooleanArray, FixedSizeBinaryArray, NullBufferBuilder, StringViewBuilder,
+    ArrayRef, AsArray, BinaryViewBuilder, BooleanArray, FixedSizeBinaryArray, NullBufferBuilder, StringViewBuilder,
 };
 use arrow::buffer::{MutableBuffer, ScalarBuffer};
-use arrow::datatypes::{ArrowNativeType, DataType};
+use arrow::datatypes::{ArrowNativeType, DataType, Decimal128Type};
 use datafusion::common::ScalarValue;
 use staddle_catalog::{Error, Numeric, Result, SqlType, bail, error};
 use staddle_storage::types::{arrow_type, canonical, native_array};
@@ -123,6 +123,10 @@ impl ColumnBuilder {
         match sql_type {
             SqlType::Bool => self.push_native(u8::from(parse_bool(text).ok_or_else(invalid)?)),
             SqlType::Int2 | SqlType::Int4 | SqlType::Int8 => match text.trim_ascii().parse::<i64>() {
+                Ok(value) if sql_type == SqlType::Int8 => self.push_native(value),
+                Ok(value) if sql_type == SqlType::Int4 => {
+                    self.push_native(i32::try_from(value).map_err(|_| too_large())?)
+                }
                 Ok(value) => self.push_decimal(Decimal::integer(value)).map_err(|_| too_large())?,
                 Err(cause) if matches!(cause.kind(), IntErrorKind::PosOverflow | IntErrorKind::NegOverflow) => {
                     return Err(too_large());
@@ -157,10 +161,7 @@ impl ColumnBuilder {
 
     /// Text as it comes from a client, not yet known to be UTF-8.
     pub fn push_text_bytes(&mut self, bytes: &[u8]) -> Result<()> {
-        match std::str::from_utf8(bytes) {
-            Ok(text) if !bytes.contains(&0) => self.push_text(text),
-            _ => bail!(CharacterNotInRepertoire, "invalid byte sequence for encoding \"UTF8\""),
-        }
+        self.push_text(client_text(bytes)?)
     }
 
     pub fn push_binary(&mut self, bytes: &[u8]) -> Result<()> {
@@ -240,6 +241,30 @@ pub fn parse_scalar(text: &str, sql_type: SqlType, zone: Zone) -> Result<ScalarV
     builder.finish_scalar()
 }
 
+#[inline]
+pub fn client_text(bytes: &[u8]) -> Result<&str> {
+    match std::str::from_utf8(bytes) {
+        Ok(text) if memchr::memchr(0, bytes).is_none() => Ok(text),
+        _ => bail!(CharacterNotInRepertoire, "invalid byte sequence for encoding \"UTF8\""),
+    }
+}
+
+/// An array of plain `numeric`, with as many decimals as its elements need and have room for.
+fn exact_numerics(bytes: &[u8], is_binary: bool, zone: Zone) -> Result<(SqlType, ScalarValue)> {
+    let at_scale = |scale| {
+        let mut builder = ColumnBuilder::new(SqlType::Numeric(Numeric { scale, ..Numeric::BARE }).array(), zone);
+        if is_binary { builder.push_binary(bytes) } else { builder.push_text_bytes(bytes) }?;
+        Ok::<_, Error>((builder.sql_type, builder.finish_scalar()?))
+    };
+    let finest = (Numeric::BARE.scale + 1..=Numeric::MAX_PRECISION)
+        .rev()
+        .find_map(|scale| Some((scale, at_scale(scale).ok()?.1)));
+    let Some((scale, ScalarValue::List(list))) = finest else { return at_scale(Numeric::BARE.scale) };
+    let digits = list.values().as_primitive::<Decimal128Type>();
+    let is_enough = |fewer: &u8| digits.iter().flatten().all(|value| value % 10i128.pow((scale - fewer).into()) == 0);
+    at_scale((Numeric::BARE.scale..scale).find(is_enough).unwrap_or(scale))
+}
+
 /// A numeric constant, typed with just the digits it has.
 pub fn exact_numeric(value: Decimal) -> Result<(SqlType, ScalarValue)> {
     let mut builder =
@@ -261,6 +286,9 @@ pub fn parse_parameter(
         (Some(bytes), true, SqlType::Numeric(_)) => return exact_numeric(Decimal::parse_binary(bytes, None)?),
         (Some(bytes), false, SqlType::Numeric(_)) => {
             return exact_numeric(Decimal::parse(&String::from_utf8_lossy(bytes), None)?);
+        }
+        (Some(bytes), _, SqlType::Array(element)) if element.sql_type() == SqlType::NUMERIC => {
+            return exact_numerics(bytes, is_binary, zone);
         }
         // A name, which only the planner can look up.
         (Some(_), false, SqlType::Oid(_)) if sql_type != SqlType::OID => {
@@ -284,9 +312,9 @@ fn represents(value: f64, text: &str) -> bool {
 }
 
 pub fn parse_bool(text: &str) -> Option<bool> {
-    let word = text.trim_ascii().to_ascii_lowercase();
-    let abbreviates =
-        |spellings: [&str; 4]| !matches!(&*word, "" | "o") && spellings.iter().any(|full| full.starts_with(&word));
+    let word = text.trim_ascii();
+    let starts = |full: &&str| full.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
+    let abbreviates = |spellings: [&str; 4]| !matches!(word, "" | "o" | "O") && spellings.iter().any(starts);
     if abbreviates(["true", "yes", "on", "1"]) {
         Some(true)
     } else {

@@ -9,7 +9,7 @@ pub mod json;
 mod output;
 mod zone;
 
-pub use input::{ColumnBuilder, exact_numeric, fit_text, parse_bool, parse_parameter, parse_scalar};
+pub use input::{ColumnBuilder, client_text, exact_numeric, fit_text, parse_bool, parse_parameter, parse_scalar};
 pub use output::{ValueWriter, binary_writer, text_of, text_writer};
 pub use zone::Zone;
 

@@ -7,7 +7,7 @@ use staddle_catalog::{Change, Error, Kind, Object, ObjectId, Power, Privilege, R
 
 use super::Binder;
 use crate::Step;
-use crate::parse::{MergeAction, MergeClause, Modification, OnConflict, Verb};
+use crate::parse::{Arbiter, MergeAction, MergeClause, Modification, OnConflict, Verb, is_plain_value};
 
 /// The name of the first user and of the first database.
 pub const FIRST_NAME: &str = "staddle";
@@ -17,14 +17,25 @@ pub fn lacks(privilege: Privilege, object: &Object) -> Error {
         .detail(format!("It needs the {} privilege.", privilege.name()))
 }
 
-/// Whatever looks at the rows that it changes needs `SELECT` too. Any `UPDATE` does, as a broken constraint shows the row.
+fn check_any(rights: &Rights, privileges: &[Privilege], object: &Object) -> Result<()> {
+    let is_allowed = privileges.iter().any(|privilege| rights.may(*privilege, object));
+    if is_allowed { Ok(()) } else { Err(lacks(privileges[0], object)) }
+}
+
+/// Whatever looks at the rows that it changes needs `SELECT` too.
 pub fn privileges_for(statement: &Modification) -> Vec<Privilege> {
     use Privilege::{Delete, Insert, Select, Update};
     let mut needs = match &statement.verb {
         Verb::Insert { on_conflict: Some(OnConflict { update: Some(_), .. }), .. } => vec![Insert, Update, Select],
-        Verb::Insert { .. } => vec![Insert],
+        Verb::Insert { on_conflict: None | Some(OnConflict { arbiter: Arbiter::AnyKey, .. }), .. } => vec![Insert],
+        Verb::Insert { .. } => vec![Insert, Select],
+        Verb::Update { assignments, from, condition: None }
+            if from.is_empty() && assignments.iter().all(|each| is_plain_value(&each.value)) =>
+        {
+            vec![Update]
+        }
         Verb::Update { .. } => vec![Update, Select],
-        Verb::Delete { condition: None, .. } => vec![Delete],
+        Verb::Delete { condition: None, using } if using.is_empty() => vec![Delete],
         Verb::Delete { .. } => vec![Delete, Select],
         Verb::Merge { clauses, .. } => {
             let needed = |clause: &MergeClause| match clause.action {
@@ -51,10 +62,12 @@ impl Binder<'_> {
     }
 
     pub(super) fn require_any(&self, privileges: &[Privilege], object: &Object) -> Result<()> {
-        if privileges.iter().any(|privilege| self.rights().may(*privilege, object)) {
-            return Ok(());
-        }
-        Err(lacks(privileges[0], object))
+        check_any(self.rights(), privileges, object)
+    }
+
+    /// A view lends its owner's rights to the tables that it reads, but not to the functions that it calls.
+    pub(super) fn require_of_caller(&self, privileges: &[Privilege], object: &Object) -> Result<()> {
+        check_any(&self.environment.identity.rights, privileges, object)
     }
 
     pub(super) fn require_ownership(&self, object: &Object) -> Result<()> {

@@ -17,7 +17,7 @@ use crate::plans::is_simple;
 /// What clients are told they are talking to. It decides which catalog columns they ask for.
 pub const POSTGRES_VERSION: &str = "17.0";
 
-const ALIASES: [(&str, &str); 15] = [
+const ALIASES: [(&str, &str); 14] = [
     ("array_to_json", "to_jsonb"),
     ("ceiling", "ceil"),
     ("char_length", "length"),
@@ -29,7 +29,6 @@ const ALIASES: [(&str, &str); 15] = [
     ("pow", "^"),
     ("power", "^"),
     ("row_to_json", "to_jsonb"),
-    ("statement_timestamp", "now"),
     ("substring", "substr"),
     ("to_json", "to_jsonb"),
     ("transaction_timestamp", "now"),
@@ -202,6 +201,9 @@ impl Binder<'_> {
             ("pg_typeof", [value]) => {
                 Ok(Typed::text(if value.untyped.is_some() { "unknown".into() } else { value.sql_type.name() }))
             }
+            ("current_setting", [setting, ..]) if setting.is_null() => {
+                self.coerce(setting.clone(), SqlType::Text, Context::Implicit)
+            }
             ("current_setting", [setting, missing_is_null @ ..]) if let Some(setting) = setting.as_text() => {
                 self.reading.varies = true;
                 match (self.environment.setting)(setting) {
@@ -254,6 +256,12 @@ impl Binder<'_> {
     fn session_function(&mut self, name: &str) -> Result<Option<Typed>> {
         match name {
             "now" => self.niladic("current_timestamp"),
+            "statement_timestamp" => {
+                self.reading.varies = true;
+                let now =
+                    ScalarValue::TimestampMicrosecond(Some(self.environment.statement_micros), Some("UTC".into()));
+                Ok(Some(Typed::literal(now, SqlType::TimestampTz)))
+            }
             "getdate" => self.niladic("localtimestamp"),
             "merge_action" => match self.frame.merge_action.clone() {
                 None => bail!(SyntaxError, "MERGE_ACTION() can only be used in the RETURNING list of a MERGE command"),

@@ -208,6 +208,7 @@ fn same_values(left: &[Expr], right: &[Expr]) -> Vec<Expr> {
 impl Binder<'_> {
     /// If `keyed`, each condition is an equality between an outer value and an inner one, in that order.
     pub(super) fn unnest(&mut self, outer: &LogicalPlan, inner: LogicalPlan, keyed: bool) -> Result<Unnested> {
+        self.start_recursions(outer, &inner)?;
         let (names, mut lifted) = (correlation(outer, &inner), Vec::new());
         if let Some(plan) = lift(&inner, &names, &mut lifted)?
             && let Some(lifted) =
@@ -216,9 +217,19 @@ impl Binder<'_> {
             let conditions = lifted.into_iter().map(|condition| substitute(condition, &names, &as_columns(&names)));
             return Ok(Unnested { plan, conditions: conditions.collect::<Result<_>>()? });
         }
+        let (plan, copy) = self.for_each_combination(outer, &inner, names.clone())?;
+        Ok(Unnested { plan, conditions: same_values(&as_columns(&names), &copy) })
+    }
+
+    /// `inner` for every combination of the columns `names` in `outer`, and the columns that say which.
+    pub(super) fn for_each_combination(
+        &mut self,
+        outer: &LogicalPlan,
+        inner: &LogicalPlan,
+        names: Names,
+    ) -> Result<WithDomain> {
         let domain = Domain::new(outer, names, &self.domain_columns)?;
-        let (plan, copy) = self.push(&inner, &domain)?;
-        Ok(Unnested { plan, conditions: same_values(&as_columns(&domain.names), &copy) })
+        self.push(inner, &domain)
     }
 
     fn new_names(&mut self, domain: &Domain) -> Vec<String> {

@@ -54,12 +54,17 @@ impl<'a> Binder<'a> {
             Comment { on, name, text } => self.comment(on, name, text.clone()),
             Refresh { name, with_data } => self.refresh(name, *with_data),
             Truncate { tables, restart_identity, cascade } => self.truncate(tables, *restart_identity, *cascade),
-            parse::Definition::Lock(tables) => {
+            parse::Definition::Lock(tables, lock) => {
                 self.set_tag("LOCK", "table");
                 tables.iter().try_for_each(|name| {
                     let table = self.find(Kind::Table, &name_parts(name))?;
-                    self.lock(table, crate::Lock::Exclusive);
-                    self.require_any(&[Privilege::Update, Privilege::Delete, Privilege::Truncate], table)
+                    lock.iter().for_each(|lock| self.lock(table, *lock));
+                    let least = match lock {
+                        None => Privilege::Select,
+                        Some(crate::Lock::Append) => Privilege::Insert,
+                        Some(_) => Privilege::Update,
+                    };
+                    self.require_any(&[least, Privilege::Update, Privilege::Delete, Privilege::Truncate], table)
                 })
             }
             Analyze { tag, tables } => {

@@ -82,7 +82,7 @@ impl Binder<'_> {
             as_integer(&oid.expr).ok_or_else(|| Error::unsupported("a sequence's name that is not a constant"))?;
         match self.object(oid as ObjectId) {
             Some(sequence) if sequence.as_sequence().is_some() => {
-                self.require_any(purpose.privileges(), &sequence)?;
+                self.require_of_caller(purpose.privileges(), &sequence)?;
                 Ok(Some(self.draw(Some(sequence), purpose)))
             }
             other => bail!(

@@ -80,6 +80,18 @@ pub fn unparenthesized(mut expr: &ast::Expr) -> &ast::Expr {
     expr
 }
 
+/// Points at a constant that could not be read, or else at the operator, which follows `left`.
+fn at_operator(error: Error, left: &ast::Expr, right: &ast::Expr) -> Error {
+    match [right, left].into_iter().find(|side| matches!(side, ast::Expr::Value(_))) {
+        _ if error.location.is_some() || error.state == staddle_catalog::SqlState::StatementTooComplex => error,
+        Some(constant) if error.state.code().starts_with("22") => at(error, constant),
+        _ => {
+            let end = ast::Spanned::span(left).end;
+            error.at(end.line, end.column)
+        }
+    }
+}
+
 fn negate_if(negated: bool, expr: Expr) -> Typed {
     Typed::boolean(if negated { negate(expr) } else { expr })
 }
@@ -153,7 +165,9 @@ impl Binder<'_> {
             Interval(interval) => self.interval(interval),
             UnaryOp { op, expr } => self.unary(op, expr),
             BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => self.logical(expr, op),
-            BinaryOp { left, op, right } => self.binary(left, op, right),
+            BinaryOp { left, op, right } => {
+                self.binary(left, op, right).map_err(|error| at_operator(error, left, right))
+            }
             Case { operand, conditions, else_result, .. } => {
                 let allows_sets = std::mem::take(&mut self.frame.allows_sets);
                 let value = self.case(operand.as_deref(), conditions, else_result.as_deref());
@@ -288,6 +302,19 @@ impl Binder<'_> {
             AtTimeZone { timestamp, time_zone } => ("timezone", vec![time_zone, timestamp]),
             Substring { expr, substring_from: None, substring_for: Some(count), .. } => {
                 let arguments = vec![self.expr(expr)?, Typed::int4(1), self.expr(count)?];
+                return self.call("substr", arguments);
+            }
+            // Only `substring` takes a pattern.
+            Substring { expr, substring_from: Some(start), substring_for: count, shorthand: true, .. } => {
+                let mut arguments = vec![self.expr(expr)?];
+                for number in [Some(start), count.as_ref()].into_iter().flatten() {
+                    let number = self.expr(number)?;
+                    arguments.push(if number.untyped.is_some() {
+                        self.coerce(number, SqlType::Int4, Context::Implicit)?
+                    } else {
+                        number
+                    });
+                }
                 return self.call("substr", arguments);
             }
             Substring { expr, substring_from, substring_for, .. } => (

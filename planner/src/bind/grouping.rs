@@ -301,14 +301,14 @@ impl Binder<'_> {
             }
             let index =
                 self.frame.subqueries.iter().position(|subquery| subquery.outputs().any(|output| *output == name));
-            let index = index.ok_or_else(|| ungrouped(&name))?;
+            let index = index.ok_or_else(|| ungrouped(&name, &self.frame))?;
             let mut subquery = self.frame.subqueries[index].clone();
             subquery.inputs.iter_mut().try_for_each(|(_, input)| self.regroup(input, replacements, available))?;
             for name in outer_columns(&subquery.plan).into_iter().filter(|name| self.frame.scope.has_plan_column(name))
             {
                 let key = replacement(&column(&name))
                     .filter(|key| column_name(key).is_some())
-                    .ok_or_else(|| ungrouped(&name))?;
+                    .ok_or_else(|| ungrouped(&name, &self.frame))?;
                 subquery.plan = rewrite_plan(subquery.plan, &|part| match part {
                     Expr::OuterReferenceColumn(field, outer) if outer.name == name => {
                         Some(Expr::OuterReferenceColumn(field.clone(), key.try_as_col()?.clone()))
@@ -348,12 +348,15 @@ fn nested_element(list: &[ast::Expr]) -> Option<ast::Expr> {
     }
 }
 
-fn ungrouped(name: &str) -> Error {
+fn ungrouped(name: &str, frame: &super::scope::Frame) -> Error {
+    let place = frame.bare_columns.iter().find(|(expr, _)| column_name(expr) == Some(name));
+    let (line, position) = place.map_or((0, 0), |(_, place)| (place.line, place.column));
     error!(
         GroupingError,
         "column \"{}\" must appear in the GROUP BY clause or be used in an aggregate function",
         display_name(name)
     )
+    .at(line, position)
 }
 
 fn check_set_count(count: usize) -> Result<()> {

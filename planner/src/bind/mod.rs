@@ -31,6 +31,7 @@ mod overload;
 mod privileges;
 mod query;
 mod record;
+mod recursion;
 mod relation;
 mod reshape;
 mod role;
@@ -101,6 +102,7 @@ pub struct Environment<'a> {
     pub temporary_schema: &'a str,
     pub zone: Zone,
     pub transaction_micros: i64,
+    pub statement_micros: i64,
     pub setting: &'a (dyn Fn(&str) -> Result<String> + Sync),
     pub settings: &'a (dyn Fn() -> Vec<(String, String)> + Sync),
     pub input: Input<'a>,
@@ -213,6 +215,7 @@ struct Binder<'a> {
     frame: Frame,
     outer: Vec<Frame>,
     ctes: Vec<Cte>,
+    correlated_recursions: Vec<recursion::Correlated>,
     /// The columns of the domains that subqueries have been given.
     domain_columns: crate::plans::Names,
     /// The hints of the enclosing `SELECT`, by alias, and the one that applies to what is being bound.
@@ -253,6 +256,7 @@ impl<'a> Binder<'a> {
             frame: Frame::default(),
             outer: Vec::new(),
             ctes: Vec::new(),
+            correlated_recursions: Vec::new(),
             domain_columns: Default::default(),
             hints: HashMap::new(),
             movement: None,
@@ -280,6 +284,9 @@ impl<'a> Binder<'a> {
                 return Err(Error::unsupported("EXPLAIN of this statement"));
             }
         };
+        if !self.correlated_recursions.is_empty() {
+            return Err(recursion::unsupported_correlation());
+        }
         rows.map(|rows| self.for_client(rows)).transpose()
     }
 

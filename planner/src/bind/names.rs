@@ -7,7 +7,7 @@ use staddle_catalog::{
     Change, Constraint, Definition, Grant, Kind, Object, ObjectId, PUBLIC, Privilege, ROOT, Result, Rule, bail, error,
 };
 
-use super::{Binder, at};
+use super::{Binder, Environment, at};
 use crate::parse::name_parts;
 
 impl<'a> Binder<'a> {
@@ -24,7 +24,7 @@ impl<'a> Binder<'a> {
             environment.catalog.find(
                 environment.database,
                 Kind::Schema,
-                if name == "$user" { environment.user() } else { name },
+                if name == "$user" { environment.role_name(self.rights().role) } else { name },
             )
         };
         let is_open =
@@ -32,8 +32,10 @@ impl<'a> Binder<'a> {
         path.iter().filter_map(schema).filter(is_open).collect::<Vec<_>>().into_iter()
     }
 
+    /// Hidden inside a view, or its reader could put a table of their own in place of its owner's.
     fn temporary_schema(&self) -> Option<&'a Arc<Object>> {
-        self.environment.catalog.find(self.environment.database, Kind::Schema, self.environment.temporary_schema)
+        let Environment { catalog, database, temporary_schema, .. } = self.environment;
+        catalog.find(*database, Kind::Schema, temporary_schema).filter(|_| self.reading.view.is_none())
     }
 
     /// As the statement's earlier steps leave it.

@@ -37,6 +37,9 @@ impl Binder<'_> {
             [role, object, wanted] => (self.coerce(role.clone(), SqlType::Text, Context::Assignment)?, object, wanted),
             _ => return Ok(None),
         };
+        if wanted.is_null() {
+            return Typed::null(SqlType::Bool).map(Some);
+        }
         let wanted = wanted.as_text().ok_or_else(|| Error::unsupported("a privilege's name that is not a constant"))?;
         let object = match kind {
             Kind::Table | Kind::Sequence => self.oid_argument(object).and_then(|oid| self.oid_digits(oid))?,

@@ -206,6 +206,8 @@ pub struct Frame {
     pub subqueries: Vec<Subquery>,
     pub output_subqueries: Vec<(ast::Query, Vec<Typed>)>,
     pub set_calls: Vec<SetCall>,
+    /// Where columns are named outside any aggregate.
+    pub bare_columns: Vec<(Expr, sqlparser::tokenizer::Location)>,
     /// Whether a set-returning function may be called here.
     pub allows_sets: bool,
     /// What `merge_action()` gives.
@@ -256,6 +258,9 @@ impl Binder<'_> {
     pub(super) fn resolve_column(&mut self, idents: &[ast::Ident]) -> Result<Named> {
         let found = self.find_column(idents)?;
         self.note_use(&found);
+        if self.frame.bans_aggregates.is_none() {
+            self.frame.bare_columns.push((found.value.expr.clone(), idents[0].span.start));
+        }
         Ok(found)
     }
 

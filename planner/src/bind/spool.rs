@@ -18,15 +18,22 @@ use crate::{Spool, Step, Write};
 pub struct Spooled {
     pub spool: Arc<Spool>,
     pub columns: Vec<Named>,
+    /// References to the outer row. If there are any, each row is followed by the values that it belongs to.
+    pub outer_values: Vec<Typed>,
 }
 
 impl Spooled {
     pub fn empty(label: &str, columns: Vec<Named>) -> Self {
+        Self::correlated(label, columns, Vec::new())
+    }
+
+    pub fn correlated(label: &str, mut columns: Vec<Named>, outer_values: Vec<Typed>) -> Self {
+        columns.extend(outer_values.iter().map(|value| Named::new("", Typed::new(value.expr.clone(), value.sql_type))));
         // A file needs a column, even if the rows have none.
         let types = columns.iter().map(|named| named.value.sql_type).chain([SqlType::Bool]).take(columns.len().max(1));
         let stored = types.zip(1..).map(|(sql_type, id)| Column::new(id, id.to_string(), sql_type));
         let table = Definition::Table(Table { columns: stored.collect(), ..Table::default() });
-        Self { spool: Spool::new(Arc::new(Object::new(ROOT, ROOT, label, table))), columns }
+        Self { spool: Spool::new(Arc::new(Object::new(ROOT, ROOT, label, table))), columns, outer_values }
     }
 }
 
@@ -69,7 +76,13 @@ impl Binder<'_> {
     pub(super) fn read_spool(&mut self, spooled: &Spooled) -> Result<Relation> {
         let names: Vec<String> =
             spooled.columns.iter().map(|named| self.fresh_name(&format!("{}#", named.name))).collect();
-        self.read_spool_as(spooled, &names).map(|(rows, _)| rows)
+        let Relation { plan, mut scope } = self.read_spool_as(spooled, &names)?.0;
+        let stored = scope.0.split_off(names.len() - spooled.outer_values.len());
+        let belongs = |(stored, outer): (Named, &Typed)| plans::not_distinct(stored.value.expr, outer.expr.clone());
+        Ok(Relation {
+            plan: plans::filter(plan, stored.into_iter().zip(&spooled.outer_values).map(belongs).collect())?,
+            scope,
+        })
     }
 
     /// The rows in columns of these names, and each row's position.

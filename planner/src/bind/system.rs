@@ -24,9 +24,8 @@ use crate::system::answers::{self, Answers, TextAnswers};
 use crate::system::{self, Body, System, SystemRelation};
 
 /// They describe things that do not exist here, so every OID is unknown to them.
-const ALWAYS_NULL: &str = "pg_get_function_arguments pg_get_function_identity_arguments pg_get_function_result \
-    pg_get_function_sqlbody pg_get_functiondef pg_get_partition_constraintdef pg_get_partkeydef pg_get_ruledef \
-    pg_get_statisticsobjdef pg_get_statisticsobjdef_columns pg_get_triggerdef";
+const ALWAYS_NULL: &str = "pg_get_function_sqlbody pg_get_functiondef pg_get_partition_constraintdef \
+    pg_get_partkeydef pg_get_ruledef pg_get_statisticsobjdef pg_get_statisticsobjdef_columns pg_get_triggerdef";
 
 /// Nothing of these kinds exists outside `pg_catalog`.
 const ALWAYS_VISIBLE: &str = "collation conversion function opclass operator opfamily statistics_obj ts_config \
@@ -117,6 +116,10 @@ impl Binder<'_> {
                 let unknown = self.call("||", vec![unknown, Typed::text(")")])?;
                 self.coalesce(vec![known, unknown])?
             }
+            ("pg_get_function_arguments" | "pg_get_function_identity_arguments", [oid]) => {
+                self.by_oid(oid, Text, answers::function_arguments)?
+            }
+            ("pg_get_function_result", [oid]) => self.by_oid(oid, Text, answers::function_results)?,
             ("pg_get_viewdef", [oid] | [oid, _]) => self.by_oid(oid, Text, answers::view_queries)?,
             ("pg_get_constraintdef", [oid] | [oid, _]) => {
                 self.by_oid(oid, Text, |system, only| answers::constraint_texts(system, only, is_pretty))?
@@ -158,6 +161,7 @@ impl Binder<'_> {
             (_, [_] | [_, _]) if is_one_of(name, "", ALWAYS_NULL, "") => Typed::null(Text)?,
             (_, [_]) if is_one_of(name, "pg_", ALWAYS_VISIBLE, "_is_visible") => boolean(true),
             ("set_config", [setting, value, is_local]) => self.set_config(setting, value, is_local)?,
+            ("pg_sleep", [seconds]) => self.sleep(seconds)?,
             ("pg_backend_pid", []) => Typed::int4(self.environment.session_number),
             // No advisory lock can be taken.
             ("pg_advisory_unlock_all", []) => Typed::text(""),
@@ -181,6 +185,16 @@ impl Binder<'_> {
             local: as_bool(&is_local.expr) == Some(true),
         }));
         Ok(value)
+    }
+
+    fn sleep(&mut self, seconds: &Typed) -> Result<Typed> {
+        let seconds = self.coerce(seconds.clone(), SqlType::Float8, Context::Implicit)?;
+        let (Some(&ScalarValue::Float64(seconds)), []) = (seconds.expr.as_literal(), &self.frame.scope.0[..]) else {
+            return Err(Error::unsupported("pg_sleep for each row of a table"));
+        };
+        self.steps
+            .extend(seconds.and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok()).map(Step::Sleep));
+        Ok(Typed::text(""))
     }
 
     /// Casts text to `regclass`, `regtype` or `regnamespace`.

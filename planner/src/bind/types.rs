@@ -35,7 +35,7 @@ pub fn bind_type(name: &DataType) -> Result<SqlType> {
         Array(ArrayElemTypeDef::SquareBracket(element, _)) => bind_type(element)?.array(),
         Custom(name, modifiers) => {
             const OTHERS: &str = "cidr inet money xml";
-            let name = name_parts(name).pop().unwrap_or_default();
+            let (written, name) = (name, name_parts(name).pop().unwrap_or_default());
             match SqlType::ALL.into_iter().find(|known| known.internal_name() == name) {
                 Some(known) if modifiers.is_empty() => known,
                 None if name == "variant" => SqlType::Jsonb,
@@ -46,7 +46,10 @@ pub fn bind_type(name: &DataType) -> Result<SqlType> {
                     element.array()
                 }
                 None if !OTHERS.split(' ').any(|other| other == name) => {
-                    bail!(UndefinedObject, "type \"{name}\" does not exist")
+                    return Err(super::at(
+                        staddle_catalog::error!(UndefinedObject, "type \"{name}\" does not exist"),
+                        written,
+                    ));
                 }
                 _ => return Err(Error::unsupported(format_args!("type {name}"))),
             }

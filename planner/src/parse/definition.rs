@@ -5,7 +5,7 @@ use staddle_catalog::{Error, Integration, Kind, Result, S3Access, Secret, bail};
 
 use super::statement::*;
 use super::{CreateTable, Reader, RoleName, keyword_text, name_parts, parse_query};
-use crate::quote_identifier;
+use crate::{Lock, quote_identifier};
 
 const KINDS: [(&str, Kind); 11] = [
     ("role", Kind::Role),
@@ -71,12 +71,18 @@ impl Reader<'_> {
             }
             "lock" => {
                 let (_, tables) = (self.words("table"), self.list(Self::name)?);
+                let weak = [
+                    ("in access share mode", None),
+                    ("in row share mode", None),
+                    ("in row exclusive mode", Some(Lock::Append)),
+                ];
+                let lock = self.one_of(&weak).unwrap_or(Some(Lock::Exclusive));
                 if self.words("in") {
                     while ["access", "row", "share", "update", "exclusive"].iter().any(|word| self.words(word)) {}
                     self.expect("mode")?;
                 }
                 self.refuse(&["nowait"])?;
-                Definition::Lock(tables)
+                Definition::Lock(tables, lock)
             }
             "analyze" | "analyse" | "vacuum" => {
                 while ["full", "verbose", "analyze"].iter().any(|option| self.words(option)) {}

@@ -93,13 +93,15 @@ pub enum MergeAction {
     Nothing,
 }
 
+/// A constant or a parameter, perhaps with a cast.
+pub fn is_plain_value(expr: &Expr) -> bool {
+    matches!(expr, Expr::Value(_))
+        || matches!(expr, Expr::Cast { expr, .. } | Expr::Nested(expr) if is_plain_value(expr))
+}
+
 impl Statement {
     /// Whether it is an `INSERT` of one row of plain values. Many runs of it can be made as one.
     pub fn inserts_one_row(&self) -> bool {
-        fn is_plain(expr: &Expr) -> bool {
-            matches!(expr, Expr::Value(_))
-                || matches!(expr, Expr::Cast { expr, .. } | Expr::Nested(expr) if is_plain(expr))
-        }
         if let Self::Modifying(statement) = self
             && let Modifying { with, body: Body::Modification(insert), .. } = statement.as_ref()
             && let Verb::Insert { source: Some(source), on_conflict: None, .. } = &insert.verb
@@ -107,7 +109,7 @@ impl Statement {
             && let SetExpr::Values(values) = body.as_ref()
             && let [row] = values.rows.as_slice()
         {
-            return with.is_empty() && insert.returning.is_empty() && row.content.iter().all(is_plain);
+            return with.is_empty() && insert.returning.is_empty() && row.content.iter().all(is_plain_value);
         }
         false
     }

@@ -3,6 +3,7 @@
 //! What has no place in its tree travels as a *marker*: an identifier in quotes that no client can write.
 //!
 //!   TABLE t                               SELECT * FROM t
+//!   int ARRAY                             int[]
 //!   GROUP BY DISTINCT a                   GROUP BY $distinct, a
 //!   ORDER BY a ROWS ... EXCLUDE TIES      ORDER BY a, $ties ROWS ...
 //!   ASOF LEFT JOIN t ON ...               ASOF JOIN t MATCH_CONDITION ($left) ON ...
@@ -50,7 +51,7 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let is_cue = |token: &TokenWithSpan| {
         token.token == Token::Colon
             || is_question(&token.token)
-            || matches!(keyword(&token.token), TABLE | DISTINCT | ALL | EXCLUDE | ASOF | TOP)
+            || matches!(keyword(&token.token), TABLE | DISTINCT | ALL | EXCLUDE | ASOF | TOP | ARRAY)
     };
     if !tokens.iter().any(is_cue) {
         return tokens;
@@ -91,6 +92,7 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             (_, TABLE) if matches!(near(1), Token::Word(_)) && starts_query(near(-1), near(-2)) => {
                 (vec![word("SELECT"), Token::Mul, word("FROM")], 1)
             }
+            (_, ARRAY) if ends_type(near(-2), near(-1), near(1)) => (vec![Token::LBracket, Token::RBracket], 1),
             // Only a name, here.
             (Token::Word(top), TOP) if !matches!(near(1), Token::Number(..)) => {
                 (vec![Token::Word(Word { keyword: NoKeyword, ..top.clone() })], 1)
@@ -128,6 +130,14 @@ fn starts_query(previous: &Token, before_that: &Token) -> bool {
     matches!(previous, Token::SemiColon | Token::LParen | Token::RParen)
         || matches!(keyword(previous), UNION | INTERSECT | EXCEPT | ALL | AS | EXPLAIN)
         || keyword(before_that) == INTO && !matches!(keyword(previous), TEMP | TEMPORARY | UNLOGGED)
+}
+
+/// Whether an `ARRAY` between these tokens is the last word of a type.
+fn ends_type(before_that: &Token, previous: &Token, next: &Token) -> bool {
+    matches!(previous, Token::Word(_) | Token::RParen)
+        && !matches!(next, Token::LBracket | Token::LParen)
+        && !matches!(keyword(previous), AS | EMPTY)
+        && !matches!(keyword(before_that), IS | NOT)
 }
 
 /// `GROUP BY ALL` is also a whole clause.

@@ -18,9 +18,12 @@ impl Reader<'_> {
         Ok(Some(Statement::Session(match word {
             "set" => self.set()?,
             "reset" if self.words("all") => Session::ResetAll,
+            "reset" if self.words("session authorization") => {
+                Session::Set { name: "role".into(), value: None, local: false }
+            }
             "reset" => Session::Set { name: self.setting_name()?, value: None, local: false },
             "show" => Session::Show(self.setting_name()?),
-            "unlisten" => self.value().map(|_| Session::Unlisten)?,
+            "unlisten" => self.value().map(|_| Session::Needless("UNLISTEN"))?,
             "declare" => self.declare()?,
             "fetch" | "move" => self.fetch(word == "move")?,
             "close" => Session::Close((!self.words("all")).then(|| self.identifier()).transpose()?),
@@ -113,7 +116,6 @@ impl Reader<'_> {
             ("time zone", "timezone"),
             ("transaction isolation level", "transaction_isolation"),
             ("names", "client_encoding"),
-            ("session authorization", "role"),
         ];
         match spelled_out.iter().find(|(words, _)| self.words(words)) {
             Some((_, name)) => Ok((*name).into()),
@@ -122,6 +124,9 @@ impl Reader<'_> {
     }
 
     fn set(&mut self) -> Result<Session> {
+        if self.words("constraints all immediate") || self.words("constraints all deferred") {
+            return Ok(Session::Needless("SET CONSTRAINTS"));
+        }
         self.refuse(&["session authorization", "constraints"])?;
         if self.words("session characteristics as transaction") {
             return self.transaction_modes().map(Session::SetDefaultModes);

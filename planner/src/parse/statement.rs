@@ -88,7 +88,8 @@ pub enum Definition {
         restart_identity: bool,
         cascade: bool,
     },
-    Lock(Vec<ObjectName>),
+    /// No lock is needed to read.
+    Lock(Vec<ObjectName>, Option<crate::Lock>),
     /// `ANALYZE` or `VACUUM`. Statistics are written with the data, so there is nothing to do.
     Analyze {
         tag: &'static str,
@@ -204,8 +205,8 @@ pub enum SessionCommand {
     },
     /// No name means all.
     Deallocate(Option<String>),
-    /// Nothing can be listened to, so there is nothing to do.
-    Unlisten,
+    /// It undoes what cannot be done here, such as listening or deferring a constraint. With its command tag.
+    Needless(&'static str),
     DiscardAll,
     DiscardTemporary,
     Declare {

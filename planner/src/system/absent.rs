@@ -47,11 +47,6 @@ const EMPTY: &[(ObjectId, &str, &str)] = &[
     (12095, "pg_prepared_statements", "name statement prepare_time:timestamptz parameter_types:regtype[]
         result_types:regtype[] from_sql:bool generic_plans:int8 custom_plans:int8"),
     (12090, "pg_prepared_xacts", "transaction gid prepared:timestamptz owner database"),
-    (1255, "pg_proc", "oid:oid proname pronamespace:oid proowner:oid prolang:oid procost:float4 prorows:float4
-        provariadic:oid prosupport prokind prosecdef:bool proleakproof:bool proisstrict:bool proretset:bool provolatile
-        proparallel pronargs:int2 pronargdefaults:int2 prorettype:oid proargtypes:oid[] proallargtypes:oid[]
-        proargmodes:text[] proargnames:text[] proargdefaults protrftypes:oid[] prosrc probin prosqlbody proconfig:text[]
-        proacl:text[]"),
     (6104, "pg_publication", "oid:oid pubname pubowner:oid puballtables:bool pubinsert:bool pubupdate:bool
         pubdelete:bool pubtruncate:bool pubviaroot:bool"),
     (6237, "pg_publication_namespace", "oid:oid pnpubid:oid pnnspid:oid"),
@@ -62,6 +57,9 @@ const EMPTY: &[(ObjectId, &str, &str)] = &[
     (12023, "pg_rules", "schemaname tablename rulename definition"),
     (3596, "pg_seclabel", "objoid:oid classoid:oid objsubid:int4 provider label"),
     (1214, "pg_shdepend", "dbid:oid classid:oid objid:oid objsubid:int4 refclassid:oid refobjid:oid deptype"),
+    (12234, "pg_stat_gssapi", "pid:int4 gss_authenticated:bool principal encrypted:bool credentials_delegated:bool"),
+    (12053, "pg_stats", "schemaname tablename attname inherited:bool null_frac:float4 avg_width:int4 n_distinct:float4
+        most_common_vals:text[] most_common_freqs:float4[] histogram_bounds:text[] correlation:float4"),
     (3381, "pg_statistic_ext", "oid:oid stxrelid:oid stxname stxnamespace:oid stxowner:oid stxkeys:int2[]
         stxstattarget:int2 stxkind:text[] stxexprs"),
     (6100, "pg_subscription", "oid:oid subdbid:oid subskiplsn subname subowner:oid subenabled:bool subbinary:bool

@@ -6,6 +6,7 @@ use staddle_catalog::{Kind, Object, ObjectId, OidKind};
 use staddle_engine::functions::lookup::{TYPES, join_name, pair, split_name, type_named};
 
 use super::System;
+pub use super::functions::{function_arguments, function_results};
 use super::links::Comment;
 pub use super::types::procedure_names;
 

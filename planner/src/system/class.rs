@@ -49,8 +49,12 @@ impl<'a> Attribute<'a> {
         self.column?.second_digits
     }
 
-    pub fn default_text(&self) -> Option<&'a str> {
-        if let Filling::Default(text) = &self.column?.filling { Some(text.as_str()) } else { None }
+    /// As written, except that a lone string gets its type, as PostgreSQL prints it.
+    pub fn default_text(&self) -> Option<String> {
+        let Filling::Default(text) = &self.column?.filling else { return None };
+        let inside = text.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
+        let is_string = inside.is_some_and(|inside| !inside.replace("''", "").contains('\''));
+        Some(if is_string { format!("{text}::{}", self.sql_type.name()) } else { text.clone() })
     }
 
     pub fn generation(&self) -> Option<&'a str> {

@@ -19,6 +19,19 @@ pub(super) fn all() -> Vec<SystemRelation> {
             "schemaname matviewname matviewowner tablespace=null hasindexes:bool ispopulated:bool definition",
             materialized_views,
         ),
+        // Nothing is counted. Tools read it for the sizes of tables, and take NULL as unknown.
+        relation(
+            12146,
+            "pg_stat_user_tables",
+            "relid:oid schemaname relname seq_scan:int8=null idx_scan:int8=null n_tup_ins:int8=null n_tup_upd:int8=null
+             n_tup_del:int8=null n_live_tup:int8=null n_dead_tup:int8=null last_vacuum:timestamptz=null
+             last_autovacuum:timestamptz=null last_analyze:timestamptz=null last_autoanalyze:timestamptz=null",
+            |system, rows| {
+                for class in system.objects().iter().filter(|class| class.table().is_some()) {
+                    rows.add(&[&class.oid, &class.schema.name, &class.name]);
+                }
+            },
+        ),
         relation(12043, "pg_indexes", "schemaname tablename indexname tablespace=null indexdef", indexes),
         relation(
             12048,

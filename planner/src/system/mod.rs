@@ -13,6 +13,7 @@ mod absent;
 pub mod answers;
 mod class;
 mod constraint;
+mod functions;
 mod links;
 mod listings;
 mod relation;
@@ -37,11 +38,12 @@ const FIRST_DERIVED_OID: ObjectId = 1 << 30;
 
 static RELATIONS: LazyLock<Vec<SystemRelation>> = LazyLock::new(|| {
     let families = [
-        tables::all(),
+        tables::all().into_iter().map(SystemRelation::remembered).collect(),
         links::all(),
         types::all(),
         server::all(),
         roles::all(),
+        functions::all(),
         listings::all(),
         standard::all(),
         absent::all(),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
+use parking_lot::Mutex;
 use staddle_catalog::{Error, ObjectId, Result, SqlType};
 use staddle_engine::error::ForClient;
 use staddle_engine::values::{ColumnBuilder, Zone};
@@ -24,6 +25,14 @@ pub struct SystemRelation {
     pub name: &'static str,
     pub columns: Vec<SystemColumn>,
     fill: Fill,
+    /// For one that is the same for every session: its rows as last made.
+    remembered: Option<Mutex<Option<Remembered>>>,
+}
+
+struct Remembered {
+    definitions: Arc<()>,
+    database: ObjectId,
+    batches: Vec<RecordBatch>,
 }
 
 pub struct SystemColumn {
@@ -35,7 +44,13 @@ pub struct SystemColumn {
 /// Each column is `name[:type][=constant]`, and text unless it says otherwise. A constant is a value's text,
 /// `null`, `$database` or `$owner`. `fill` gives only the other columns.
 pub fn relation(oid: ObjectId, name: &'static str, columns: &'static str, fill: Fill) -> SystemRelation {
-    SystemRelation { oid, name, columns: columns.split_whitespace().map(SystemColumn::parse).collect(), fill }
+    SystemRelation {
+        oid,
+        name,
+        columns: columns.split_whitespace().map(SystemColumn::parse).collect(),
+        fill,
+        remembered: None,
+    }
 }
 
 impl SystemColumn {
@@ -75,8 +90,29 @@ impl SystemRelation {
         self.oid >= FIRST_VIEW_OID
     }
 
+    /// Its rows depend only on the database's definitions, so they are made again only when those change.
+    pub(super) fn remembered(self) -> Self {
+        Self { remembered: Some(Mutex::default()), ..self }
+    }
+
     /// At least one batch, which may be empty.
     pub fn batches(&self, system: &System<'_>, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        let Some(remembered) = &self.remembered else { return self.make(system, schema) };
+        let (definitions, database) = (system.catalog.definitions(), system.environment.database);
+        if let Some(known) = &*remembered.lock()
+            && Arc::ptr_eq(&known.definitions, definitions)
+            && known.database == database
+        {
+            let renamed = |batch: &RecordBatch| RecordBatch::try_new(Arc::clone(schema), batch.columns().to_vec());
+            return known.batches.iter().map(renamed).collect::<Result<_, _>>().for_client();
+        }
+        let batches = self.make(system, schema)?;
+        *remembered.lock() =
+            Some(Remembered { definitions: Arc::clone(definitions), database, batches: batches.clone() });
+        Ok(batches)
+    }
+
+    fn make(&self, system: &System<'_>, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let varying = self.columns.iter().filter(|column| column.constant.is_none());
         let columns = varying.map(|column| ColumnBuilder::new(column.sql_type, Zone::UTC)).collect();
         let mut rows = Rows { columns, count: 0, finished: Vec::new(), text: String::new(), error: None };

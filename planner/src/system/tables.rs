@@ -138,7 +138,7 @@ fn attributes(system: &System<'_>, rows: &mut Rows) {
                 &alignment(element.internal_name(), element.size_bytes(), sql_type.element().is_some()),
                 &storage(oid, size_bytes),
                 &attribute.is_not_null(),
-                &attribute.default_text().or(attribute.generation()).is_some(),
+                &attribute.default_text().as_deref().or(attribute.generation()).is_some(),
                 &attribute.identity().map_or("", |always| if always { "a" } else { "d" }),
                 &attribute.generation().map_or("", |_| "s"),
                 &collation(element.internal_name()),
@@ -151,7 +151,7 @@ fn defaults(system: &System<'_>, rows: &mut Rows) {
     const COLUMN_BITS: u32 = 11;
     for class in system.objects() {
         for attribute in class.attributes() {
-            if let Some(text) = attribute.default_text().or(attribute.generation()) {
+            if let Some(text) = attribute.default_text().as_deref().or(attribute.generation()) {
                 let oid = derived_oid((class.oid << COLUMN_BITS) ^ attribute.number);
                 rows.add(&[&oid, &class.oid, &attribute.number, &text]);
             }

@@ -97,11 +97,11 @@ fn conversions(name: &str) -> [String; 4] {
     ["in", "out", "recv", "send"].map(|direction| format!("{name}{separator}{direction}"))
 }
 
-fn procedure_oid(name: &str) -> ObjectId {
+pub(super) fn procedure_oid(name: &str) -> ObjectId {
     derived_oid(name.bytes().fold(0, |hash, byte| mix(hash ^ u64::from(byte))) as u32)
 }
 
-/// The only functions that have OIDs: those that read and write the types.
+/// The functions that `regproc` knows: those that read and write the types.
 pub fn procedure_names(_: &System<'_>, _: Option<ObjectId>) -> Answers {
     let names = TYPES.iter().map(|facts| facts.internal_name).chain(["array"]).flat_map(conversions);
     names.map(|name| (procedure_oid(&name), name)).chain([(0, "-".to_owned())]).collect()
