@@ -117,6 +117,10 @@ impl Executor<'_> {
             config.set_distributed_channel_resolver(self.coordinator.channels.clone());
             config.set_distributed_user_codec(Codec);
             config.set_distributed_worker_connection_buffer_budget_bytes(EXCHANGE_BUFFER_BYTES).for_client()?;
+            // On one machine, copying is far cheaper than compressing.
+            if urls.iter().all(|url| url.host_str() == Some("127.0.0.1")) {
+                config.set_distributed_compression(None).for_client()?;
+            }
             config.set_distributed_metrics_collection(self.analyze).for_client()?;
             config.set_distributed_route_tasks_handler(move |stage: RouteTasksEvent<'_>| {
                 Some(Ok(RouteTasksEventResponse::new(urls[..stage.task_count].to_vec())))

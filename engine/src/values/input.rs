@@ -243,6 +243,11 @@ pub fn parse_scalar(text: &str, sql_type: SqlType, zone: Zone) -> Result<ScalarV
 
 #[inline]
 pub fn client_text(bytes: &[u8]) -> Result<&str> {
+    // With no early exit, this compiles to vector instructions.
+    if bytes.iter().fold(true, |is_plain, byte| is_plain & (1..=127).contains(byte)) {
+        // SAFETY: ASCII is UTF-8.
+        return Ok(unsafe { std::str::from_utf8_unchecked(bytes) });
+    }
     match std::str::from_utf8(bytes) {
         Ok(text) if memchr::memchr(0, bytes).is_none() => Ok(text),
         _ => bail!(CharacterNotInRepertoire, "invalid byte sequence for encoding \"UTF8\""),
