@@ -225,7 +225,8 @@ impl Binder<'_> {
                 } else {
                     over(self, function, vec![lit(true), lit(offset)], SqlType::Bool)
                 };
-                return self.choose(vec![reached.expr.is_not_null()], vec![shifted, default.clone()], name);
+                // The last choice has the first say in the type.
+                return self.choose(vec![reached.expr.is_null()], vec![default.clone(), shifted], name);
             }
             _ => return Err(no_function(name, &arguments)),
         };
@@ -258,7 +259,7 @@ impl Binder<'_> {
         let found = self.framed(call.clone(), vec![value.expr, count.expr.clone()], window, value.sql_type)?;
         let Some(default) = arguments.get(2) else { return Ok(Some(found)) };
         let reached = self.framed(call, vec![lit(true), count.expr.clone()], window, SqlType::Bool)?;
-        self.choose(vec![reached.expr.is_not_null().or(count.expr.is_null())], vec![found, default.clone()], name)
+        self.choose(vec![reached.expr.is_null().and(count.expr.is_not_null())], vec![default.clone(), found], name)
             .map(Some)
     }
 
