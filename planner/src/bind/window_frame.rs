@@ -109,6 +109,10 @@ impl Binder<'_> {
             other => return Err(Error::unsupported(format_args!("RANGE with an offset for column type {other}"))),
         };
         *key = self.coerce(key.clone(), key_type, Context::Assignment)?;
+        if key_type == SqlType::Float8 {
+            // DataFusion would not take the two zeros for peers.
+            *key = self.call("$float_key", vec![key.clone()]).and_then(|key| self.call("$key_float", vec![key]))?;
+        }
         let convert = |offset| {
             let offset = self.coerce(offset, offset_type, Context::Implicit)?;
             let is_negative = match self.comparable(offset.clone())?.expr {
