@@ -11,8 +11,10 @@ from bench import cache
 from bench.changes import ROWS_PER_SCALE, check_changes
 from bench.check import DEPLOYMENTS, Check
 from bench.clients import PARTS, check_clients
+from bench.costs import print_costs
 from bench.data import Dataset
 from bench.dbt_suite import SYSTEMS, run_dbt_suite
+from bench.elasticity import FIGURES, check_elasticity
 from bench.engines import ENGINES, Setup
 from bench.errors import BenchError
 from bench.external import run_suites
@@ -66,21 +68,24 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     check = commands.add_parser("check", help="check every answer, embedded and with three workers on SeaweedFS")
     pruning = commands.add_parser("pruning", help="measure the share of a clustered table that one month reads")
     changes = commands.add_parser("changes", help="time a MERGE, one-row UPDATEs and a key's cost to a load")
+    elasticity = commands.add_parser("elasticity", help="measure resizing, resuming, isolation, crowds and a slow S3")
+    costs = commands.add_parser("costs", help="measure the cost of one commit, one worker and one file")
     data = commands.add_parser("data", help="generate the Parquet files and print their folder")
     suites = commands.add_parser("suites", help="run a folder's run.py suites and dbt_shop against new warehouses")
     clients = commands.add_parser("clients", help="time reads, loads and metadata calls beside PostgreSQL")
     dbt_suite = commands.add_parser("dbt-suite", help="run dbt's own adapter tests against Staddle and PostgreSQL")
 
-    for command in (pruning, changes):
+    for command in (pruning, changes, elasticity):
         command.set_defaults(suite="tpch")
     for command in (timing, check, data):
         command.add_argument("--suite", choices=SUITES, default="tpch", help="default: tpch")
-    for command, default in ((timing, 10), (check, 1), (pruning, 10), (data, 10)):
+    for command, default in ((timing, 10), (check, 1), (pruning, 10), (elasticity, 1), (data, 10)):
         command.add_argument("--scale", type=scale, default=default, help="scale factor (default: %(default)s)")
     for command in (timing, check):
         command.add_argument("--queries", type=numbers, metavar="1,6", help="default: all")
-    for command in (timing, check, pruning, changes, suites, clients, dbt_suite):
+    for command in (timing, check, pruning, changes, elasticity, costs, suites, clients, dbt_suite):
         command.add_argument("--binary", type=Path, default=cache.binary("release"), help="default: a release build")
+    for command in (timing, check, pruning, changes, elasticity, suites, clients, dbt_suite):
         command.add_argument(
             "--memory-limit", type=size, default="10GiB", help="for each engine; workers share it (default: 10GiB)"
         )
@@ -101,6 +106,8 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
         "--deployments", type=some_of(DEPLOYMENTS), default=",".join(DEPLOYMENTS), help="default: %(default)s"
     )
     changes.add_argument("--rows", type=count, default=60_000_000, help="in the table, roughly (default: %(default)s)")
+    elasticity.add_argument("--only", type=some_of(FIGURES), default=",".join(FIGURES), help="default: %(default)s")
+    elasticity.set_defaults(queries=None)
     suites.add_argument("folder", type=Path)
     clients.add_argument("--only", type=some_of(PARTS), default=",".join(PARTS), help="default: %(default)s")
     clients.add_argument("--rows", type=count, default=10_000_000, help="to load and read (default: %(default)s)")
@@ -118,6 +125,8 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
 def run(options: argparse.Namespace) -> bool:
     if options.command == "suites":
         return run_suites(options.folder, options.binary.resolve(), options.memory_limit)
+    if options.command == "costs":
+        return print_costs(options.binary.resolve())
     if options.command == "clients":
         binary, limit = options.binary.resolve(), options.memory_limit
         return check_clients(binary, limit, options.only, options.rows, options.tables, embedded=options.embedded)
@@ -139,6 +148,8 @@ def run(options: argparse.Namespace) -> bool:
 
     queries = read_queries(dataset.suite, options.queries)
     answers = isolated(partial(reference_answers, dataset, queries, options.memory_limit))
+    if options.command == "elasticity":
+        return check_elasticity(dataset, queries, answers, binary, options.memory_limit, options.only)
     if options.command == "check":
         return Check(dataset, queries, answers, binary, options.memory_limit).run(options.deployments)
 

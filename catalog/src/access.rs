@@ -82,7 +82,7 @@ impl Privilege {
             Kind::Sequence => &[Select, Update, Usage],
             Kind::Schema => &[Usage, Create],
             Kind::Database => &[Create, Temporary, Connect],
-            Kind::Stage | Kind::Integration => &[Usage],
+            Kind::Stage | Kind::Integration | Kind::Warehouse => &[Usage],
             Kind::Role => &[Member],
         }
     }

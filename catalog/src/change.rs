@@ -3,18 +3,26 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Counter, Definition, Grant, ManifestRef, Object, ObjectId, PUBLIC, Privilege, ROOT};
+use crate::{Counter, Definition, Grant, ManifestRef, Object, ObjectId, PUBLIC, Privilege, ROOT, Scaling, Warehouse};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
-    /// Gives a new warehouse its identity, which its bucket then carries too.
-    Initialize { warehouse_id: Uuid },
     /// Sets aside ids, so that an object has its final id before its transaction commits.
-    ReserveIds { count: u32 },
-    /// Hands out a sequence's values, or sets it. Refused if the counter is no longer at `from`.
-    MoveCounter { counter: ObjectId, from: Option<Counter>, to: Counter },
+    ReserveIds {
+        count: u32,
+    },
+    /// Hands out a sequence's values, or sets it. Refused if the counter has moved more than `moves` times.
+    MoveCounter {
+        counter: ObjectId,
+        moves: u64,
+        to: Counter,
+    },
+    Scale(Scaling),
     /// A whole transaction. Applying the same `id` again does nothing.
-    Commit { id: Uuid, changes: Vec<Change> },
+    Commit {
+        id: Uuid,
+        changes: Vec<Change>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +41,11 @@ pub enum Change {
         object: ObjectId,
         grant: Grant,
         is_given: bool,
+    },
+    /// Resumes or suspends a warehouse.
+    Switch {
+        warehouse: ObjectId,
+        is_on: bool,
     },
     Append(Append),
     Truncate(ObjectId),
@@ -65,6 +78,12 @@ pub struct Expectation {
 }
 
 impl Change {
+    /// One that runs until it is told otherwise, and that only superusers may use.
+    pub fn create_warehouse(id: ObjectId, name: &str) -> Vec<Self> {
+        let object = Object::new(id, ROOT, name, Definition::Warehouse(Warehouse::ALWAYS_ON));
+        vec![Self::Create(object), Self::Switch { warehouse: id, is_on: true }]
+    }
+
     /// A database and its `public` schema. Whoever may connect may look into that, and make temporary tables.
     pub fn create_database([database, schema]: [ObjectId; 2], name: &str, owner: ObjectId) -> Vec<Self> {
         let create = |object: Object, privilege| {

@@ -12,6 +12,7 @@ mod sequence;
 mod state;
 mod table;
 mod types;
+mod warehouse;
 
 pub use access::{Grant, PUBLIC, PasswordVerifier, Power, Privilege, Rights, Role};
 pub use change::{Append, Change, Command, Expectation};
@@ -21,3 +22,4 @@ pub use sequence::{Counter, Progression, Sequence};
 pub use state::Catalog;
 pub use table::*;
 pub use types::{Element, Numeric, NumericStyle, OidKind, SqlType};
+pub use warehouse::{Activity, DEFAULT_WAREHOUSE, Scaling, Usage, Warehouse};

@@ -5,14 +5,14 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Grant, Role, Sequence, SqlState, SqlType, Table};
+use crate::{Error, Grant, Role, Sequence, SqlState, SqlType, Table, Warehouse};
 
 /// Also the object's OID. Never reused.
 pub type ObjectId = u32;
 /// Unique within a table and never reused. It is the column's field id in Parquet files.
 pub type ColumnId = u32;
 
-/// The parent of databases, roles and storage integrations.
+/// The parent of databases, roles, warehouses and storage integrations.
 pub const ROOT: ObjectId = 0;
 /// Starts the name of the schema that holds one session's temporary objects.
 pub const TEMPORARY_PREFIX: &str = "pg_temp_";
@@ -41,6 +41,7 @@ pub enum Definition {
     Stage(Stage),
     Integration(Integration),
     Role(Role),
+    Warehouse(Warehouse),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -54,6 +55,7 @@ pub enum Kind {
     Stage,
     Integration,
     Role,
+    Warehouse,
 }
 
 impl Object {
@@ -100,6 +102,7 @@ impl Object {
             Definition::Stage(_) => Kind::Stage,
             Definition::Integration(_) => Kind::Integration,
             Definition::Role(_) => Kind::Role,
+            Definition::Warehouse(_) => Kind::Warehouse,
         }
     }
 
@@ -129,6 +132,13 @@ impl Object {
     pub fn as_role(&self) -> Option<&Role> {
         match &self.definition {
             Definition::Role(role) => Some(role),
+            _ => None,
+        }
+    }
+
+    pub fn as_warehouse(&self) -> Option<&Warehouse> {
+        match &self.definition {
+            Definition::Warehouse(warehouse) => Some(warehouse),
             _ => None,
         }
     }
@@ -194,6 +204,7 @@ impl fmt::Display for Kind {
             Self::Stage => "stage",
             Self::Integration => "storage integration",
             Self::Role => "role",
+            Self::Warehouse => "warehouse",
         })
     }
 }

@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    Append, Change, Command, Counter, Definition, Error, Expectation, Kind, Object, ObjectId, ROOT, Result, TableData,
-    bail, error,
+    Append, Change, Command, Counter, Definition, Error, Expectation, Kind, Object, ObjectId, ROOT, Result, Scaling,
+    TableData, Usage, Warehouse, bail, error,
 };
 
 /// Lower OIDs belong to PostgreSQL's built-in objects.
@@ -31,13 +31,17 @@ const REMEMBERED_COMMITS: usize = 10_000;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Catalog {
     warehouse_id: Option<Uuid>,
+    /// Grows with every command, and across restores.
+    version: u64,
     ids_reserved: u32,
     objects: OrdMap<ObjectId, Arc<Object>>,
     /// Parent, namespace and name.
     names: OrdMap<(ObjectId, Kind, String), ObjectId>,
     /// Pairs of an object and one that needs it.
     dependents: OrdSet<(ObjectId, ObjectId)>,
-    counters: OrdMap<ObjectId, Counter>,
+    /// Each with the number of times it has moved.
+    counters: OrdMap<ObjectId, (Counter, u64)>,
+    usage: OrdMap<ObjectId, Usage>,
     commit_order: Vector<Uuid>,
     commit_ids: OrdSet<Uuid>,
     #[serde(skip)]
@@ -47,6 +51,41 @@ pub struct Catalog {
 impl Catalog {
     pub fn warehouse_id(&self) -> Option<Uuid> {
         self.warehouse_id
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// A copy for the bucket, which must not give its readers the keys to other buckets.
+    pub fn without_secrets(&self) -> Self {
+        let mut copy = self.clone();
+        for object in self.children(ROOT, Kind::Integration) {
+            if let Some(Definition::Integration(integration)) =
+                copy.objects.get_mut(&object.id).map(|it| &mut Arc::make_mut(it).definition)
+            {
+                integration.access.keys = None;
+            }
+        }
+        copy
+    }
+
+    /// As the catalog of a new cluster, and newer than any version that an earlier one may yet write.
+    pub fn with_identity(self, warehouse_id: Uuid) -> Self {
+        Self { warehouse_id: Some(warehouse_id), version: self.version + (1 << 40), ..self }
+    }
+
+    pub fn usage(&self, warehouse: ObjectId) -> Usage {
+        let usage = self.usage.get(&warehouse).copied().unwrap_or_default();
+        let definition = self.get(warehouse).and_then(|object| object.as_warehouse());
+        Usage { clusters: definition.map_or(0, |definition| definition.allowed_clusters(usage.clusters)), ..usage }
+    }
+
+    fn change_usage(&mut self, warehouse: ObjectId, change: impl FnOnce(&mut Usage, &Warehouse)) -> Result<()> {
+        let mut usage = self.usage(warehouse);
+        change(&mut usage, self.get(warehouse).and_then(|object| object.as_warehouse()).ok_or_else(dropped_meanwhile)?);
+        self.usage.insert(warehouse, usage);
+        Ok(())
     }
 
     /// Two catalogs that give the same allocation differ at most in their tables' rows and their counters.
@@ -81,34 +120,43 @@ impl Catalog {
 
     /// `None` until it first moves.
     pub fn counter(&self, counter: ObjectId) -> Option<Counter> {
-        self.counters.get(&counter).copied()
+        self.counters.get(&counter).map(|(counter, _)| *counter)
+    }
+
+    pub fn counter_moves(&self, counter: ObjectId) -> u64 {
+        self.counters.get(&counter).map_or(0, |(_, moves)| *moves)
     }
 
     /// Applies a command wholly or not at all. Returns the ids it reserved, if any.
     pub fn execute(&mut self, command: &Command) -> Result<Range<ObjectId>> {
         let first_free = FIRST_ID + self.ids_reserved;
         match command {
-            Command::Initialize { warehouse_id } => {
-                self.warehouse_id.get_or_insert(*warehouse_id);
-            }
             Command::ReserveIds { count } => {
                 if first_free.checked_add(*count).is_none() {
                     bail!(ProgramLimitExceeded, "every object id has been used");
                 }
                 self.ids_reserved += count;
             }
-            Command::MoveCounter { counter, from, to } => {
-                if self.counter(*counter) != *from {
+            Command::MoveCounter { counter, moves, to } => {
+                if self.counter_moves(*counter) != *moves {
                     bail!(SerializationFailure, "a sequence was moved by another coordinator");
                 }
-                self.counters.insert(*counter, *to);
+                self.counters.insert(*counter, (*to, moves + 1));
             }
+            Command::Scale(Scaling::Report(warehouse, activity)) => {
+                self.change_usage(*warehouse, |usage, definition| usage.add(definition, *activity))?;
+            }
+            Command::Scale(Scaling::Shrink { warehouse, demand }) if self.usage(*warehouse).demand == *demand => {
+                self.change_usage(*warehouse, Usage::shrink)?;
+            }
+            Command::Scale(Scaling::Shrink { .. }) => {}
             Command::Commit { id, .. } if self.commit_ids.contains(id) => {}
             Command::Commit { id, changes } => {
                 *self = self.with(changes)?;
                 self.remember(*id);
             }
         }
+        self.version += 1;
         Ok(first_free..FIRST_ID + self.ids_reserved)
     }
 
@@ -134,6 +182,7 @@ impl Catalog {
             Change::Create(object) => self.insert(object.clone()),
             Change::Drop { ids, cascade } => {
                 for id in self.dropped_with(ids, *cascade)? {
+                    self.usage.remove(&id);
                     if let Definition::Sequence(sequence) = self.remove(id)?.definition {
                         self.counters.remove(&sequence.counter);
                     }
@@ -146,6 +195,9 @@ impl Catalog {
                 _ = if *is_given { object.grants.insert(*grant) } else { object.grants.remove(grant) };
                 self.put_back(object)
             }
+            Change::Switch { warehouse, is_on } => self.change_usage(*warehouse, |usage, _| {
+                (usage.clusters, usage.demand) = (if *is_on { usage.clusters.max(1) } else { 0 }, usage.demand + 1);
+            }),
             Change::Append(Append { table, manifest, removes_rows, is_load }) => {
                 let data = self.data_mut(*table)?;
                 data.writes += 1;

@@ -22,6 +22,8 @@ pub enum Command {
     Coordinator(Coordinator),
     /// Run a worker
     Worker(Worker),
+    /// Rebuild a lost catalog from the storage alone, and stop any cluster that still uses the storage
+    Restore(Node),
 }
 
 #[derive(Args)]
@@ -32,7 +34,7 @@ pub struct Start {
     pub ports: Ports,
     #[command(flatten)]
     pub limits: Limits,
-    /// Start this many worker processes, instead of one worker in this process
+    /// Give the default warehouse this many worker processes, instead of one worker in this process
     #[arg(long, env = "STADDLE_WORKERS", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub workers: Option<u16>,
 }
@@ -43,7 +45,19 @@ pub struct Coordinator {
     pub node: Node,
     #[command(flatten)]
     pub ports: Ports,
-    /// The port on which workers join
+    /// The host, or host:port, by which other nodes reach the cluster port [default: the address it listens on]
+    #[arg(long, env = "STADDLE_ADVERTISE")]
+    pub advertise: Option<String>,
+    /// The cluster ports of all the coordinators, separated by commas. The first founds the group
+    #[arg(long, env = "STADDLE_PEERS", value_delimiter = ',')]
+    pub peers: Vec<Url>,
+    /// Start workers by scaling StatefulSets, each named by this and its warehouse
+    #[arg(long, env = "STADDLE_KUBERNETES_PREFIX")]
+    pub kubernetes_prefix: Option<String>,
+    /// The folder with the service account's token, ca.crt and namespace
+    #[arg(long, env = "STADDLE_KUBERNETES_ACCOUNT", default_value = "/var/run/secrets/kubernetes.io/serviceaccount")]
+    pub kubernetes_account: PathBuf,
+    /// The port for workers and other coordinators
     #[arg(long, env = "STADDLE_CLUSTER_PORT", default_value_t = 7439)]
     pub cluster_port: u16,
     /// The secret that the coordinator and its workers share
@@ -57,9 +71,9 @@ pub struct Worker {
     pub node: Node,
     #[command(flatten)]
     pub limits: Limits,
-    /// The coordinator's cluster port, such as http://127.0.0.1:7439
-    #[arg(long, env = "STADDLE_COORDINATOR")]
-    pub coordinator: Url,
+    /// Coordinators' cluster ports, such as http://127.0.0.1:7439, separated by commas
+    #[arg(long, env = "STADDLE_COORDINATOR", value_delimiter = ',', required = true)]
+    pub coordinator: Vec<Url>,
     /// The warehouse to join
     #[arg(long, env = "STADDLE_WAREHOUSE", default_value = "default")]
     pub warehouse: String,
@@ -69,13 +83,13 @@ pub struct Worker {
     /// The port for fragments and exchanges; 0 picks a free one
     #[arg(long, env = "STADDLE_PORT", default_value_t = 0)]
     pub port: u16,
-    /// The host by which others reach this worker [default: the address it listens on]
+    /// The host, or host:port, by which others reach this worker [default: its own address]
     #[arg(long, env = "STADDLE_ADVERTISE")]
     pub advertise: Option<String>,
     /// The secret that the coordinator and its workers share
     #[arg(long, env = "STADDLE_CLUSTER_SECRET", hide_env_values = true)]
     pub cluster_secret: String,
-    /// Exit when standard input closes, as it does when the parent dies
+    /// Drain at a byte on standard input, and exit when that closes, as it does when the parent dies
     #[arg(long, hide = true)]
     pub end_with_parent: bool,
 }

@@ -1,5 +1,6 @@
 //! The `staddle` binary: flags and wiring, never logic.
 
+mod address;
 mod children;
 mod demo;
 mod flags;
@@ -47,6 +48,7 @@ async fn run(command: Command) -> staddle_catalog::Result<()> {
         Command::Start(flags) => roles::start(flags, false).await,
         Command::Demo(flags) => roles::start(flags, true).await,
         Command::Coordinator(flags) => roles::coordinator(flags).await,
+        Command::Restore(flags) => roles::restore(flags).await,
         Command::Worker(flags) => roles::worker(flags).await,
     }
 }

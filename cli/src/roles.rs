@@ -1,18 +1,21 @@
 //! Wiring a coordinator, a worker or both into a process.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
 
+use futures::StreamExt;
 use staddle_catalog::{Error, Result, bail, error};
-use staddle_coordinator::{Coordinator, Listeners};
+use staddle_coordinator::{Coordinator, Kubernetes, Listeners, NO_ADDRESS, Place, Starter};
 use staddle_storage::bucket::{Bucket, Identity};
 use staddle_worker::{Channels, ClusterSecret, Limits, Registration, Worker};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::address::{kubernetes_api, own_address, url_of};
 use crate::children::Children;
 use crate::{demo, flags};
 
@@ -23,18 +26,29 @@ pub async fn start(flags: flags::Start, with_demo: bool) -> Result<()> {
     let flags::Start { node, ports, limits, workers } = &flags;
     let (stop, secret, worker_limits) = (stop_signal()?, random_text(), worker_limits(*limits)?);
     let bucket = open_bucket(node)?;
-    let coordinator = open_coordinator(node, Arc::clone(&bucket), &secret).await?;
-    let cluster = if workers.is_some() { Some(listen(Ipv4Addr::LOCALHOST.into(), 0).await?) } else { None };
-    let cluster_address = cluster.as_ref().map(TcpListener::local_addr).transpose().map_err(Error::internal)?;
-    let listeners = listeners(node, ports, cluster).await?;
-    let children = cluster_address.map(|address| Children::start(&flags, address, bucket.url(), &secret));
-    if children.is_none() {
-        let channels = Channels::new(ClusterSecret::new(&secret)?);
-        coordinator.embed(&Worker::open(bucket, &node.data_dir.join("workers/0"), worker_limits, channels).await?)?;
+    let listener = listen(Ipv4Addr::LOCALHOST.into(), 0).await?;
+    let mut children =
+        Children::new(&flags, listener.local_addr().map_err(Error::internal)?, bucket.url().clone(), &secret);
+    let secret = ClusterSecret::new(&secret)?;
+    let place = Place {
+        listener,
+        secret: secret.clone(),
+        address: NO_ADDRESS.into(),
+        peers: Vec::new(),
+        starter: Starter::Server,
+    };
+    let coordinator = open_coordinator(node, Arc::clone(&bucket), place).await?;
+    let listeners = listeners(node, ports).await?;
+    match workers {
+        Some(workers) => coordinator.size_default_warehouse(*workers).await?,
+        None => {
+            let folder = node.data_dir.join("workers/embedded");
+            coordinator.embed(&Worker::open(bucket, &folder, worker_limits, Channels::new(secret)).await?)?;
+        }
     }
-    let (count, address) = (workers.map_or(1, usize::from), listeners.postgres.local_addr().map_err(Error::internal)?);
+    let address = listeners.postgres.local_addr().map_err(Error::internal)?;
     let announce = async {
-        coordinator.wait_for_workers(count).await;
+        coordinator.wait_until_ready().await;
         if with_demo {
             tokio::spawn(demo::run(Arc::clone(&coordinator))).await.map_err(Error::internal)??;
         }
@@ -49,59 +63,92 @@ pub async fn start(flags: flags::Start, with_demo: bool) -> Result<()> {
         );
         std::future::pending().await
     };
+    let follow = coordinator.wanted_workers().for_each(|wanted| {
+        children.resize(wanted);
+        std::future::ready(())
+    });
     let outcome = tokio::select! {
-        failure = Arc::clone(&coordinator).serve(listeners, count) => failure,
+        failure = Arc::clone(&coordinator).serve(listeners, None) => failure,
         failure = announce => failure,
+        () = follow => Ok(()),
         () = stop => Ok(()),
     };
-    if let Some(children) = children {
-        children.stop().await;
+    if outcome.is_ok() {
+        coordinator.stop().await;
     }
+    children.stop().await;
     outcome
 }
 
 pub async fn coordinator(flags: flags::Coordinator) -> Result<()> {
-    let stop = stop_signal()?;
-    let coordinator = open_coordinator(&flags.node, open_bucket(&flags.node)?, &flags.cluster_secret).await?;
-    let listeners =
-        listeners(&flags.node, &flags.ports, Some(listen(flags.node.listen, flags.cluster_port).await?)).await?;
-    tokio::select! {
-        failure = coordinator.serve(listeners, 1) => failure,
-        () = stop => Ok(()),
+    let flags::Coordinator { node, ports, advertise, peers, kubernetes_prefix, kubernetes_account, .. } = flags;
+    if !peers.is_empty()
+        && (std::env::var(PASSWORD_VARIABLE).is_err() || node.listen.is_unspecified() && advertise.is_none())
+    {
+        bail!(
+            InvalidParameterValue,
+            "--peers needs {PASSWORD_VARIABLE}, and --advertise when listening on every address"
+        );
     }
+    let kubernetes =
+        kubernetes_prefix.map(|prefix| Kubernetes::new(&kubernetes_api()?, kubernetes_account, prefix)).transpose()?;
+    let (mut stop, listener) = (pin!(stop_signal()?), listen(node.listen, flags.cluster_port).await?);
+    let place = Place {
+        address: format!("http://{}", own_address(&listener, advertise.as_deref(), &[]).await?),
+        listener,
+        secret: ClusterSecret::new(&flags.cluster_secret)?,
+        peers,
+        starter: if kubernetes.is_some() { Starter::Kubernetes } else { Starter::Operator },
+    };
+    let coordinator = tokio::select! {
+        opened = open_coordinator(&node, open_bucket(&node)?, place) => opened?,
+        () = &mut stop => return Ok(()),
+    };
+    tokio::select! {
+        failure = Arc::clone(&coordinator).serve(listeners(&node, &ports).await?, kubernetes) => return failure,
+        () = stop => {}
+    }
+    coordinator.stop().await;
+    Ok(())
 }
 
 pub async fn worker(flags: flags::Worker) -> Result<()> {
+    let (dismiss, dismissed) = tokio::sync::oneshot::channel();
     if flags.end_with_parent {
         std::thread::spawn(|| {
+            if std::io::stdin().read_exact(&mut [0]).is_ok() {
+                let _ = dismiss.send(());
+            }
             let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
             std::process::exit(0);
         });
     }
-    if flags.node.listen.is_unspecified() && flags.advertise.is_none() {
-        bail!(InvalidParameterValue, "a worker that listens on every address needs --advertise");
-    }
-    let (stop, secret) = (stop_signal()?, ClusterSecret::new(&flags.cluster_secret)?);
+    let secret = ClusterSecret::new(&flags.cluster_secret)?;
     let listener = listen(flags.node.listen, flags.port).await?;
-    let address = listener.local_addr().map_err(Error::internal)?;
-    let address = flags.advertise.map_or(address.to_string(), |host| format!("{host}:{}", address.port()));
-    let url = format!("http://{address}")
-        .parse()
-        .map_err(|cause| error!(InvalidParameterValue, "invalid address \"{address}\": {cause}"))?;
-    let worker = Worker::open(
-        open_bucket(&flags.node)?,
-        &flags.node.data_dir,
-        worker_limits(flags.limits)?,
-        Channels::new(secret.clone()),
-    )
-    .await?;
+    let address = own_address(&listener, flags.advertise.as_deref(), &flags.coordinator).await?;
+    let signalled = stop_signal()?;
+    let stop = async {
+        tokio::select! {
+            () = signalled => {}
+            Ok(()) = dismissed => {}
+        }
+    };
+    let (bucket, limits) = (open_bucket(&flags.node)?, worker_limits(flags.limits)?);
+    let worker = Worker::open(bucket, &flags.node.data_dir, limits, Channels::new(secret.clone())).await?;
     let registration = Registration {
-        coordinator: flags.coordinator,
+        coordinators: flags.coordinator,
+        url: url_of("http", &address)?,
         name: flags.name.unwrap_or(address),
         warehouse: flags.warehouse,
-        url,
     };
     worker.serve(listener, secret, registration, stop).await
+}
+
+pub async fn restore(node: flags::Node) -> Result<()> {
+    let tables = staddle_coordinator::restore(&node.data_dir, &*open_bucket(&node)?).await?;
+    println!("Restored a catalog of {tables} tables into \"{}\".", node.data_dir.display());
+    println!("Credentials are never copied to the bucket: give them again with CREATE OR REPLACE STORAGE INTEGRATION.");
+    Ok(())
 }
 
 fn worker_limits(limits: flags::Limits) -> Result<Limits> {
@@ -127,8 +174,8 @@ fn password_file(node: &flags::Node) -> std::path::PathBuf {
     node.data_dir.join("password")
 }
 
-async fn open_coordinator(node: &flags::Node, bucket: Arc<Bucket>, secret: &str) -> Result<Arc<Coordinator>> {
-    let coordinator = Coordinator::open(&node.data_dir, bucket, ClusterSecret::new(secret)?).await?;
+async fn open_coordinator(node: &flags::Node, bucket: Arc<Bucket>, place: Place) -> Result<Arc<Coordinator>> {
+    let coordinator = Coordinator::open(&node.data_dir, bucket, place).await?;
     let path = password_file(node);
     if let Ok(password) = std::env::var(PASSWORD_VARIABLE) {
         coordinator.set_first_password(&password).await?;
@@ -145,12 +192,11 @@ async fn open_coordinator(node: &flags::Node, bucket: Arc<Bucket>, secret: &str)
     Ok(coordinator)
 }
 
-async fn listeners(node: &flags::Node, ports: &flags::Ports, cluster: Option<TcpListener>) -> Result<Listeners> {
+async fn listeners(node: &flags::Node, ports: &flags::Ports) -> Result<Listeners> {
     Ok(Listeners {
         postgres: listen(node.listen, ports.port).await?,
         flight: listen(node.listen, ports.flight_port).await?,
         http: listen(node.listen, ports.http_port).await?,
-        cluster,
     })
 }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
+use bytesize::ByteSize;
 use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::prelude::SessionConfig;
@@ -14,15 +15,16 @@ use datafusion_distributed::{
 };
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use staddle_catalog::{Error, Result, SqlState, format};
+use staddle_catalog::{Error, Object, Result, SqlState, bail, format};
 use staddle_engine::Codec;
 use staddle_engine::error::ForClient;
-use staddle_planner::{Distributed, Explanation, Query, Write, distribute, distribute_write};
+use staddle_planner::{Cost, Distributed, Explanation, Query, Write, distribute, distribute_write};
 use staddle_storage::manifest::Manifest;
 use staddle_worker::QUERY_HEADER;
 use tonic::codegen::http::{HeaderMap, HeaderValue};
 
 use crate::Coordinator;
+use crate::admission::{Room, Ticket};
 use crate::membership::Assignment;
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -57,19 +59,27 @@ pub struct Written {
 
 pub struct Executor<'a> {
     pub coordinator: &'a Coordinator,
-    pub warehouse: &'a str,
+    /// Not needed by a query that no worker runs.
+    pub warehouse: Result<Arc<Object>>,
+    pub max_bytes_scanned: Option<ByteSize>,
     /// Whether to bring the workers' metrics back.
     pub analyze: bool,
 }
 
 impl Executor<'_> {
-    async fn plan(&self, work: Work<'_>) -> Result<(Distributed, Option<Assignment>)> {
+    fn warehouse(&self) -> Result<&Object> {
+        self.warehouse.as_deref().map_err(Error::clone)
+    }
+
+    /// For the warehouse's cluster of this number, or its last.
+    async fn plan(&self, work: Work<'_>, cluster: usize) -> Result<(Distributed, Option<Assignment>)> {
         if let Work::Query(query) = work
             && !query.needs_workers()
         {
             return Ok((distribute(query.clone(), None, self.analyze)?, None));
         }
-        let workers = self.coordinator.workers.assign(self.warehouse).await?;
+        let mut clusters = self.coordinator.clusters(self.warehouse()?).await?;
+        let workers = clusters.swap_remove(cluster.min(clusters.len() - 1));
         let plan = match work {
             Work::Query(query) => distribute(query.clone(), Some(&workers.cluster), self.analyze),
             Work::Write(write) => distribute_write(write, &workers.cluster, self.analyze),
@@ -78,7 +88,23 @@ impl Executor<'_> {
     }
 
     pub async fn explain(&self, work: Work<'_>) -> Result<Explanation> {
-        Ok(Explanation::new(&self.plan(work).await?.0, None))
+        Ok(Explanation::new(&self.plan(work, 0).await?.0, None))
+    }
+
+    async fn admit(&self, cost: Cost) -> Result<Ticket> {
+        let (warehouse, scanned) = (self.warehouse()?, ByteSize(cost.scanned_bytes as u64));
+        if let Some(limit) = self.max_bytes_scanned.filter(|limit| scanned > *limit) {
+            bail!(ProgramLimitExceeded, "the statement would scan {scanned}, and max_bytes_scanned is {limit}");
+        }
+        let rooms = || {
+            let definition = self.coordinator.state_of(warehouse)?.0;
+            let room = |workers: Assignment| Room {
+                slots: definition.concurrency.into(),
+                memory_bytes: workers.memory_bytes as f64,
+            };
+            Ok(self.coordinator.workers.clusters(&warehouse.name, &definition).into_iter().map(room).collect())
+        };
+        self.coordinator.admission.of(warehouse.id).admit(cost, rooms).await
     }
 
     /// If a worker is lost before anything can have reached the client, starts again on those that remain.
@@ -96,13 +122,20 @@ impl Executor<'_> {
 
     async fn attempt(&self, work: Work<'_>) -> Result<Running> {
         let started = Instant::now();
-        let (plan, workers) = self.plan(work).await?;
+        let (mut plan, mut workers) = self.plan(work, 0).await?;
+        let ticket = if workers.is_some() { Some(self.admit(plan.cost).await?) } else { None };
+        if let Some(ticket) = ticket.as_ref().filter(|ticket| ticket.cluster > 0 || ticket.has_waited) {
+            (plan, workers) = self.plan(work, ticket.cluster).await?;
+        }
         let mut rest = plan.plan.execute(0, self.context(workers)?).for_client()?.map(ForClient::for_client).fuse();
         let first: Vec<RecordBatch> = match work {
             Work::Query(_) => rest.try_next().await?.into_iter().collect(),
             Work::Write(_) => rest.by_ref().try_collect().await?,
         };
-        Ok(Running { batches: futures::stream::iter(first).map(Ok).chain(rest).boxed(), plan, started })
+        ticket.iter().for_each(Ticket::give_up_slot);
+        // The stream owns the ticket until it ends or is dropped.
+        let end = futures::stream::once(async move { drop(ticket) }).filter_map(|()| std::future::ready(None));
+        Ok(Running { batches: futures::stream::iter(first).map(Ok).chain(rest).chain(end).boxed(), plan, started })
     }
 
     fn context(&self, workers: Option<Assignment>) -> Result<Arc<TaskContext>> {

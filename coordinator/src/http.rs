@@ -7,15 +7,12 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use tokio::net::TcpListener;
 
-use crate::membership::Workers;
+use crate::Coordinator;
 
-pub async fn serve(listener: TcpListener, workers: Arc<Workers>, ready_at: usize) -> std::io::Result<()> {
-    let health = async move || {
-        if workers.count() >= ready_at {
-            (StatusCode::OK, "ok\n")
-        } else {
-            (StatusCode::SERVICE_UNAVAILABLE, "waiting for workers\n")
-        }
+pub async fn serve(listener: TcpListener, coordinator: Arc<Coordinator>) -> std::io::Result<()> {
+    let health = async move || match coordinator.obstacle() {
+        None => (StatusCode::OK, "ok\n".to_owned()),
+        Some(obstacle) => (StatusCode::SERVICE_UNAVAILABLE, format!("{obstacle}\n")),
     };
     axum::serve(listener, Router::new().route("/health", get(health))).await
 }

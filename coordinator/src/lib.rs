@@ -3,130 +3,170 @@
 //! It never reads a micro-partition. Rows pass through it only on their way to or from a client, in
 //! bounded buffers. [`session`] is the one statement layer; a protocol such as [`wire`] is a skin over it.
 
+mod admission;
+mod backup;
 mod copy;
 mod execution;
 mod flight;
 mod http;
+mod kubernetes;
 mod locks;
 mod membership;
 mod metadata;
 mod password;
+mod peers;
+mod scaling;
 mod sequences;
 pub mod session;
+mod startup;
 mod upkeep;
 mod wire;
 
-use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
-use staddle_catalog::{Change, Definition, Error, Grant, Kind, Object, PUBLIC, Power, Privilege, ROOT, Result, Role};
+use futures::{Stream, StreamExt};
+use staddle_catalog::{DEFAULT_WAREHOUSE, Error, Result};
 pub use staddle_planner::FIRST_NAME;
 use staddle_storage::bucket::Bucket;
 use staddle_storage::manifest::Manifests;
-use staddle_worker::{Channels, ClusterSecret, Worker};
+use staddle_worker::{Channels, Worker};
 use tokio::net::TcpListener;
 
-use self::membership::Workers;
+pub use self::backup::restore;
+pub use self::kubernetes::Kubernetes;
 use self::metadata::Metadata;
+pub use self::scaling::WantedWorkers;
+pub use self::startup::Place;
+
+const CATALOG_FILE: &str = "catalog.redb";
+/// The address of a coordinator that no other can reach.
+pub const NO_ADDRESS: &str = "local";
+/// When stopping: for open transactions to end, and then for its last duties.
+const STOP_WAIT: Duration = Duration::from_secs(4);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Coordinator {
     metadata: Metadata,
+    /// That of its catalog and its bucket.
+    identity: uuid::Uuid,
     bucket: Arc<Bucket>,
     manifests: Manifests,
-    workers: Arc<Workers>,
-    secret: ClusterSecret,
+    starter: Starter,
+    workers: membership::Workers,
+    has_been_ready: AtomicBool,
+    admission: admission::Admission,
     channels: Channels,
     upkeep: upkeep::Upkeep,
-    locks: Arc<locks::Locks>,
-    /// Held while a commit to a table with keys checks what landed before it.
-    commit_turns: Arc<locks::Locks>,
+    locks: locks::Queues,
     counters: sequences::Counters,
-    sessions_opened: std::sync::atomic::AtomicU64,
+    sessions_opened: AtomicU64,
+    /// Each has a clone.
+    open_transactions: Arc<()>,
+}
+
+/// Who starts workers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Starter {
+    Operator,
+    /// This process, which follows [`Coordinator::wanted_workers`].
+    Server,
+    Kubernetes,
 }
 
 pub struct Listeners {
     pub postgres: TcpListener,
     pub flight: TcpListener,
     pub http: TcpListener,
-    /// For workers in other processes.
-    pub cluster: Option<TcpListener>,
 }
 
 impl Coordinator {
-    /// Opens the catalog in `folder`, making it if there is none, and claims the bucket for it.
-    pub async fn open(folder: &Path, bucket: Arc<Bucket>, secret: ClusterSecret) -> Result<Arc<Self>> {
-        let metadata = Metadata::open(&folder.join("catalog.redb"))?;
-        let warehouse_id = metadata.initialize().await?;
-        let is_new = metadata.latest().objects().next().is_none();
-        bucket.claim(warehouse_id, is_new).await?;
-        // Their sessions ended with the last run.
-        let ids: Vec<_> =
-            metadata.latest().objects().filter(|object| object.is_temporary_schema()).map(|schema| schema.id).collect();
-        if !ids.is_empty() {
-            metadata.commit(vec![Change::Drop { ids, cascade: true }]).await?;
-        }
-        let (manifests, workers) = (Manifests::new(Arc::clone(&bucket)), Arc::new(Workers::new(warehouse_id)));
-        Ok(Arc::new(Self {
-            metadata,
-            bucket,
-            manifests,
-            workers,
-            channels: Channels::new(secret.clone()),
-            secret,
-            upkeep: Default::default(),
-            locks: Arc::default(),
-            commit_turns: Arc::default(),
-            counters: Default::default(),
-            sessions_opened: Default::default(),
-        }))
+    /// Uses a worker in this process, to which plans go without being encoded, while the default warehouse has no other.
+    pub fn embed(&self, worker: &Worker) -> Result<()> {
+        self.workers.embed(DEFAULT_WAREHOUSE, worker)
     }
 
-    pub fn has_first_user(&self) -> bool {
-        self.metadata.latest().find(ROOT, Kind::Role, FIRST_NAME).is_some()
+    /// Now, and after every change to the catalog.
+    pub fn wanted_workers(&self) -> impl Stream<Item = WantedWorkers> + use<> {
+        let mut changes = self.metadata.changes();
+        changes.mark_changed();
+        let next = futures::stream::unfold(changes, |mut changes| async move {
+            changes.changed().await.ok()?;
+            let wanted = scaling::wanted_workers(&changes.borrow_and_update());
+            Some((wanted, changes))
+        });
+        next.fuse()
     }
 
-    /// The first call also makes the first user and database.
-    pub async fn set_first_password(&self, password: &str) -> Result<()> {
-        let definition =
-            Definition::Role(Role { password: Some(password::verifier(password)?), powers: Power::ALL.into() });
-        let changes = match self.metadata.latest().find(ROOT, Kind::Role, FIRST_NAME) {
-            Some(user) => vec![Change::Replace(user.with(definition))],
-            None => {
-                let user = Object::new(self.metadata.new_id().await?, ROOT, FIRST_NAME, definition);
-                let ids = [self.metadata.new_id().await?, self.metadata.new_id().await?];
-                let (database, grant) = (
-                    Change::create_database(ids, FIRST_NAME, user.id),
-                    Grant { grantee: PUBLIC, privilege: Privilege::Connect },
-                );
-                [vec![Change::Create(user)], database, vec![Change::Grant { object: ids[0], grant, is_given: true }]]
-                    .concat()
+    /// What keeps queries from running, if anything does.
+    fn obstacle(&self) -> Option<&'static str> {
+        let status = self.metadata.status();
+        let lacks_workers = match self.starter {
+            Starter::Operator => self.workers.is_empty(),
+            Starter::Kubernetes => false,
+            Starter::Server => {
+                let wanted = scaling::wanted_workers(&self.metadata.latest()).remove(DEFAULT_WAREHOUSE);
+                let is_ready = self.workers.count_in(DEFAULT_WAREHOUSE).all >= wanted.unwrap_or(0);
+                !(self.has_been_ready.fetch_or(is_ready, Ordering::Relaxed) || is_ready)
             }
         };
-        self.metadata.commit(changes).await
+        match () {
+            () if status.has_stopped => Some("the catalog's log has stopped"),
+            () if status.leader.is_none() => Some("waiting for a majority of the coordinators"),
+            () => lacks_workers.then_some("waiting for workers"),
+        }
     }
 
-    /// Uses a worker in this process, to which plans go without being encoded.
-    pub fn embed(&self, worker: &Worker) -> Result<()> {
-        self.workers.embed(worker)
+    pub async fn wait_until_ready(&self) {
+        while self.obstacle().is_some() {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
     }
 
-    pub async fn wait_for_workers(&self, count: usize) {
-        self.workers.wait_for(count).await;
-    }
-
-    /// Serves until a listener fails. `/health` answers 200 once there are `ready_at` workers.
-    pub async fn serve(self: Arc<Self>, listeners: Listeners, ready_at: usize) -> Result<()> {
-        let membership = async {
-            match listeners.cluster {
-                Some(listener) => Arc::clone(&self.workers).serve(listener, self.secret.clone()).await,
+    /// Serves until a listener or the log fails, or the bucket is lost.
+    pub async fn serve(self: Arc<Self>, listeners: Listeners, kubernetes: Option<Kubernetes>) -> Result<()> {
+        let follow = async {
+            match kubernetes {
+                Some(kubernetes) => kubernetes.follow(&self).await,
                 None => std::future::pending().await,
             }
         };
         tokio::select! {
-            failure = membership => failure,
-            failure = http::serve(listeners.http, Arc::clone(&self.workers), ready_at) => failure.map_err(Error::internal),
+            failure = http::serve(listeners.http, Arc::clone(&self)) => failure.map_err(Error::internal),
             failure = flight::serve(listeners.flight, Arc::clone(&self)) => failure,
+            failure = self.lose_bucket() => Err(failure),
+            failure = self.lose_log() => Err(failure),
             never = wire::serve(listeners.postgres, Arc::clone(&self)) => match never {},
+            never = self.keep_scaling() => match never {},
+            never = self.keep_copying_catalog() => match never {},
+            never = follow => match never {},
         }
+    }
+
+    /// After a failed write, only opening the log again can tell what it holds.
+    async fn lose_log(&self) -> Error {
+        let _ = self.metadata.log.status().wait_for(|status| status.has_stopped).await;
+        // For those who are waiting to be told.
+        tokio::time::sleep(STOP_WAIT / 2).await;
+        staddle_catalog::error!(IoError, "the catalog's log has stopped")
+            .hint("Make room on its disk, and start again.")
+    }
+
+    /// After `serve` has been dropped, so that no new client comes.
+    pub async fn stop(&self) {
+        let idle = async {
+            while Arc::strong_count(&self.open_transactions) > 1 {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+        };
+        let _ = tokio::time::timeout(STOP_WAIT, idle).await;
+        let duties = async {
+            let _ = self.report_usage().await;
+            if self.metadata.is_leader() {
+                let _ = tokio::join!(self.copy_catalog(), self.metadata.log.hand_over());
+            }
+        };
+        let _ = tokio::time::timeout(STOP_WAIT, duties).await;
     }
 }

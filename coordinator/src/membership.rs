@@ -2,114 +2,142 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use datafusion_distributed::LocalWorkerContext;
+use datafusion_distributed::{ChannelResolver, GetWorkerInfoRequest, LocalWorkerContext};
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use staddle_catalog::{Error, Result, error};
+use staddle_catalog::{Change, DEFAULT_WAREHOUSE, Error, Kind, ROOT, Result, Warehouse};
 use staddle_planner::Cluster;
-use staddle_proto::membership_server::{Membership, MembershipServer};
+use staddle_proto::membership_server::Membership;
 use staddle_proto::{JoinReply, JoinRequest};
-use staddle_worker::{ClusterSecret, Worker, grpc_server, incoming};
-use tokio::net::TcpListener;
+use staddle_worker::Worker;
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 use url::Url;
 use uuid::Uuid;
 
-pub const DEFAULT_WAREHOUSE: &str = "default";
-/// How long a statement waits for a warehouse that has no worker.
-const WORKER_WAIT: Duration = Duration::from_secs(10);
+use crate::{Coordinator, Starter};
 
 #[derive(Clone)]
-struct Member {
+pub struct Member {
     url: Url,
     cores: usize,
+    memory_bytes: u64,
     embedded: Option<datafusion_distributed::Worker>,
     /// Tells one registration from a later one under the same name.
     registration: Uuid,
 }
 
-/// By warehouse, then name.
-type Members = BTreeMap<(String, String), Member>;
+/// By warehouse, then by name with the shorter first, so that numbered workers are in their numbers' order.
+type Members = BTreeMap<String, BTreeMap<(usize, String), Member>>;
 
-pub struct Workers {
-    members: watch::Sender<Members>,
-    warehouse_id: Uuid,
-}
+#[derive(Default)]
+pub struct Workers(watch::Sender<Members>);
 
-/// The workers that one attempt at a statement uses.
+/// One cluster: the workers that one attempt at a statement uses.
 pub struct Assignment {
     pub cluster: Cluster,
     pub urls: Vec<Url>,
+    pub memory_bytes: u64,
     pub embedded: Option<LocalWorkerContext>,
 }
 
+pub struct Count {
+    pub processes: usize,
+    /// With the embedded one, if it is used.
+    pub all: usize,
+}
+
 impl Workers {
-    pub fn new(warehouse_id: Uuid) -> Self {
-        Self { members: watch::Sender::default(), warehouse_id }
+    /// It takes the place of one with its name, which is usually itself before a restart.
+    fn add(&self, warehouse: &str, name: &str, member: Member) {
+        self.0.send_modify(|members| {
+            _ = members.entry(warehouse.into()).or_default().insert((name.len(), name.into()), member)
+        });
     }
 
-    pub fn embed(&self, worker: &Worker) -> Result<()> {
-        let url = Url::parse("embedded://worker").map_err(Error::internal)?;
+    pub fn embed(&self, warehouse: &str, worker: &Worker) -> Result<()> {
+        let (url, embedded) =
+            (Url::parse("embedded://worker").map_err(Error::internal)?, Some(worker.fragments.clone()));
         let member =
-            Member { url, cores: worker.cores, embedded: Some(worker.fragments.clone()), registration: Uuid::nil() };
-        self.members.send_modify(|members| _ = members.insert((DEFAULT_WAREHOUSE.into(), "embedded".into()), member));
+            Member { url, cores: worker.cores, memory_bytes: worker.memory_bytes, embedded, registration: Uuid::nil() };
+        self.add(warehouse, "embedded", member);
         Ok(())
     }
 
-    pub fn count(&self) -> usize {
-        self.members.borrow().len()
+    pub fn changes(&self) -> watch::Receiver<Members> {
+        self.0.subscribe()
     }
 
-    pub async fn wait_for(&self, count: usize) {
-        let _ = self.members.subscribe().wait_for(|members| members.len() >= count).await;
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().values().all(BTreeMap::is_empty)
     }
 
-    pub async fn assign(&self, warehouse: &str) -> Result<Assignment> {
-        let mut changes = self.members.subscribe();
-        let has_workers = changes.wait_for(|members| members.keys().any(|(other, _)| other == warehouse));
-        let members =
-            tokio::time::timeout(WORKER_WAIT, has_workers).await.ok().and_then(Result::ok).ok_or_else(|| {
-                error!(InsufficientResources, "warehouse \"{warehouse}\" has no workers")
-                    .hint("Start one with staddle worker.")
-            })?;
-        let (names, members): (Vec<String>, Vec<&Member>) =
-            members.iter().filter(|(key, _)| key.0 == warehouse).map(|(key, member)| (key.1.clone(), member)).unzip();
-        Ok(Assignment {
+    pub fn count_in(&self, warehouse: &str) -> Count {
+        let members = self.0.borrow();
+        let members = || members.get(warehouse).into_iter().flat_map(BTreeMap::values);
+        let processes = members().filter(|member| member.embedded.is_none()).count();
+        Count { processes, all: processes.max(members().count().min(1)) }
+    }
+
+    /// Every worker is used, even if there are more than it asks for.
+    pub fn clusters(&self, name: &str, warehouse: &Warehouse) -> Vec<Assignment> {
+        let all = self.0.borrow();
+        let mut members: Vec<_> = all.get(name).into_iter().flatten().collect();
+        // Other processes cannot reach the embedded one.
+        if members.len() > 1 {
+            members.retain(|(_, member)| member.embedded.is_none());
+        }
+        let count = (members.len() / usize::from(warehouse.workers)).clamp(1, warehouse.max_clusters.into());
+        let assign = |members: &[(&(usize, String), &Member)]| Assignment {
             cluster: Cluster {
-                workers: names,
-                partitions: members.iter().map(|member| member.cores).min().unwrap_or(1),
+                workers: members.iter().map(|((_, name), _)| name.clone()).collect(),
+                partitions: members.iter().map(|(_, member)| member.cores).min().unwrap_or(1),
             },
-            urls: members.iter().map(|member| member.url.clone()).collect(),
+            urls: members.iter().map(|(_, member)| member.url.clone()).collect(),
+            memory_bytes: members.iter().map(|(_, member)| member.memory_bytes).sum(),
             embedded: members
                 .iter()
-                .find_map(|member| Some(member.embedded.as_ref()?.to_local_worker_context(member.url.clone()))),
-        })
-    }
-
-    pub async fn serve(self: Arc<Self>, listener: TcpListener, secret: ClusterSecret) -> Result<()> {
-        let service = MembershipServer::with_interceptor(Registry(self), secret);
-        grpc_server().add_service(service).serve_with_incoming(incoming(listener)).await.map_err(Error::internal)
+                .find_map(|(_, it)| Some(it.embedded.as_ref()?.to_local_worker_context(it.url.clone()))),
+        };
+        let start = |cluster: usize| cluster * members.len() / count;
+        (0..count.min(members.len())).map(|cluster| assign(&members[start(cluster)..start(cluster + 1)])).collect()
     }
 }
 
-struct Registry(Arc<Workers>);
+pub struct Registry(pub Arc<Coordinator>);
 
 /// Removes the worker when its reply stream is dropped, however its connection ended.
 struct Presence {
-    workers: Arc<Workers>,
-    key: (String, String),
+    coordinator: Arc<Coordinator>,
+    warehouse: String,
+    name: String,
     registration: Uuid,
 }
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        self.workers
-            .members
-            .send_modify(|members| members.retain(|_, member| member.registration != self.registration));
-        tracing::info!(warehouse = self.key.0, name = self.key.1, "a worker left");
+        self.coordinator.workers.0.send_modify(|members| {
+            members
+                .get_mut(&self.warehouse)
+                .into_iter()
+                .for_each(|its| its.retain(|_, member| member.registration != self.registration));
+        });
+        tracing::info!(warehouse = self.warehouse, name = self.name, "a worker left");
+    }
+}
+
+impl Registry {
+    /// Whoever starts a worker for a warehouse means it to exist.
+    async fn create_if_missing(&self, warehouse: &str) -> Result<()> {
+        let metadata = &self.0.metadata;
+        // Each coordinator makes the default one for itself.
+        let is_missing =
+            warehouse != DEFAULT_WAREHOUSE && metadata.latest().find(ROOT, Kind::Warehouse, warehouse).is_none();
+        if self.0.starter != Starter::Server && is_missing {
+            metadata.commit(Change::create_warehouse(metadata.new_id().await?, warehouse)).await?;
+        }
+        Ok(())
     }
 }
 
@@ -118,27 +146,43 @@ impl Membership for Registry {
     type JoinStream = BoxStream<'static, Result<JoinReply, Status>>;
 
     async fn join(&self, request: Request<JoinRequest>) -> Result<Response<Self::JoinStream>, Status> {
-        let JoinRequest { name, warehouse, url, cores, version, bucket_owner } = request.into_inner();
+        let JoinRequest { name, warehouse, url, cores, version, bucket_owner, memory_bytes } = request.into_inner();
         if version != env!("CARGO_PKG_VERSION") {
             return Err(Status::failed_precondition(format!(
                 "it is version {version}, and the coordinator is {}",
                 env!("CARGO_PKG_VERSION")
             )));
         }
-        if bucket_owner != self.0.warehouse_id.to_string() {
+        if bucket_owner != self.0.identity.to_string() {
             return Err(Status::failed_precondition("its --storage is not the coordinator's"));
         }
         let url = Url::parse(&url)
             .map_err(|cause| Status::failed_precondition(format!("its address is invalid: {cause}")))?;
-        let (key, registration) = ((warehouse, name), Uuid::new_v4());
-        let member = Member { url, cores: cores.max(1) as usize, embedded: None, registration };
-        // It takes the place of one with its name, which is usually itself before a restart.
-        self.0.members.send_modify(|members| _ = members.insert(key.clone(), member));
-        tracing::info!(warehouse = key.0, name = key.1, "a worker joined");
-        let presence = Presence { workers: Arc::clone(&self.0), key, registration };
-        let until_dropped = futures::stream::pending().inspect(move |_| {
-            let _held = &presence;
+        // One that cannot be reached would fail every statement of its warehouse.
+        let probe = async {
+            self.0.channels.get_worker_client_for_url(&url).await?.get_worker_info(GetWorkerInfoRequest {}).await
+        };
+        probe.await.map_err(|cause| Status::unavailable(format!("it does not answer at {url}: {cause}")))?;
+        self.create_if_missing(&warehouse).await.map_err(|error| Status::unavailable(error.to_string()))?;
+        let registration = Uuid::new_v4();
+        self.0.workers.add(
+            &warehouse,
+            &name,
+            Member { url, cores: cores.max(1) as usize, memory_bytes, embedded: None, registration },
+        );
+        tracing::info!(warehouse, name, "a worker joined");
+        let presence = Presence { coordinator: Arc::clone(&self.0), warehouse, name, registration };
+        let mut status = self.0.metadata.log.status();
+        status.mark_changed();
+        let replies = futures::stream::unfold((presence, status), |(presence, mut status)| async move {
+            status.changed().await.ok()?;
+            // A worker already has its way to a lone coordinator, which may not know its own address.
+            let members = Some(status.borrow().members.clone()).filter(|members| members.len() > 1);
+            Some((
+                Ok(JoinReply { coordinators: members.unwrap_or_default().into_values().collect() }),
+                (presence, status),
+            ))
         });
-        Ok(Response::new(futures::stream::iter([Ok(JoinReply {})]).chain(until_dropped).boxed()))
+        Ok(Response::new(replies.boxed()))
     }
 }

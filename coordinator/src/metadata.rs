@@ -4,60 +4,91 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-use staddle_catalog::{Catalog, Change, Command, Counter, Error, ObjectId, Result, error, format};
-use staddle_consensus::{Failure, Node, StateMachine};
+use staddle_catalog::{Catalog, Change, Command, Counter, Error, ObjectId, Result, Scaling, error, format};
+use staddle_consensus::{Failure, Node, Origin, StateMachine, Status, Transport, Unanswered};
+use tokio::sync::watch;
 use uuid::Uuid;
 
 const IDS_PER_RESERVATION: u32 = 512;
 
-type Latest = Arc<RwLock<Arc<Catalog>>>;
+type Latest = watch::Sender<Arc<Catalog>>;
 
-struct Machine(Latest);
+pub struct Machine(Latest);
 
 impl StateMachine for Machine {
     type Output = Result<Range<ObjectId>>;
 
     fn apply(&mut self, command: &[u8]) -> Result<Self::Output, Failure> {
-        let mut catalog = Catalog::clone(&self.0.read());
+        let mut catalog = Catalog::clone(&self.0.borrow());
         let output = catalog.execute(&format::decode(command, "an entry in the catalog's log")?);
-        *self.0.write() = Arc::new(catalog);
+        self.0.send_replace(Arc::new(catalog));
         Ok(output)
     }
 
     fn snapshot(&self) -> Result<Vec<u8>, Failure> {
-        Ok(format::encode(&**self.0.read())?)
+        Ok(format::encode(&**self.0.borrow())?)
     }
 
     fn restore(&mut self, snapshot: &[u8]) -> Result<(), Failure> {
-        *self.0.write() = Arc::new(format::decode(snapshot, "the catalog")?);
+        self.0.send_replace(Arc::new(format::decode(snapshot, "the catalog")?));
         Ok(())
     }
 }
 
 pub struct Metadata {
-    log: Node<Machine>,
+    pub log: Node<Machine>,
     latest: Latest,
     free_ids: tokio::sync::Mutex<Range<ObjectId>>,
 }
 
 impl Metadata {
-    pub fn open(path: &Path) -> Result<Self> {
-        let latest = Latest::default();
-        let log = Node::open(path, Machine(Arc::clone(&latest)))
+    /// `first` is what a log that is founded now starts from.
+    pub fn open(path: &Path, address: &str, origin: Origin, first: Catalog, transport: impl Transport) -> Result<Self> {
+        let latest = Latest::new(Arc::new(first));
+        let log = Node::open(path, address, origin, Machine(latest.clone()), transport)
             .map_err(|cause| error!(IoError, "cannot open the catalog \"{}\": {cause}", path.display()))?;
         Ok(Self { log, latest, free_ids: Default::default() })
     }
 
-    /// Has every commit that has been acknowledged.
+    /// Has every commit that this coordinator has acknowledged, and after [`Self::catch_up`] any other's too.
     pub fn latest(&self) -> Arc<Catalog> {
-        Arc::clone(&self.latest.read())
+        Arc::clone(&self.latest.borrow())
     }
 
-    /// Returns the warehouse's identity, making one if it has none.
-    pub async fn initialize(&self) -> Result<Uuid> {
-        self.propose(&Command::Initialize { warehouse_id: Uuid::new_v4() }).await?;
-        self.latest().warehouse_id().ok_or_else(|| Error::internal("the catalog has no identity"))
+    pub fn changes(&self) -> watch::Receiver<Arc<Catalog>> {
+        self.latest.subscribe()
+    }
+
+    pub async fn catch_up(&self) -> Result<()> {
+        self.log.catch_up().await.map_err(|_| self.unanswered(Unanswered::NotDone))
+    }
+
+    pub fn status(&self) -> Status {
+        self.log.status().borrow().clone()
+    }
+
+    pub fn is_leader(&self) -> bool {
+        let status = self.log.status();
+        let Status { id, leader, .. } = *status.borrow();
+        leader == Some(id)
+    }
+
+    pub fn unanswered(&self, outcome: Unanswered) -> Error {
+        let (cause, hint) = match self.status().has_stopped {
+            true => ("the catalog's log has stopped", "See the server's log, and restart it."),
+            false => ("this coordinator cannot reach a majority of the coordinators", "Connect to another."),
+        };
+        match outcome {
+            Unanswered::NotDone => error!(CannotConnectNow, "{cause}"),
+            Unanswered::Unknown => {
+                error!(StatementCompletionUnknown, "{cause}, and the commit may or may not have happened")
+            }
+        }
+        .hint(hint)
+    }
+
+    pub async fn scale(&self, scaling: Scaling) -> Result<()> {
+        self.propose(&Command::Scale(scaling)).await.map(drop)
     }
 
     pub async fn new_id(&self) -> Result<ObjectId> {
@@ -68,8 +99,8 @@ impl Metadata {
         free.next().ok_or_else(|| Error::internal("no id was reserved"))
     }
 
-    pub async fn move_counter(&self, counter: ObjectId, from: Option<Counter>, to: Counter) -> Result<()> {
-        self.propose(&Command::MoveCounter { counter, from, to }).await.map(drop)
+    pub async fn move_counter(&self, counter: ObjectId, moves: u64, to: Counter) -> Result<()> {
+        self.propose(&Command::MoveCounter { counter, moves, to }).await.map(drop)
     }
 
     /// Returns once the changes are durable.
@@ -78,12 +109,6 @@ impl Metadata {
     }
 
     async fn propose(&self, command: &Command) -> Result<Range<ObjectId>> {
-        self.log.propose(format::encode(command)?).await.map_err(|_| {
-            error!(
-                StatementCompletionUnknown,
-                "the catalog's log has stopped, and the commit may or may not have happened"
-            )
-            .hint("See the server's log, and restart it.")
-        })?
+        self.log.propose(format::encode(command)?).await.map_err(|outcome| self.unanswered(outcome))?
     }
 }

@@ -1,5 +1,6 @@
 //! Drawing values from sequences. The log is always some way ahead of what has been given out, so most
-//! draws need no entry, and a crash skips values but never repeats one.
+//! draws need no entry, and a crash skips values but never repeats one. When another coordinator moves
+//! the log, this one gives up the values that it had set aside.
 
 use std::collections::HashMap;
 
@@ -9,22 +10,42 @@ use crate::Coordinator;
 
 const LOGGED_AHEAD: i128 = 32;
 
-/// Each counter as it really stands.
+/// For each counter: where it really stands, and how many times the log had moved it then.
 #[derive(Default)]
-pub struct Counters(tokio::sync::Mutex<HashMap<ObjectId, Counter>>);
+pub struct Counters(tokio::sync::Mutex<HashMap<ObjectId, (Counter, u64)>>);
 
 fn sequence_of(object: &Object) -> Result<&Sequence> {
     object.as_sequence().ok_or_else(|| Error::internal("not a sequence"))
 }
 
+/// Tries again if another coordinator moved the counter first.
+async fn until_unopposed<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    loop {
+        match attempt().await {
+            Err(error) if error.state == staddle_catalog::SqlState::SerializationFailure => {}
+            outcome => return outcome,
+        }
+    }
+}
+
 impl Coordinator {
     /// The first and last of `count` values, which must be at least one.
     pub(crate) async fn draw(&self, object: &Object, count: u64) -> Result<(i64, i64)> {
+        until_unopposed(|| self.try_draw(object, count)).await
+    }
+
+    pub(crate) async fn set_counter(&self, object: &Object, to: Counter) -> Result<()> {
+        until_unopposed(|| self.try_set_counter(object, to)).await
+    }
+
+    async fn try_draw(&self, object: &Object, count: u64) -> Result<(i64, i64)> {
         let (sequence, mut counters) = (sequence_of(object)?, self.counters.0.lock().await);
-        let logged = self.metadata.latest().counter(sequence.counter);
+        let catalog = self.metadata.latest();
+        let (logged, mut moves) = (catalog.counter(sequence.counter), catalog.counter_moves(sequence.counter));
         let counter = counters
             .get(&sequence.counter)
-            .copied()
+            .filter(|(_, ours)| *ours == moves)
+            .map(|(counter, _)| *counter)
             .or(logged)
             .unwrap_or(Counter { value: sequence.first, is_used: false });
         let (progression, increment) = (sequence.progression(), i128::from(sequence.increment));
@@ -37,13 +58,14 @@ impl Coordinator {
         if has_wrapped || !logged.is_some_and(is_covered) {
             let ahead = LOGGED_AHEAD.min(progression.remaining(last.into()) - 1);
             let to = Counter { value: progression.value(&object.name, last.into(), ahead)?, is_used: true };
-            self.metadata.move_counter(sequence.counter, logged, to).await?;
+            self.metadata.move_counter(sequence.counter, moves, to).await?;
+            moves += 1;
         }
-        counters.insert(sequence.counter, Counter { value: last, is_used: true });
+        counters.insert(sequence.counter, (Counter { value: last, is_used: true }, moves));
         Ok((first, last))
     }
 
-    pub(crate) async fn set_counter(&self, object: &Object, to: Counter) -> Result<()> {
+    async fn try_set_counter(&self, object: &Object, to: Counter) -> Result<()> {
         let (Sequence { counter, min, max, .. }, mut counters) = (sequence_of(object)?, self.counters.0.lock().await);
         if !(*min..=*max).contains(&to.value) {
             bail!(
@@ -54,6 +76,6 @@ impl Coordinator {
             );
         }
         counters.remove(counter);
-        self.metadata.move_counter(*counter, self.metadata.latest().counter(*counter), to).await
+        self.metadata.move_counter(*counter, self.metadata.latest().counter_moves(*counter), to).await
     }
 }

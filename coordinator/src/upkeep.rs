@@ -1,10 +1,11 @@
-//! Background work that keeps tables quick to plan and to commit to.
+//! Background work that keeps the catalog small, and tables quick to plan and to commit to.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use staddle_catalog::{Change, ManifestRef, ObjectId, Result};
+use staddle_catalog::{Change, Kind, ManifestRef, ObjectId, ROOT, Result, TEMPORARY_PREFIX};
+use staddle_consensus::MemberId;
 use staddle_storage::manifest::due_for_merging;
 
 use crate::Coordinator;
@@ -13,7 +14,26 @@ use crate::Coordinator;
 #[derive(Default)]
 pub struct Upkeep(Mutex<HashSet<ObjectId>>);
 
+/// How the names of a coordinator's temporary schemas start.
+pub fn temporary_prefix(coordinator: MemberId) -> String {
+    format!("{TEMPORARY_PREFIX}{coordinator}_")
+}
+
 impl Coordinator {
+    /// Before the first session: drops the temporary schemas of its last run, and of coordinators that have gone.
+    pub(crate) async fn drop_abandoned_schemas(&self) -> Result<()> {
+        let (catalog, status) = (self.metadata.latest(), self.metadata.status());
+        let is_live =
+            |name: &str| status.members.keys().any(|id| *id != status.id && name.starts_with(&temporary_prefix(*id)));
+        let schemas =
+            catalog.children(ROOT, Kind::Database).flat_map(|database| catalog.children(database.id, Kind::Schema));
+        let ids: Vec<_> = schemas
+            .filter(|schema| schema.is_temporary_schema() && !is_live(&schema.name))
+            .map(|schema| schema.id)
+            .collect();
+        if ids.is_empty() { Ok(()) } else { self.metadata.commit(vec![Change::Drop { ids, cascade: true }]).await }
+    }
+
     fn manifests_to_merge(&self, table: ObjectId) -> Option<Vec<ManifestRef>> {
         due_for_merging(&self.metadata.latest().get(table)?.as_table()?.data.manifests).map(<[_]>::to_vec)
     }

@@ -46,12 +46,20 @@ fn from_datafusion(cause: &DataFusionError) -> Error {
     ours().unwrap_or_else(|| match cause.find_root() {
         DataFusionError::ResourcesExhausted(_) => out_of_memory(),
         DataFusionError::NotImplemented(feature) => Error::unsupported("this query").detail(feature),
+        _ if is_full_disk(&text) => {
+            error!(DiskFull, "a worker has no room on its disk for the rows that it must spill")
+        }
         DataFusionError::IoError(cause) => error!(IoError, "could not use a worker's disk: {cause}"),
         _ if is_lost_connection(&text) => {
             error!(ConnectionFailure, "lost the connection to a worker").detail(text.clone())
         }
         root => Error::internal(root.message()),
     })
+}
+
+/// `EFBIG`, `ENOSPC` or `EDQUOT`, which Arrow passes on only as text.
+fn is_full_disk(text: &str) -> bool {
+    ["(os error 27)", "(os error 28)", "(os error 122)"].iter().any(|sign| text.contains(sign))
 }
 
 /// gRPC failures reach us only as text.

@@ -63,6 +63,10 @@ impl Bucket {
         Ok(Self { store: Arc::new(store), url, folder: None })
     }
 
+    pub fn is_remote(&self) -> bool {
+        self.folder.is_none()
+    }
+
     pub fn url(&self) -> &Url {
         &self.url
     }
@@ -70,13 +74,30 @@ impl Bucket {
     /// Marks an unused bucket as a new warehouse's, and refuses any but its own to an existing one.
     pub async fn claim(&self, warehouse: Uuid, is_new: bool) -> Result<()> {
         match self.owner().await? {
-            None if is_new => self.put(OWNER_PATH, format::encode(&warehouse)?).await,
+            None if is_new => self.set_owner(warehouse).await,
             None => Err(error!(UndefinedFile, "storage \"{}\" does not hold this warehouse's tables", self.url)
                 .hint("Start with the same --storage as when the data folder was made.")),
             Some(owner) if owner == warehouse => Ok(()),
-            Some(_) => Err(error!(ObjectInUse, "storage \"{}\" belongs to another warehouse", self.url)
-                .hint("Start with the data folder that it was made with, or choose an empty location.")),
+            Some(_) => Err(self.taken()),
         }
+    }
+
+    pub fn taken(&self) -> Error {
+        error!(ObjectInUse, "storage \"{}\" belongs to another warehouse", self.url)
+            .hint("Start with the data folder that it was made with, run staddle restore, or choose an empty location.")
+    }
+
+    pub async fn set_owner(&self, warehouse: Uuid) -> Result<()> {
+        self.put(OWNER_PATH, format::encode(&warehouse)?).await
+    }
+
+    /// The paths of the files in a folder, in order.
+    pub async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let listing = self.store.list_with_delimiter(Some(&Path::from(folder))).await;
+        let files = listing.map_err(|cause| self.failure("list", folder, cause))?.objects;
+        let mut paths: Vec<String> = files.into_iter().map(|file| file.location.into()).collect();
+        paths.sort();
+        Ok(paths)
     }
 
     pub async fn owner(&self) -> Result<Option<Uuid>> {

@@ -16,12 +16,13 @@ class Cluster:
     def __init__(self, binary: Path, folder: Path, stack: ExitStack) -> None:
         self._binary, self._folder, self._stack = binary, folder, stack
         self._secret, self._password = secrets.token_hex(16), secrets.token_hex(16)
-        self._ports = free_ports(3)
+        self._ports = free_ports(4)
         self.http_port = self._ports[1]
 
     def start_coordinator(self, bucket: Bucket | None = None) -> Running:
-        port, http_port, cluster_port = self._ports
+        port, http_port, cluster_port, flight_port = self._ports
         flags = [f"--port={port}", f"--http-port={http_port}", f"--cluster-port={cluster_port}"]
+        flags.append(f"--flight-port={flight_port}")
         settings = {"STADDLE_CLUSTER_SECRET": self._secret, "STADDLE_PASSWORD": self._password}
         self.coordinator = Running(
             self._start("coordinator", "coordinator", flags, settings, bucket), port, http_port, self._password

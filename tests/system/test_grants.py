@@ -214,3 +214,10 @@ def test_a_views_reader_cannot_swap_its_tables_or_use_its_sequences(db: Connecti
 def test_a_pools_reset_keeps_the_role(db: Connection, ann: str) -> None:
     db.execute(f"SET ROLE {ann}; RESET ALL")
     assert value(db, "SELECT current_user") == ann
+
+
+def test_a_privilege_must_exist_and_suit_its_object(db: Connection, ann: str) -> None:
+    with fails("42601", "unrecognized privilege"):
+        db.execute(f"GRANT sight ON t TO {ann}")
+    with fails("0LP01"):
+        db.execute(f"GRANT CONNECT ON t TO {ann}")

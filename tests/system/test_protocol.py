@@ -2,6 +2,7 @@
 
 import struct
 
+import psycopg
 import pytest
 from psycopg.postgres import types
 
@@ -169,7 +170,7 @@ def test_a_pipeline_of_inserts_keeps_its_order_and_fails_whole(db: Connection) -
 
 def test_a_pipeline_reports_an_error_at_the_insert_that_has_it(db: Connection) -> None:
     db.execute("CREATE TABLE t (k int PRIMARY KEY)")
-    cursors = []
+    cursors: list[psycopg.Cursor[tuple[object, ...]]] = []
     with fails("23505"), db.pipeline():
         cursors.extend(db.execute("INSERT INTO t VALUES (%s)", [k], prepare=True) for k in [1, 2, 3, 4, 5, 2, 6, 7])
     assert [cursor.statusmessage for cursor in cursors].count("INSERT 0 1") == 5

@@ -1,4 +1,4 @@
-//! Connections to workers, for coordinators and other workers.
+//! Connections to other nodes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -25,8 +25,8 @@ use crate::ClusterSecret;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A busy worker can be slow to answer a ping, so silence must last a while to count as death.
-pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(10);
-pub(crate) const PING_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(2);
+pub(crate) const PING_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) const WINDOW_BYTES: u32 = 8 << 20;
 /// Workers come and go. Past this many, the pool starts again.
 const MAX_POOLED: usize = 4096;
@@ -34,7 +34,7 @@ const MAX_POOLED: usize = 4096;
 #[derive(Clone)]
 pub struct Channels {
     secret: ClusterSecret,
-    pool: Arc<Mutex<HashMap<Url, BoxCloneSyncChannel>>>,
+    pool: Arc<Mutex<HashMap<String, BoxCloneSyncChannel>>>,
 }
 
 impl Channels {
@@ -42,8 +42,20 @@ impl Channels {
         Self { secret, pool: Arc::default() }
     }
 
+    /// The connection that all who ask for this address share.
+    pub fn shared(&self, url: &str) -> Result<BoxCloneSyncChannel, tonic::transport::Error> {
+        let mut pool = self.pool.lock();
+        if !pool.contains_key(url) {
+            if pool.len() == MAX_POOLED {
+                pool.clear();
+            }
+            pool.insert(url.into(), self.open(url)?);
+        }
+        Ok(pool[url].clone())
+    }
+
     /// Connects on first use, and again after a failure.
-    pub(crate) fn open(&self, url: &Url) -> Result<BoxCloneSyncChannel, tonic::transport::Error> {
+    pub fn open(&self, url: &str) -> Result<BoxCloneSyncChannel, tonic::transport::Error> {
         let endpoint = Endpoint::from_shared(url.to_string())?
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
@@ -59,14 +71,8 @@ impl Channels {
 #[async_trait]
 impl ChannelResolver for Channels {
     async fn get_worker_client_for_url(&self, url: &Url) -> Result<Box<dyn WorkerChannel>> {
-        let mut pool = self.pool.lock();
-        if !pool.contains_key(url) {
-            if pool.len() == MAX_POOLED {
-                pool.clear();
-            }
-            pool.insert(url.clone(), self.open(url).map_err(|cause| DataFusionError::External(cause.into()))?);
-        }
-        Ok(Box::new(Packing(create_worker_client(pool[url].clone()))))
+        let channel = self.shared(url.as_str()).map_err(|cause| DataFusionError::External(cause.into()))?;
+        Ok(Box::new(Packing(create_worker_client(channel))))
     }
 }
 

@@ -38,6 +38,8 @@ pub struct Limits {
 pub struct Worker {
     pub fragments: datafusion_distributed::Worker,
     pub cores: usize,
+    /// For queries, apart from caches.
+    pub memory_bytes: u64,
     pub(crate) bucket: Arc<Bucket>,
     pub(crate) channels: Channels,
 }
@@ -67,7 +69,7 @@ impl Worker {
             Sessions { storage: Arc::new(storage), channels: channels.clone(), queries: Mutex::default(), _lock: lock };
         let fragments = datafusion_distributed::Worker::from_session_builder(sessions)
             .with_runtime_env(runtime.build_arc().for_client()?);
-        Ok(Self { fragments, cores, bucket, channels })
+        Ok(Self { fragments, cores, memory_bytes: share(QUERY_SHARE) as u64, bucket, channels })
     }
 }
 

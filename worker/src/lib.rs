@@ -4,10 +4,12 @@
 mod channels;
 mod fragments;
 mod memory;
+mod registration;
 mod secret;
 mod service;
 
 pub use channels::Channels;
 pub use fragments::{Limits, QUERY_HEADER, Worker};
+pub use registration::Registration;
 pub use secret::ClusterSecret;
-pub use service::{Registration, grpc_server, incoming};
+pub use service::{grpc_server, incoming};

@@ -1,32 +1,19 @@
-//! A worker in a process of its own: its server, and its membership of a warehouse.
+//! A worker in a process of its own: its server.
 
 use std::time::Duration;
 
-use staddle_catalog::{Error, Result, bail, error};
-use staddle_proto::JoinRequest;
-use staddle_proto::membership_client::MembershipClient;
+use staddle_catalog::{Error, Result, bail};
 use tokio::net::TcpListener;
-use tonic::Code;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
-use url::Url;
 
 use crate::channels::{PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES};
-use crate::{ClusterSecret, Worker};
+use crate::{ClusterSecret, Registration, Worker};
 
-const REJOIN_DELAY: Duration = Duration::from_millis(200);
 /// After leaving, for the fragments of queries that were planned just before.
 const LATE_FRAGMENT_GRACE: Duration = Duration::from_millis(300);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
-
-pub struct Registration {
-    pub coordinator: Url,
-    pub name: String,
-    pub warehouse: String,
-    /// Where others reach this worker.
-    pub url: Url,
-}
 
 /// For any internal service.
 pub fn grpc_server() -> Server {
@@ -59,7 +46,7 @@ impl Worker {
             .serve_with_incoming_shutdown(incoming(listener), async { _ = draining.await });
         let server = tokio::spawn(server);
         tokio::select! {
-            refusal = self.stay_registered(&registration) => return refusal,
+            refusal = self.stay_registered(&registration) => return Err(refusal),
             () = stop => tracing::info!("draining"),
         }
         tokio::time::sleep(LATE_FRAGMENT_GRACE).await;
@@ -69,50 +56,36 @@ impl Worker {
             Err(_) => bail!(QueryCanceled, "queries were still running after {} seconds", DRAIN_TIMEOUT.as_secs()),
         }
     }
+}
 
-    /// Returns only if the coordinator refuses this worker.
-    async fn stay_registered(&self, registration: &Registration) -> Result<()> {
-        let Registration { coordinator, name, warehouse, url } = registration;
-        let channel = self
-            .channels
-            .open(coordinator)
-            .map_err(|cause| error!(InvalidParameterValue, "invalid coordinator \"{coordinator}\": {cause}"))?;
-        let (mut client, mut was_joined) = (MembershipClient::new(channel), true);
-        loop {
-            let request = JoinRequest {
-                name: name.clone(),
-                warehouse: warehouse.clone(),
-                url: url.to_string(),
-                cores: self.cores as u32,
-                version: env!("CARGO_PKG_VERSION").into(),
-                bucket_owner: self.bucket.owner().await?.map(|owner| owner.to_string()).unwrap_or_default(),
-            };
-            let had_owner = !request.bucket_owner.is_empty();
-            match client.join(request).await {
-                Ok(membership) => {
-                    tracing::info!(%warehouse, %name, "joined");
-                    was_joined = true;
-                    let mut replies = membership.into_inner();
-                    while let Ok(Some(_)) = replies.message().await {}
-                }
-                // A new coordinator may have claimed the bucket just after it was looked at.
-                Err(status)
-                    if status.code() == Code::FailedPrecondition
-                        && !had_owner
-                        && self.bucket.owner().await?.is_some() => {}
-                Err(status) if matches!(status.code(), Code::Unauthenticated | Code::FailedPrecondition) => {
-                    bail!(
-                        InvalidAuthorizationSpecification,
-                        "the coordinator refused this worker: {}",
-                        status.message()
-                    );
-                }
-                Err(status) if std::mem::take(&mut was_joined) => {
-                    tracing::warn!(%coordinator, reason = status.message(), "waiting to join")
-                }
-                Err(_) => {}
+#[cfg(test)]
+mod tests {
+    use datafusion_distributed::{ChannelResolver, GetWorkerInfoRequest};
+    use staddle_storage::bucket::{Bucket, Identity};
+
+    use super::*;
+    use crate::{Channels, Limits};
+
+    #[tokio::test]
+    async fn only_a_caller_with_the_secret_is_served() {
+        let (folder, secret) = (tempfile::tempdir().unwrap(), ClusterSecret::new("right").unwrap());
+        let bucket = Bucket::open(folder.path().join("bucket").to_str().unwrap(), Identity::KeysOnly).unwrap();
+        let limits = Limits { memory_bytes: 64 << 20, disk_cache_bytes: 0 };
+        let worker = Worker::open(bucket.into(), folder.path(), limits, Channels::new(secret.clone())).await.unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url: url::Url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
+        let registration =
+            Registration { coordinators: Vec::new(), name: "w".into(), warehouse: "default".into(), url: url.clone() };
+        let ask = async |secret| {
+            let mut client = Channels::new(ClusterSecret::new(secret).unwrap()).get_worker_client_for_url(&url).await?;
+            client.get_worker_info(GetWorkerInfoRequest {}).await
+        };
+        tokio::select! {
+            ended = worker.serve(listener, secret, registration, std::future::pending()) => panic!("{ended:?}"),
+            (right, wrong) = async { (ask("right").await, ask("wrong").await) } => {
+                assert!(right.is_ok());
+                assert!(wrong.err().unwrap().to_string().contains("wrong cluster secret"));
             }
-            tokio::time::sleep(REJOIN_DELAY).await;
         }
     }
 }

@@ -6,7 +6,7 @@ use staddle_catalog::{Error, Power, Result, SqlType};
 use staddle_planner::parse::{SessionCommand, Statement};
 use staddle_planner::{Parameter, bind_arguments, bind_type};
 
-use super::results::{SETTINGS_COLUMNS, strings};
+use super::results::strings;
 use super::transaction::Transaction;
 use super::{Outcome, Session};
 
@@ -69,9 +69,13 @@ impl Session {
             }
             SessionCommand::Fetch { name, count, skips } => return self.fetch(name, *count, *skips).await,
             SessionCommand::Close(name) => self.close(name.as_deref())?,
-            SessionCommand::Show(name) if name == "all" => {
-                let (names, values): (Vec<_>, Vec<_>) = self.settings.all().into_iter().unzip();
-                return Outcome::table(&SETTINGS_COLUMNS, vec![strings(names), strings(values)], "SHOW".into());
+            SessionCommand::Show(name) if let Some(rows) = self.listing(name).await? => return Ok(Outcome::Rows(rows)),
+            SessionCommand::UseWarehouse(name) => {
+                self.coordinator.metadata.catch_up().await?;
+                self.set("warehouse", Some(name), false).and_then(|()| self.warehouse()).map(|_| "USE WAREHOUSE")?
+            }
+            SessionCommand::DropCoordinator(address) => {
+                self.drop_coordinator(address).await.map(|()| "ALTER SYSTEM")?
             }
             SessionCommand::Show(name) => {
                 let (name, value) = self.setting(name)?;

@@ -17,6 +17,7 @@ use uuid::Uuid;
 
 use super::Session;
 use crate::execution::Work;
+use crate::locks::{Holder, Purpose};
 
 /// A transaction's writes to a table are gathered when there are this many, so that each stays quick.
 const MAX_HELD_WRITES: usize = 64;
@@ -116,13 +117,16 @@ impl Session {
             let manifest = self.coordinator.manifests.write(table, manifest, append.manifest.stamp).await?;
             self.transaction().changes.push(Change::Append(Append { manifest, ..append }));
         }
-        let mut turns = self.coordinator.commit_turns.holder();
+        let mut turns = Holder::new(&self.coordinator, Purpose::CommitTurns);
         let catalog = self.current_view()?;
         let has_keys = |table: &ObjectId| {
             catalog.get(*table).and_then(|object| object.as_table()).is_some_and(|table| table.keys().next().is_some())
         };
         for &table in tables.iter().filter(|table| has_keys(table)) {
             turns.acquire(table, Lock::Exclusive).await?;
+        }
+        if turns.count() > 0 {
+            self.coordinator.metadata.catch_up().await?;
         }
         let mut expectations = Vec::new();
         for (table, files) in written {

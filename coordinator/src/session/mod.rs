@@ -1,5 +1,6 @@
 //! One client's session: the statement layer that every protocol shares.
 
+mod cluster;
 mod commands;
 mod commit;
 mod cursors;
@@ -19,7 +20,7 @@ use std::sync::atomic::Ordering;
 use arrow::array::RecordBatch;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use staddle_catalog::{Catalog, Change, Error, Kind, ObjectId, ROOT, Result, SqlType, TEMPORARY_PREFIX, bail, error};
+use staddle_catalog::{Catalog, Change, Error, Kind, ObjectId, ROOT, Result, SqlType, bail, error};
 use staddle_planner::parse::{SessionCommand, Statement, TransactionCommand};
 use staddle_planner::{Environment, Input, OutputColumn, Parameter, Program, Step, Write, bind};
 
@@ -32,6 +33,7 @@ pub use self::transaction::Status;
 use self::transaction::Transaction;
 use crate::Coordinator;
 use crate::execution::Executor;
+use crate::upkeep::temporary_prefix;
 
 pub struct Session {
     coordinator: Arc<Coordinator>,
@@ -74,7 +76,7 @@ impl Session {
         Ok(Self {
             cursors: HashMap::new(),
             last_draws: HashMap::new(),
-            temporary_schema: format!("{TEMPORARY_PREFIX}{number}"),
+            temporary_schema: format!("{}{number}", temporary_prefix(coordinator.metadata.status().id)),
             coordinator,
             login,
             number: number as i32,
@@ -108,8 +110,8 @@ impl Session {
             declared.iter().map(|declared| declared.unwrap_or(SqlType::Text)).collect();
         let unbound: Vec<Parameter> = declared.into_iter().map(Parameter::Unbound).collect();
         let columns = match statement.as_ref() {
-            Statement::Session(SessionCommand::Show(name)) if name == "all" => {
-                Some(describe(&results::SETTINGS_COLUMNS))
+            Statement::Session(SessionCommand::Show(name)) if let Some(rows) = self.listing(name).await? => {
+                Some(rows.columns)
             }
             Statement::Session(SessionCommand::Show(name)) => {
                 Some(describe(&[(&self.setting(name)?.0, SqlType::Text)]))
@@ -239,6 +241,7 @@ impl Session {
     }
 
     async fn bind(&mut self, statement: &Statement, input: Input<'_>) -> Result<Program> {
+        self.coordinator.metadata.catch_up().await?;
         let catalog = self.snapshot()?;
         let services = self.services();
         bind(statement, &Environment { input, ..self.environment(&catalog, &services)? }).await
@@ -280,7 +283,12 @@ impl Session {
     }
 
     fn executor(&self, analyze: bool) -> Executor<'_> {
-        Executor { coordinator: &self.coordinator, warehouse: self.settings.warehouse(), analyze }
+        Executor {
+            coordinator: &self.coordinator,
+            warehouse: self.warehouse(),
+            max_bytes_scanned: self.settings.max_bytes_scanned,
+            analyze,
+        }
     }
 
     /// The change that drops the session's temporary objects, if it has any.

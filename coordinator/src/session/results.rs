@@ -28,7 +28,6 @@ pub struct Rows {
 }
 
 pub(super) const PLAN_COLUMN: [(&str, SqlType); 1] = [("QUERY PLAN", SqlType::Text)];
-pub(super) const SETTINGS_COLUMNS: [(&str, SqlType); 2] = [("name", SqlType::Text), ("setting", SqlType::Text)];
 pub(super) const LOAD_COLUMNS: [(&str, SqlType); 3] =
     [("file", SqlType::Text), ("status", SqlType::Text), ("rows_loaded", SqlType::Int8)];
 

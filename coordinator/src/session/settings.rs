@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use staddle_catalog::{Error, Result, SqlState, bail, error};
+use bytesize::ByteSize;
+use staddle_catalog::{DEFAULT_WAREHOUSE, Error, Result, SqlState, bail, error};
 use staddle_engine::values::{Zone, parse_bool};
 use staddle_planner::POSTGRES_VERSION;
 use staddle_planner::parse::parse_name_list;
-
-use crate::membership::DEFAULT_WAREHOUSE;
 
 enum Accepts {
     Anything,
@@ -37,9 +36,11 @@ const SETTINGS: &[(&str, &str, Accepts, bool)] = &[
     // Nothing is compiled, whatever this says.
     ("jit", "off", Accepts::Boolean, false),
     ("lock_timeout", "0", Accepts::Anything, false),
+    ("max_bytes_scanned", "0", Accepts::Anything, false),
     ("max_identifier_length", "63", Accepts::Nothing, false),
     ("max_index_keys", "32", Accepts::Nothing, false),
     ("password_encryption", "scram-sha-256", Accepts::Only(&[]), false),
+    ("query_tag", "", Accepts::Anything, false),
     ("role", "none", Accepts::Anything, false),
     ("row_security", "on", Accepts::Boolean, false),
     ("search_path", "\"$user\", public", Accepts::Anything, false),
@@ -69,6 +70,7 @@ pub struct Settings {
     pub lock_timeout: Option<Duration>,
     /// Inside a transaction block.
     pub idle_timeout: Option<Duration>,
+    pub max_bytes_scanned: Option<ByteSize>,
     pub starts_read_only: bool,
     pub starts_repeatable_read: bool,
 }
@@ -82,6 +84,7 @@ impl Default for Settings {
             statement_timeout: None,
             lock_timeout: None,
             idle_timeout: None,
+            max_bytes_scanned: None,
             starts_read_only: false,
             starts_repeatable_read: false,
         }
@@ -168,6 +171,10 @@ impl Settings {
                     "serializable" => return Err(Error::unsupported("the SERIALIZABLE isolation level")),
                     _ => return Err(invalid()),
                 }
+            }
+            "max_bytes_scanned" => {
+                self.max_bytes_scanned =
+                    Some(value.parse::<ByteSize>().map_err(|_| invalid())?).filter(|size| size.0 > 0);
             }
             "search_path" => self.search_path = parse_name_list(&value).map_err(|_| invalid())?,
             "statement_timeout" | "lock_timeout" | "idle_in_transaction_session_timeout" => {

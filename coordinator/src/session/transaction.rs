@@ -13,7 +13,7 @@ use staddle_storage::manifest::Held;
 
 use super::Session;
 use super::settings::Settings;
-use crate::locks::Holder;
+use crate::locks::{Holder, Purpose};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Status {
@@ -36,6 +36,7 @@ pub(super) struct Transaction {
     /// For each table, the committed catalog that its first write's keys were checked against.
     pub keys_checked_at: HashMap<ObjectId, Arc<Catalog>>,
     locks: Holder,
+    _open: Arc<()>,
     /// The committed catalog that was last read, and the same with `changes` applied.
     view: Option<(Arc<Catalog>, Arc<Catalog>)>,
     /// Its start, then its savepoints.
@@ -66,7 +67,8 @@ impl Session {
             expectations: Vec::new(),
             held: Vec::new(),
             keys_checked_at: HashMap::new(),
-            locks: self.coordinator.locks.holder(),
+            locks: Holder::new(&self.coordinator, Purpose::Tables),
+            _open: Arc::clone(&self.coordinator.open_transactions),
             view: None,
             marks: vec![Mark {
                 name: None,
@@ -114,6 +116,9 @@ impl Session {
             let granted = tokio::time::timeout(timeout, self.transaction().locks.acquire(table, lock)).await;
             is_new |= granted.map_err(|_| error!(LockNotAvailable, "canceling statement due to lock timeout"))??;
         }
+        if is_new {
+            self.coordinator.metadata.catch_up().await?;
+        }
         let (latest, transaction) = (self.coordinator.metadata.latest(), self.transaction());
         if is_new && !transaction.repeatable_read && transaction.base().is_none_or(|base| !Arc::ptr_eq(base, &latest)) {
             return Ok(false);
@@ -159,7 +164,7 @@ impl Session {
                 transaction.status = Status::Failed;
                 // With no savepoint to go back to, it will never commit.
                 if transaction.marks.len() == 1 {
-                    transaction.locks.release();
+                    transaction.locks.keep_first(0);
                 }
             }
             _ => self.rollback(),
@@ -247,6 +252,11 @@ impl Transaction {
     /// The committed catalog that was last read.
     pub fn base(&self) -> Option<&Arc<Catalog>> {
         self.view.as_ref().map(|(base, _)| base)
+    }
+
+    /// The same with its own changes.
+    pub fn view(&self) -> Option<&Arc<Catalog>> {
+        self.view.as_ref().map(|(_, view)| view)
     }
 
     /// Notes that the commit rests on a table as it was last read: on its definition, and on what `counts` sets.

@@ -35,6 +35,7 @@ pub async fn log_in(
         .get("user")
         .ok_or_else(|| error!(InvalidAuthorizationSpecification, "no user name specified in startup packet"))?;
     (inbox.context.awaiting_frontend_startup, inbox.context.authentication_in_progress) = (false, true);
+    coordinator.metadata.catch_up().await?;
     check_password(inbox, outbox, &coordinator, user).await?;
     inbox.context.authentication_in_progress = false;
     Session::open(

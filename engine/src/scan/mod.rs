@@ -1,5 +1,6 @@
 //! The operators that rows come from.
 
+mod fetch;
 mod filter;
 mod series;
 mod stage;

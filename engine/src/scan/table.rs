@@ -1,24 +1,28 @@
 //! Reads a table.
 //!
 //! Threads take row groups from one queue. Each is first tested against its statistics, then its rows
-//! are narrowed down on the encoded columns, and only the survivors are decoded.
+//! are narrowed down on the encoded columns, and only the survivors are decoded. While it is reading from a
+//! remote bucket, a thread has several row groups on their way at once.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::{RecordBatch, new_null_array};
 use arrow::datatypes::DataType;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::physical_plan::metrics::Count;
 use futures::StreamExt;
+use futures::future::OptionFuture;
 use serde::{Deserialize, Serialize};
-use staddle_catalog::{ColumnId, Result, SqlType};
+use staddle_catalog::{ColumnId, Error, Result, SqlType};
 use staddle_storage::deletion::Deletions;
 use staddle_storage::hot::{HotColumn, Selection};
 use staddle_storage::manifest::FileRef;
 use staddle_storage::prune::Condition;
-use staddle_storage::read::{Footer, ReadCounts};
 use staddle_storage::types::arrow_type;
 
+use super::fetch::{Fetch, Fetched};
 use super::{ScanFilter, Share, metric};
 use crate::error::ForClient;
 use crate::join::{FilterId, KeyFilter};
@@ -30,6 +34,8 @@ use crate::values::{Zone, parse_scalar};
 const USEFUL_PASS_RATE: f64 = 0.75;
 /// A filter that is switched off is tried again on every so many row groups, in case the data changes.
 const RETRY_INTERVAL: usize = 32;
+/// For each thread, over all the row groups on their way. Each is a megabyte or two.
+const MAX_COLUMNS_AHEAD: usize = 48;
 
 /// Not stored: the `bigint` position of a row among all those in the table's files.
 pub const ROW_ID: ColumnId = 0;
@@ -70,6 +76,8 @@ impl TableScan {
             runtime: run.runtime()?,
             columns: self.columns.iter().map(|&(id, sql_type)| (id, arrow_type(sql_type))).collect(),
             join_filters: join_filters.collect(),
+            is_waiting_on_bucket: false,
+            ahead: VecDeque::new(),
             current: None,
             counters: Counters::new(&run),
             scan: self,
@@ -129,8 +137,11 @@ struct Scanner {
     run: Run,
     runtime: Arc<QueryRuntime>,
     queue: Arc<Queue>,
-    columns: Vec<(ColumnId, DataType)>,
+    columns: Arc<[(ColumnId, DataType)]>,
     join_filters: Vec<JoinFilter>,
+    is_waiting_on_bucket: bool,
+    /// Dropping one stops it.
+    ahead: VecDeque<SpawnedTask<Result<Fetched>>>,
     current: Option<RowGroup>,
     counters: Counters,
 }
@@ -147,12 +158,10 @@ impl Scanner {
                 let arrays = outputs.map(|(column, field)| column.read(&rows, field.data_type())).collect();
                 return self.run.batch(arrays, rows.count()).map(Some);
             }
-            let Some(&(file, row_group)) = self.queue.row_groups.get(self.queue.next.fetch_add(1, Ordering::Relaxed))
-            else {
-                return Ok(None);
-            };
-            let mut counts = ReadCounts::default();
-            self.current = self.open(file, row_group, &mut counts).await?;
+            let Some(fetched) = self.next_fetched().await? else { return Ok(None) };
+            let counts = fetched.counts;
+            self.is_waiting_on_bucket = counts.bytes_fetched > 0 && self.runtime.storage.bucket.is_remote();
+            self.current = self.open(fetched).await?;
             self.counters.row_groups.add(1);
             self.counters.row_groups_read.add(self.current.is_some().into());
             self.counters.bytes_read.add(counts.bytes_fetched);
@@ -162,19 +171,36 @@ impl Scanner {
         }
     }
 
-    async fn open(&mut self, file: usize, row_group: usize, counts: &mut ReadCounts) -> Result<Option<RowGroup>> {
+    fn take_from_queue(&mut self) -> Option<Fetch> {
+        let &(file, row_group) = self.queue.row_groups.get(self.queue.next.fetch_add(1, Ordering::Relaxed))?;
         for filter in self.join_filters.iter_mut().filter(|filter| filter.keys.is_none()) {
             filter.keys = self.runtime.filter(filter.id);
         }
+        let keys = self.join_filters.iter().filter_map(|filter| Some((filter.column, filter.keys.clone()?))).collect();
+        let (scan, storage) = (Arc::clone(&self.scan), Arc::clone(&self.runtime.storage));
+        Some(Fetch { scan, storage, columns: Arc::clone(&self.columns), keys, file, row_group })
+    }
+
+    async fn next_fetched(&mut self) -> Result<Option<Fetched>> {
+        // A fair share, or one thread would be left with all of a small table.
+        let share = self.queue.row_groups.len().div_ceil(self.run.partitions);
+        while self.is_waiting_on_bucket
+            && self.ahead.len() < share.min(MAX_COLUMNS_AHEAD.div_ceil(self.columns.len().max(1)))
+            && let Some(fetch) = self.take_from_queue()
+        {
+            self.ahead.push_back(SpawnedTask::spawn(fetch.run()));
+        }
+        match self.ahead.pop_front() {
+            Some(task) => task.join_unwind().await.map_err(Error::internal)?.map(Some),
+            None => OptionFuture::from(self.take_from_queue().map(Fetch::run)).await.transpose(),
+        }
+    }
+
+    async fn open(&mut self, Fetched { file, row_group, footer, columns, .. }: Fetched) -> Result<Option<RowGroup>> {
+        let Some(mut columns) = columns else { return Ok(None) };
         let (scan, storage) = (Arc::clone(&self.scan), Arc::clone(&self.runtime.storage));
         let ScanFile { file, first_row_id, deletions } = &scan.files[file];
-        let footer = storage.reader.footer(file, counts).await?;
-        if !self.may_match(&footer, row_group) {
-            return Ok(None);
-        }
         let (first_row, rows) = (footer.first_row(row_group), footer.rows(row_group));
-        let stored: Vec<_> = self.columns.iter().filter(|(id, _)| footer.has(*id)).cloned().collect();
-        let mut columns = storage.reader.columns(file, &footer, row_group, &stored, counts).await?;
         for (position, &(id, sql_type)) in scan.columns.iter().enumerate().filter(|(_, (id, _))| !footer.has(*id)) {
             let made = match scan.backfills.iter().find(|(column, _)| *column == id) {
                 _ if id == ROW_ID => HotColumn::counting(*first_row_id as i64 + first_row as i64, rows),
@@ -203,15 +229,6 @@ impl Scanner {
             share.apply(file.range, &columns, &self.columns, &mut selection)?;
         }
         Ok(Some(RowGroup { columns, selection, cursor: 0 }))
-    }
-
-    fn may_match(&self, footer: &Footer, row_group: usize) -> bool {
-        let meets_keys = |filter: &JoinFilter| {
-            let bounds =
-                footer.stats(row_group, self.columns[filter.column].0).and_then(|stats| stats.integer_bounds());
-            filter.keys.as_ref().zip(bounds).is_none_or(|(keys, (min, max))| keys.may_meet(min as i64, max as i64))
-        };
-        self.scan.prune.may_hold(&|column| footer.stats(row_group, column)) && self.join_filters.iter().all(meets_keys)
     }
 
     fn apply_join_filters(&mut self, columns: &[Arc<HotColumn>], selection: &mut Selection) {

@@ -117,7 +117,9 @@ impl Binder<'_> {
             {
                 Ok(())
             }
-            Change::Grant { object, .. } => existing(*object).map_or(Ok(()), |object| self.require_ownership(object)),
+            Change::Grant { object, .. } | Change::Switch { warehouse: object, .. } => {
+                existing(*object).map_or(Ok(()), |object| self.require_ownership(object))
+            }
             Change::Truncate(id) => existing(*id).map_or(Ok(()), |table| self.require(Privilege::Truncate, table)),
             Change::Append(_) | Change::Expect(_) | Change::MergeManifests { .. } => {
                 Err(Error::internal("a write among definitions"))

@@ -62,9 +62,14 @@ impl Binder<'_> {
             ([Alteration::Rename(name)], _) => {
                 check_reserved_name(actual, name)?;
                 self.check_role_is_free(object)?;
+                super::warehouse::check_warehouse_is_free(object, true)?;
                 self.replace(Object { name: name.clone(), ..Object::clone(object) });
             }
             ([Alteration::Role(options)], _) => self.alter_role(object, options)?,
+            ([Alteration::Warehouse(options)], Definition::Warehouse(old)) => {
+                self.alter_warehouse(object, *old, options)?
+            }
+            ([Alteration::Switch(is_on)], _) => self.define([Change::Switch { warehouse: object.id, is_on: *is_on }]),
             ([Alteration::Owner(name)], _) => {
                 let owner = self.role(name)?;
                 self.own_sequences(object)
@@ -231,6 +236,8 @@ impl Binder<'_> {
             | Alteration::SetSchema(_)
             | Alteration::Owner(_)
             | Alteration::Role(_)
+            | Alteration::Warehouse(_)
+            | Alteration::Switch(_)
             | Alteration::Sequence(_) => {
                 bail!(SyntaxError, "this alteration must stand alone")
             }

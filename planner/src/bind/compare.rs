@@ -1,5 +1,6 @@
 //! Comparisons, of values, rows and lists.
 
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
 use sqlparser::ast::BinaryOperator;
 use staddle_catalog::{Error, Result, SqlType, bail, error};
@@ -123,7 +124,16 @@ impl Binder<'_> {
     pub(super) fn compare(&mut self, left: Typed, operator: Operator, right: Typed) -> Result<Expr> {
         let mut sides = self.comparables(vec![left, right], operator)?;
         let is_constant = sides.iter().all(|side| side.as_literal().is_some());
-        let comparison = binary_expr(sides.remove(0), operator, sides.remove(0));
+        let is_zero = |side: &Expr| {
+            matches!(side.as_literal(), Some(ScalarValue::Float64(Some(0.0)) | ScalarValue::Float32(Some(0.0))))
+        };
+        let (has_zero, left, right) = (sides.iter().any(is_zero), sides.remove(0), sides.remove(0));
+        // DataFusion gathers equalities into a list, in which a float's two zeros differ.
+        let comparison = match operator {
+            Operator::Eq if has_zero && !left.is_volatile() => left.clone().gt_eq(right.clone()).and(left.lt_eq(right)),
+            Operator::NotEq if has_zero && !left.is_volatile() => left.clone().gt(right.clone()).or(left.lt(right)),
+            _ => binary_expr(left, operator, right),
+        };
         Ok(if is_constant { lit(Expression::evaluate_constant(&comparison)?) } else { comparison })
     }
 

@@ -129,6 +129,7 @@ impl<'a> Binder<'a> {
             Creation::Sequence(_) => Kind::Sequence,
             Creation::Stage { .. } => Kind::Stage,
             Creation::Integration(_) => Kind::Integration,
+            Creation::Warehouse(_) => Kind::Warehouse,
         };
         let Some((mut object, replaced)) = self.claim(kind, name, if_exists, temporary)? else { return Ok(()) };
         if let Creation::Database { owner: Some(owner) } | Creation::Schema { owner: Some(owner) } = what {
@@ -140,10 +141,12 @@ impl<'a> Binder<'a> {
                 self.define(Change::create_database(ids, &object.name, object.owner));
                 return Ok(());
             }
+            Creation::Warehouse(options) => return self.create_warehouse(&object, options),
             Creation::Sequence(options) => {
                 Definition::Sequence(self.sequence(None, staddle_catalog::SqlType::Int8, options)?)
             }
             Creation::Integration(integration) => {
+                self.require_power(Power::Superuser, "define a storage integration")?;
                 integration.allowed_locations.iter().try_for_each(|location| folder_url(location).map(drop))?;
                 Definition::Integration(integration.clone())
             }
@@ -173,6 +176,7 @@ impl<'a> Binder<'a> {
         self.set_tag("DROP", kind);
         let found = names.iter().filter_map(|name| self.existing(kind, name, if_exists).transpose());
         let objects: Vec<_> = found.collect::<Result<_>>()?;
+        objects.iter().try_for_each(|object| super::warehouse::check_warehouse_is_free(object, false))?;
         for role in objects.iter().filter(|_| kind == Kind::Role) {
             self.check_role_is_free(role)?;
             self.leave_roles(role);

@@ -47,6 +47,7 @@ mod system;
 mod types;
 mod update;
 mod view;
+mod warehouse;
 mod window;
 mod window_frame;
 mod write;

@@ -68,7 +68,7 @@ impl<'a> Binder<'a> {
     /// The objects that may hold a `kind` whose name starts with `qualifier`, in the order to search.
     pub(super) fn parents(&self, kind: Kind, qualifier: &[String]) -> Result<Vec<ObjectId>> {
         Ok(match (kind.namespace(), qualifier) {
-            (Kind::Database | Kind::Integration | Kind::Role, []) => vec![ROOT],
+            (Kind::Database | Kind::Integration | Kind::Role | Kind::Warehouse, []) => vec![ROOT],
             (Kind::Schema, []) => vec![self.environment.database],
             (Kind::Schema, [_]) => vec![self.enter(Kind::Database, qualifier)?],
             (Kind::Table | Kind::Stage, []) => {

@@ -87,12 +87,18 @@ impl<'a> Binder<'a> {
         for object in self.granted_objects(granting)? {
             let named = |name: &String| {
                 Privilege::named(name, object.kind()).ok_or_else(|| {
-                    error!(
-                        InvalidGrantOperation,
-                        "invalid privilege type {} for {}",
-                        name.to_uppercase(),
-                        object.kind()
-                    )
+                    let is_known = [Kind::Table, Kind::Schema, Kind::Database]
+                        .iter()
+                        .any(|kind| Privilege::named(name, *kind).is_some());
+                    match is_known {
+                        true => error!(
+                            InvalidGrantOperation,
+                            "invalid privilege type {} for {}",
+                            name.to_uppercase(),
+                            object.kind()
+                        ),
+                        false => error!(SyntaxError, "unrecognized privilege type \"{}\"", name.to_lowercase()),
+                    }
                 })
             };
             let mut privileges: Vec<Privilege> = privileges.iter().map(named).collect::<Result<_>>()?;

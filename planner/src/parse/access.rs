@@ -135,7 +135,7 @@ impl Reader<'_> {
     }
 
     fn granted_kind(&mut self) -> Result<(Kind, bool)> {
-        self.refuse(&["future", "all functions", "function", "warehouse", "account"])?;
+        self.refuse(&["future", "all functions", "function", "account"])?;
         let several = [
             ("all tables in schema", Kind::Table),
             ("all views in schema", Kind::View),

@@ -13,12 +13,29 @@ pub enum Alteration {
     SetSchema(ObjectName),
     Owner(RoleName),
     Role(RoleOptions),
-    AddColumn { column: Box<ColumnDefinition>, if_not_exists: bool },
-    DropColumn { name: String, if_exists: bool, cascade: bool },
+    Warehouse(super::WarehouseOptions),
+    /// `RESUME`, or else `SUSPEND`.
+    Switch(bool),
+    AddColumn {
+        column: Box<ColumnDefinition>,
+        if_not_exists: bool,
+    },
+    DropColumn {
+        name: String,
+        if_exists: bool,
+        cascade: bool,
+    },
     Column(String, ColumnChange),
     AddConstraint(ConstraintDefinition),
-    DropConstraint { name: String, if_exists: bool, cascade: bool },
-    RenameConstraint { name: String, to: String },
+    DropConstraint {
+        name: String,
+        if_exists: bool,
+        cascade: bool,
+    },
+    RenameConstraint {
+        name: String,
+        to: String,
+    },
     ClusterBy(Vec<String>),
     Sequence(SequenceOptions),
 }
@@ -63,6 +80,11 @@ impl Reader<'_> {
             Alteration::Role(self.role_options()?)
         } else if self.words("owner to") {
             Alteration::Owner(self.role_name()?)
+        } else if kind == Kind::Warehouse {
+            match self.one_of(&[("resume if suspended", true), ("resume", true), ("suspend", false)]) {
+                Some(is_on) => Alteration::Switch(is_on),
+                None => Alteration::Warehouse(self.expect("set").and_then(|()| self.warehouse_options(false))?),
+            }
         } else if self.words("set schema") {
             Alteration::SetSchema(self.name()?)
         } else if self.words("rename constraint") {

@@ -7,7 +7,8 @@ use super::statement::*;
 use super::{CreateTable, Reader, RoleName, keyword_text, name_parts, parse_query};
 use crate::{Lock, quote_identifier};
 
-const KINDS: [(&str, Kind); 11] = [
+const KINDS: [(&str, Kind); 12] = [
+    ("warehouse", Kind::Warehouse),
     ("role", Kind::Role),
     ("user", Kind::Role),
     ("group", Kind::Role),
@@ -24,7 +25,7 @@ const KINDS: [(&str, Kind); 11] = [
 impl Reader<'_> {
     pub(super) fn kind(&mut self, verb: &str) -> Result<Kind> {
         const OTHERS: &str = "aggregate cast collation default domain extension foreign function index masking \
-            operator pipe policy procedure row rule server tablespace trigger type warehouse owned";
+            operator pipe policy procedure row rule server tablespace trigger type owned";
         self.one_of(&KINDS).ok_or_else(|| {
             match keyword_text(self.peek()).filter(|word| OTHERS.split(' ').any(|other| other == word)) {
                 Some(word) => Error::unsupported(format_args!("{verb} {}", word.to_uppercase())),
@@ -47,6 +48,7 @@ impl Reader<'_> {
                 names: self.list(Self::name)?,
                 cascade: self.cascade(),
             },
+            "alter" if self.is_word(0, "system") => return Ok(None),
             "alter" if self.words("index") => {
                 let (if_exists, name) = (self.words("if exists"), self.name()?);
                 self.expect("rename to")?;
@@ -127,7 +129,7 @@ impl Reader<'_> {
         let kind = self.kind("CREATE")?;
         let if_exists = match (replace, self.words("if not exists")) {
             (true, true) => bail!(SyntaxError, "OR REPLACE and IF NOT EXISTS cannot be used together"),
-            (true, false) if !matches!(kind, Kind::Table | Kind::View | Kind::Stage) => {
+            (true, false) if !matches!(kind, Kind::Table | Kind::View | Kind::Stage | Kind::Integration) => {
                 return Err(Error::unsupported(format_args!("CREATE OR REPLACE {}", kind.to_string().to_uppercase())));
             }
             (true, false) => IfExists::Replace,
@@ -169,6 +171,10 @@ impl Reader<'_> {
                 Creation::Schema { owner: self.words("authorization").then(|| self.role_name()).transpose()? }
             }
             Kind::Database => Creation::Database { owner: self.database_owner()? },
+            Kind::Warehouse => {
+                self.words("with");
+                Creation::Warehouse(self.warehouse_options(true)?)
+            }
             Kind::Role => return Err(self.unexpected()),
         };
         Ok(Statement::Definition(Definition::Create { name, if_exists, temporary, what }))

@@ -13,6 +13,7 @@ mod session;
 mod statement;
 mod table;
 mod tokens;
+mod warehouse;
 
 use sqlparser::ast::{Expr, Ident, ObjectName, Query};
 use sqlparser::parser::{Parser, ParserError};
@@ -28,6 +29,7 @@ pub(crate) use self::respell::marker;
 pub use self::statement::*;
 pub use self::table::*;
 pub(crate) use self::tokens::{STAGE_QUOTE, too_complex};
+pub use self::warehouse::*;
 
 pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
 /// PostgreSQL cuts longer names short.
@@ -35,7 +37,7 @@ pub(crate) const MAX_NAME_BYTES: usize = 63;
 
 /// First words of statements that PostgreSQL or this warehouse's own dialect has, and we do not run.
 const UNSUPPORTED_STATEMENTS: &str = "call checkpoint cluster do export import listen load notify optimize \
-    reassign reindex restore undrop use";
+    reassign reindex restore undrop";
 
 pub fn parse(sql: &str) -> Result<Vec<Statement>> {
     let mut reader = Reader::new(sql)?;

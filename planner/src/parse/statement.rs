@@ -138,6 +138,7 @@ pub enum Creation {
         format: Option<FileFormat>,
     },
     Integration(Integration),
+    Warehouse(super::WarehouseOptions),
 }
 
 /// Something parsed, with the text it came from.
@@ -207,6 +208,9 @@ pub enum SessionCommand {
     Deallocate(Option<String>),
     /// It undoes what cannot be done here, such as listening or deferring a constraint. With its command tag.
     Needless(&'static str),
+    UseWarehouse(String),
+    /// `ALTER SYSTEM DROP COORDINATOR`, with its address.
+    DropCoordinator(String),
     DiscardAll,
     DiscardTemporary,
     Declare {

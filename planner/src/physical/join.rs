@@ -24,6 +24,7 @@ use crate::explain::label;
 use crate::plans::{Names, as_binary, as_function, column_name, columns_in, combine, has_column, join_conditions};
 use crate::source::Movement;
 
+const HELD_VALUE_BYTES: f64 = 12.0;
 const BUILD: usize = 0;
 const PROBE: usize = 1;
 
@@ -184,6 +185,7 @@ impl Planner<'_> {
             sides[PROBE].partitions(),
         );
         let [build, probe] = sides;
+        self.cost.held_bytes += build.estimate * (build.plan.schema().fields().len() + 1) as f64 * HELD_VALUE_BYTES;
         let (local_filters, remote_filters) = (
             [build.local_filters, probe.local_filters].concat(),
             [build.remote_filters, probe.remote_filters].concat(),

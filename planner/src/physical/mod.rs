@@ -48,7 +48,19 @@ pub struct Cluster {
 pub struct Distributed {
     /// Has one partition.
     pub plan: Plan,
+    pub cost: Cost,
     pub(crate) notes: Notes,
+}
+
+/// What a plan is expected to take.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    /// The files that pruning leaves, in proportion to the columns read.
+    pub scanned_bytes: f64,
+    /// Read from tables or made by any step.
+    pub values: f64,
+    /// In joins' hash tables.
+    pub held_bytes: f64,
 }
 
 impl Query {
@@ -74,7 +86,7 @@ pub fn distribute(query: Query, cluster: Option<&Cluster>, analyze: bool) -> Res
     if cluster.is_some() {
         planner.deliver(rows, analyze)
     } else {
-        Ok(Distributed { plan: exchange::one_partition(rows).plan, notes: planner.notes })
+        Ok(Distributed { plan: exchange::one_partition(rows).plan, cost: planner.cost, notes: planner.notes })
     }
 }
 
@@ -134,6 +146,7 @@ struct Planner<'a> {
     ownership: Ownership,
     estimator: Estimator,
     notes: Notes,
+    cost: Cost,
     query_id: uuid::Uuid,
     /// Numbers the stages, filters and helper columns.
     counter: u32,
@@ -144,7 +157,19 @@ impl<'a> Planner<'a> {
     fn new(plan: LogicalPlan, cluster: &'a Cluster) -> Result<(Arc<LogicalPlan>, Self)> {
         let (plan, estimator) = optimize(plan, cluster.workers.len())?;
         let (ownership, notes) = (Ownership::new(&cluster.workers), Notes::default());
-        Ok((plan, Self { cluster, ownership, estimator, notes, query_id: uuid::Uuid::new_v4(), counter: 0, stages: 0 }))
+        Ok((
+            plan,
+            Self {
+                cluster,
+                ownership,
+                estimator,
+                notes,
+                cost: Cost::default(),
+                query_id: uuid::Uuid::new_v4(),
+                counter: 0,
+                stages: 0,
+            },
+        ))
     }
 
     fn workers(&self) -> usize {
@@ -158,6 +183,7 @@ impl<'a> Planner<'a> {
 
     /// Describes the last step for `EXPLAIN`. Steps without a note are not shown.
     fn note(&mut self, rows: Rows, title: impl Into<String>, details: Vec<String>) -> Rows {
+        self.cost.values += rows.estimate * rows.plan.schema().fields().len().max(1) as f64;
         self.notes.add(&rows.plan, title.into(), details, rows.estimate);
         rows
     }
@@ -315,7 +341,7 @@ impl<'a> Planner<'a> {
     fn deliver(mut self, rows: Rows, analyze: bool) -> Result<Distributed> {
         let result = self.collect(exchange::one_partition(rows))?;
         let plan = DistributedExec::new(exchange::one_partition(result).plan).with_metrics_collection(analyze);
-        Ok(Distributed { plan: Arc::new(plan), notes: self.notes })
+        Ok(Distributed { plan: Arc::new(plan), cost: self.cost, notes: self.notes })
     }
 }
 

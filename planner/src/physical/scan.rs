@@ -47,6 +47,7 @@ impl Planner<'_> {
             }
             Origin::Spool(_) => Err(Error::internal("a spool was planned before it was filled")),
             Origin::Stage { location, files, label } => {
+                self.cost.scanned_bytes += files.iter().map(|(file, _)| file.bytes as f64).sum::<f64>();
                 let mut shares = vec![Vec::new(); self.workers()];
                 splits(files, &outputs)
                     .into_iter()
@@ -96,7 +97,7 @@ impl Planner<'_> {
 
     /// A scan for each worker, the key by which their rows lie, and what to say of them.
     fn table_scans(
-        &self,
+        &mut self,
         scan: &LogicalScan,
         source: &Source,
         table: &Table,
@@ -138,6 +139,8 @@ impl Planner<'_> {
                 ScanFile { file: file.clone(), first_row_id, deletions: manifest.deletions.get(&file.id).cloned() };
             readers.into_iter().for_each(|reader| shares[reader].push(scanned.clone()));
             kept += 1;
+            self.cost.values += (file.rows as usize * read.len()) as f64;
+            self.cost.scanned_bytes += file.bytes as f64 * (read.len() as f64 / table.columns.len() as f64).min(1.0);
         }
         let columns: Vec<_> =
             read.iter().map(|&position| (source.column_id(position), source.columns[position].1)).collect();

@@ -1,7 +1,4 @@
-//! Table locks, granted in the order asked for.
-//!
-//! They make writers wait where they would otherwise fail. They are not what keeps the data right: the
-//! catalog checks each commit against what its transaction saw.
+//! Table locks in one process's memory, granted in the order asked for.
 
 use std::collections::HashSet;
 use std::pin::pin;
@@ -9,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use staddle_catalog::{ObjectId, Result, error};
+use staddle_catalog::{ObjectId, Result};
 use staddle_planner::Lock;
 use tokio::sync::Notify;
 
@@ -33,7 +30,6 @@ struct Request {
 pub struct Holder {
     locks: Arc<Locks>,
     id: u64,
-    has_asked: bool,
 }
 
 /// Those for whom the request at `position` must wait. One that has the table already does not queue behind
@@ -64,7 +60,7 @@ fn waits_for_itself(requests: &[Request], holder: u64) -> bool {
 
 impl Locks {
     pub fn holder(self: &Arc<Self>) -> Holder {
-        Holder { locks: Arc::clone(self), id: self.holders_made.fetch_add(1, Ordering::Relaxed), has_asked: false }
+        Holder { locks: Arc::clone(self), id: self.holders_made.fetch_add(1, Ordering::Relaxed) }
     }
 
     fn withdraw(&self, mut is_withdrawn: impl FnMut(&Request) -> bool) {
@@ -84,14 +80,8 @@ impl Drop for Waiting<'_> {
 }
 
 impl Holder {
-    /// Returns false if it had the lock already.
-    pub async fn acquire(&mut self, table: ObjectId, lock: Lock) -> Result<bool> {
+    pub async fn acquire(&mut self, table: ObjectId, lock: Lock) -> Result<()> {
         let (locks, request) = (&self.locks, Request { holder: self.id, table, lock, is_granted: false });
-        let covers = |held: &Request| (held.holder, held.table) == (self.id, table) && held.lock >= lock;
-        if locks.requests.lock().iter().any(covers) {
-            return Ok(false);
-        }
-        self.has_asked = true;
         locks.requests.lock().push(request);
         let _waiting = Waiting(locks, request);
         loop {
@@ -103,23 +93,16 @@ impl Holder {
                     requests.iter().position(|other| *other == request).expect("only its waiter withdraws a request");
                 if blockers(&requests, position).next().is_none() {
                     requests[position].is_granted = true;
-                    return Ok(true);
+                    return Ok(());
                 }
                 if waits_for_itself(&requests, self.id) {
                     requests.remove(position);
                     locks.released.notify_waiters();
-                    return Err(error!(DeadlockDetected, "deadlock detected")
-                        .detail("This transaction and another each wait for a table that the other has changed.")
-                        .hint("Run the transaction again. Changing tables in one order avoids this."));
+                    return Err(super::deadlock());
                 }
             }
             released.await;
         }
-    }
-
-    /// How many it has.
-    pub fn count(&self) -> usize {
-        self.locks.requests.lock().iter().filter(|request| request.holder == self.id).count()
     }
 
     /// Releases all but the first `count` that it took.
@@ -130,16 +113,10 @@ impl Holder {
             request.holder == self.id && seen > count
         });
     }
-
-    pub fn release(&mut self) {
-        if std::mem::take(&mut self.has_asked) {
-            self.locks.withdraw(|request| request.holder == self.id);
-        }
-    }
 }
 
 impl Drop for Holder {
     fn drop(&mut self) {
-        self.release();
+        self.keep_first(0);
     }
 }
