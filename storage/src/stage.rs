@@ -205,9 +205,18 @@ fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, arrow::error
 }
 
 fn sql_type(field: &Field) -> Result<SqlType> {
+    let held = field.data_type();
+    (*held == arrow_type(SqlType::Uuid)).then_some(SqlType::Uuid).or_else(|| plain_type(held)).ok_or_else(|| {
+        Error::unsupported(format_args!("the type of Parquet column \"{}\"", field.name()))
+            .detail(format!("It is {held}."))
+    })
+}
+
+/// The SQL type for Arrow values from outside, if they are of a kind that files and clients both bring.
+pub fn plain_type(data_type: &DataType) -> Option<SqlType> {
     use DataType::*;
     let numeric = |precision, scale| SqlType::Numeric(Numeric { precision, scale, style: NumericStyle::Declared });
-    Ok(match *field.data_type() {
+    Some(match *data_type {
         Boolean => SqlType::Bool,
         Int8 | Int16 | UInt8 => SqlType::Int2,
         Int32 | UInt16 => SqlType::Int4,
@@ -218,17 +227,13 @@ fn sql_type(field: &Field) -> Result<SqlType> {
         Decimal32(precision, scale) | Decimal64(precision, scale) | Decimal128(precision, scale) if scale >= 0 => {
             numeric(precision, scale as u8)
         }
-        Utf8View | Null => SqlType::Text,
-        ref uuid if *uuid == arrow_type(SqlType::Uuid) => SqlType::Uuid,
-        BinaryView => SqlType::Bytea,
+        Null | Utf8 | LargeUtf8 | Utf8View => SqlType::Text,
+        Binary | LargeBinary | BinaryView => SqlType::Bytea,
         Date32 | Date64 => SqlType::Date,
         Time32(_) | Time64(_) => SqlType::Time,
         Timestamp(_, None) => SqlType::Timestamp,
         Timestamp(_, Some(_)) => SqlType::TimestampTz,
-        ref other => {
-            return Err(Error::unsupported(format_args!("the type of Parquet column \"{}\"", field.name()))
-                .detail(format!("It is {other}.")));
-        }
+        _ => return None,
     })
 }
 

@@ -14,6 +14,7 @@ use staddle_catalog::{Error, Numeric, NumericStyle, Result, SqlType, bail, error
 use staddle_engine::functions::cast::{Context, assign, required_context};
 use staddle_engine::scan::check_values;
 use staddle_engine::values::Zone;
+use staddle_storage::stage::plain_type;
 use staddle_storage::types::{arrow_type, canonical, list_array, used_elements};
 
 use super::export::{EXTENSION_KEY, UUID_EXTENSION};
@@ -47,13 +48,6 @@ fn nearest_type(data_type: &DataType) -> Result<SqlType> {
         SqlType::Numeric(Numeric { precision, scale, style: NumericStyle::Declared })
     };
     Ok(match data_type {
-        Boolean => SqlType::Bool,
-        Int8 | UInt8 | Int16 => SqlType::Int2,
-        UInt16 | Int32 => SqlType::Int4,
-        UInt32 | Int64 => SqlType::Int8,
-        UInt64 => numeric(20, 0),
-        Float16 | Float32 => SqlType::Float4,
-        Float64 => SqlType::Float8,
         Decimal32(digits, scale) | Decimal64(digits, scale) | Decimal128(digits, scale) | Decimal256(digits, scale) => {
             match u8::try_from(*scale) {
                 Ok(scale) if scale > Numeric::MAX_PRECISION => return Err(unsupported()),
@@ -61,14 +55,10 @@ fn nearest_type(data_type: &DataType) -> Result<SqlType> {
                 Err(_) => numeric(digits.saturating_add(scale.unsigned_abs()), 0),
             }
         }
-        Null | Utf8 | LargeUtf8 | Utf8View => SqlType::Text,
-        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => SqlType::Bytea,
-        Date32 | Date64 => SqlType::Date,
-        Time32(_) | Time64(_) => SqlType::Time,
-        Timestamp(_, None) => SqlType::Timestamp,
-        Timestamp(_, Some(_)) => SqlType::TimestampTz,
+        FixedSizeBinary(_) => SqlType::Bytea,
         Duration(_) | Interval(_) => SqlType::Interval,
         Dictionary(_, values) => nearest_type(values)?,
+        _ if let Some(plain) = plain_type(data_type) => plain,
         _ => match nearest_type(element_of(data_type).ok_or_else(unsupported)?.data_type())? {
             SqlType::Array(_) => return Err(unsupported()),
             element => element.array(),
