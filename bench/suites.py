@@ -1,6 +1,7 @@
 """The workloads: how each makes its data, and how Staddle lays out its tables in the `keys` layout."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 LAYOUTS = ("plain", "keys")
 
@@ -12,6 +13,8 @@ class Suite:
     distribution_keys: dict[str, str]
     replicated: tuple[str, ...]
     cluster_keys: dict[str, str] = field(default_factory=dict)
+    # Without one, the queries come from DuckDB's extension of the suite's name.
+    query_file: Path | None = None
 
     @property
     def tables(self) -> list[str]:
@@ -76,4 +79,13 @@ TPCDS = Suite(
     },
 )
 
-SUITES = {suite.name: suite for suite in (TPCH, TPCDS)}
+EVENTS = Suite(
+    name="events",
+    generator=("python", "-m", "bench.events.generate"),
+    distribution_keys={"events": "user_id"},
+    replicated=(),
+    cluster_keys={"events": "site_id, event_time"},
+    query_file=Path(__file__).with_name("events") / "queries.sql",
+)
+
+SUITES = {suite.name: suite for suite in (TPCH, TPCDS, EVENTS)}

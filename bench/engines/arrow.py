@@ -8,4 +8,10 @@ from bench.compare import Row
 
 
 def rows(batches: Iterable[pyarrow.RecordBatch]) -> list[Row]:
-    return [row for batch in batches for row in zip(*(column.to_pylist() for column in batch.columns), strict=True)]
+    return [row for batch in batches for row in zip(*map(_values, batch.columns), strict=True)]
+
+
+def _values(column: pyarrow.Array) -> list[object]:
+    # ClickHouse has no timestamp without a zone, and gives those of the files UTC.
+    is_timestamp = pyarrow.types.is_timestamp(column.type)
+    return list((column.cast(pyarrow.timestamp("us")) if is_timestamp else column).to_pylist())
