@@ -8,10 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from bench import cache
+from bench.careless import check_careless
 from bench.changes import ROWS_PER_SCALE, check_changes
 from bench.check import DEPLOYMENTS, Check
 from bench.clients import PARTS, check_clients
 from bench.costs import print_costs
+from bench.dashboard import check_dashboard
 from bench.data import Dataset
 from bench.dbt_suite import SYSTEMS, run_dbt_suite
 from bench.elasticity import FIGURES, check_elasticity
@@ -23,6 +25,7 @@ from bench.processes import isolated, unwind_on_sigterm
 from bench.pruning import check_pruning
 from bench.queries import read_queries
 from bench.reference import reference_answers
+from bench.resources import check_scale_out, check_tight
 from bench.sizes import parse_size
 from bench.suites import LAYOUTS, SUITES
 from bench.timing import benchmark
@@ -69,23 +72,41 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     pruning = commands.add_parser("pruning", help="measure the share of a clustered table that one month reads")
     changes = commands.add_parser("changes", help="time a MERGE, one-row UPDATEs and a key's cost to a load")
     elasticity = commands.add_parser("elasticity", help="measure resizing, resuming, isolation, crowds and a slow S3")
+    careless = commands.add_parser("careless", help="time carelessly written queries beside their careful twins")
+    dashboard = commands.add_parser("dashboard", help="time small queries beside DuckDB, alone and in a crowd")
+    scale_out = commands.add_parser("scale-out", help="time one worker against two, with one core each")
+    tight = commands.add_parser("tight", help="measure time and real memory under a small memory limit")
     costs = commands.add_parser("costs", help="measure the cost of one commit, one worker and one file")
     data = commands.add_parser("data", help="generate the Parquet files and print their folder")
     suites = commands.add_parser("suites", help="run a folder's run.py suites and dbt_shop against new warehouses")
     clients = commands.add_parser("clients", help="time reads, loads and metadata calls beside PostgreSQL")
     dbt_suite = commands.add_parser("dbt-suite", help="run dbt's own adapter tests against Staddle and PostgreSQL")
 
-    for command in (pruning, changes, elasticity):
+    reusing = (timing, careless, dashboard, scale_out, tight)
+    for command in (pruning, changes, elasticity, careless, dashboard):
         command.set_defaults(suite="tpch")
-    for command in (timing, check, data):
+    for command in (timing, check, data, scale_out, tight):
         command.add_argument("--suite", choices=SUITES, default="tpch", help="default: tpch")
-    for command, default in ((timing, 10), (check, 1), (pruning, 10), (elasticity, 1), (data, 10)):
+    scales = {check: 1, elasticity: 1, dashboard: 0.1}
+    for command in (*reusing, check, pruning, elasticity, data):
+        default = scales.get(command, 10)
         command.add_argument("--scale", type=scale, default=default, help="scale factor (default: %(default)s)")
-    for command in (timing, check):
+    for command in (timing, check, scale_out, tight):
         command.add_argument("--queries", type=numbers, metavar="1,6", help="default: all")
-    for command in (timing, check, pruning, changes, elasticity, costs, suites, clients, dbt_suite):
+    for command in reusing:
+        command.add_argument("--reuse", action="store_true", help="keep loaded databases, and use those kept before")
+        command.add_argument(
+            "--layout",
+            choices=LAYOUTS,
+            default="plain",
+            help="of Staddle's tables; where keys sorts them, peers are also timed sorted (default: plain)",
+        )
+        command.set_defaults(workers=None)
+    for command in (timing, scale_out):
+        command.add_argument("--runs", type=count, default=3, help="timed runs after one to warm up (default: 3)")
+    for command in (*reusing, check, pruning, changes, elasticity, costs, suites, clients, dbt_suite):
         command.add_argument("--binary", type=Path, default=cache.binary("release"), help="default: a release build")
-    for command in (timing, check, pruning, changes, elasticity, suites, clients, dbt_suite):
+    for command in (*reusing, check, pruning, changes, elasticity, suites, clients, dbt_suite):
         command.add_argument(
             "--memory-limit", type=size, default="10GiB", help="for each engine; workers share it (default: 10GiB)"
         )
@@ -96,12 +117,10 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
         default="staddle,duckdb,duckdb-parquet,datafusion",
         help=f"any of {', '.join(ENGINES)}; ratios are to the first (default: %(default)s)",
     )
-    timing.add_argument("--layout", choices=LAYOUTS, default="plain", help="of Staddle's tables (default: plain)")
     timing.add_argument("--workers", type=count, help="worker processes (default: one worker, in the server)")
-    timing.add_argument("--runs", type=count, default=3, help="timed runs after one to warm up (default: 3)")
     timing.add_argument("--no-cold", action="store_true", help="leave out the cold runs")
-    timing.add_argument("--reuse", action="store_true", help="keep loaded databases, and use those kept before")
     timing.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    tight.add_argument("--limit", type=size, default="1GiB", help="the small limit (default: 1GiB)")
     check.add_argument(
         "--deployments", type=some_of(DEPLOYMENTS), default=",".join(DEPLOYMENTS), help="default: %(default)s"
     )
@@ -120,6 +139,10 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
 
     named = words and words[0] in (*commands.choices, "-h", "--help")
     return parser.parse_args(words if named else ["time", *words])
+
+
+def setup_of(options: argparse.Namespace, dataset: Dataset) -> Setup:
+    return Setup(dataset, options.memory_limit, options.binary.resolve(), options.layout, options.workers)
 
 
 def run(options: argparse.Namespace) -> bool:
@@ -145,6 +168,10 @@ def run(options: argparse.Namespace) -> bool:
         return check_pruning(dataset, binary, options.memory_limit)
     if options.command == "changes":
         return check_changes(dataset, binary, options.memory_limit)
+    if options.command == "careless":
+        return check_careless(setup_of(options, dataset), reuse=options.reuse)
+    if options.command == "dashboard":
+        return check_dashboard(setup_of(options, dataset), reuse=options.reuse)
 
     queries = read_queries(dataset.suite, options.queries)
     answers = isolated(partial(reference_answers, dataset, queries, options.memory_limit))
@@ -153,7 +180,11 @@ def run(options: argparse.Namespace) -> bool:
     if options.command == "check":
         return Check(dataset, queries, answers, binary, options.memory_limit).run(options.deployments)
 
-    setup = Setup(dataset, options.memory_limit, binary, options.layout, options.workers)
+    setup = setup_of(options, dataset)
+    if options.command == "scale-out":
+        return check_scale_out(Plan(setup, queries, answers, options.runs, cold=False, reuse=options.reuse))
+    if options.command == "tight":
+        return check_tight(Plan(setup, queries, answers, runs=1, cold=True, reuse=options.reuse), options.limit)
     plan = Plan(setup, queries, answers, options.runs, cold=not options.no_cold, reuse=options.reuse)
     return benchmark(plan, options.engines, options.json)
 

@@ -3,7 +3,6 @@
 Every answer to a TPC-H query is compared with DuckDB's.
 """
 
-import os
 import statistics
 import sys
 import tempfile
@@ -12,22 +11,24 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import psycopg
-from psycopg.rows import dict_row
 
 from bench import cache
-from bench.compare import Answer, Row, difference
+from bench.compare import Answer
+from bench.crowd import DASHBOARD, print_errors, refresh_dashboards
 from bench.data import Dataset
-from bench.errors import BenchError, QueryError
-from bench.group import Group
+from bench.errors import BenchError
+from bench.group import Group, one_core_each
 from bench.loading import load_statements
+from bench.measure import checked_seconds
 from bench.processes import START_TIMEOUT_SECONDS
 from bench.queries import Queries
+from bench.reference import reference_answers
 from bench.relay import Distant
 from bench.seaweedfs import Bucket, seaweedfs
 from bench.server import Server, Session
@@ -41,16 +42,9 @@ ISOLATION_QUERIES = (1, 3, 5, 6, 10, 12, 14, 19)
 HEAVY_QUERIES = (9, 18, 21)
 SLOWDOWN_ALLOWED = 0.1
 FEW_CONNECTIONS, MANY_CONNECTIONS = 8, 200
-DASHBOARD_SECONDS = 6
+DASHBOARD_SECONDS = 3
 S3_DELAY_SECONDS = 0.03
 COLD_RATIO_ALLOWED = 2
-
-DASHBOARD = (
-    "SELECT o_orderpriority, count(*) FROM orders WHERE o_orderdate >= date '1998-07-01' GROUP BY 1 ORDER BY 1",
-    "SELECT c_mktsegment, count(*), sum(c_acctbal) FROM customer GROUP BY 1 ORDER BY 1",
-    "SELECT n_name, count(*) FROM supplier JOIN nation ON s_nationkey = n_nationkey GROUP BY 1 ORDER BY 1",
-    "SELECT o_orderstatus, o_totalprice FROM orders WHERE o_orderkey = 4711",
-)
 
 
 @dataclass(frozen=True)
@@ -72,7 +66,7 @@ class Elasticity:
                 for workers in (4, 1):
                     time.sleep(0.5)
                     admin.execute(f"ALTER WAREHOUSE resized SET WORKERS = {workers}")
-                    _await_workers(admin, "resized", workers)
+                    admin.await_workers("resized", workers)
                     resizes += 1
 
             runs = 0
@@ -90,9 +84,9 @@ class Elasticity:
         with self._local.start() as admin, _session(admin, "sleepy", "WORKERS = 2") as session:
             expected = admin.execute(DASHBOARD[2])
             for _ in range(RESUMES):
-                _await_workers(admin, "sleepy", 2)
+                admin.await_workers("sleepy", 2)
                 admin.execute("ALTER WAREHOUSE sleepy SUSPEND")
-                _await_workers(admin, "sleepy", 0)
+                admin.await_workers("sleepy", 0)
                 time.sleep(0.3)  # For the processes to end.
                 started = time.perf_counter()
                 if session.execute(DASHBOARD[2]) != expected:
@@ -106,21 +100,17 @@ class Elasticity:
 
     def isolation(self) -> bool:
         """Quiet and loaded rounds alternate, so that a change in the machine's speed falls on both."""
-        cores = sorted(os.sched_getaffinity(0))
-        if len(cores) < 2:
-            raise BenchError("isolation needs two cores")
+        launchers = one_core_each(2)
         folder = self.folder / "isolation"
         folder.mkdir()
         with ExitStack() as stack:
             group = Group(self.binary, folder, stack)
             [coordinator] = group.found(1)
-            for warehouse, core in zip(("default", "heavy"), cores, strict=False):
-                pinned = ["taskset", "--cpu-list", str(core)]
+            for warehouse, pinned in zip(("default", "heavy"), launchers, strict=True):
                 group.start_worker(f"{warehouse}-worker", warehouse, self.memory_limit_bytes // 2, pinned)
-            coordinator.await_health()
-            admin = Session(coordinator.service, coordinator.dsn, stack.enter_context(coordinator.connect()))
+            admin = stack.enter_context(coordinator.session())
             admin.execute_all(load_statements(self.dataset, "plain"))
-            _await_workers(admin, "heavy", 1)
+            admin.await_workers("heavy", 1)
             light = stack.enter_context(_connection(admin, "default"))
             heavy = [stack.enter_context(_connection(admin, "heavy")) for _ in HEAVY_QUERIES]
             quiet, loaded = [], []
@@ -139,20 +129,23 @@ class Elasticity:
         return abs(beside / alone - 1) < SLOWDOWN_ALLOWED
 
     def connections(self) -> bool:
+        answers = reference_answers(self.dataset, dict(enumerate(DASHBOARD)), self.memory_limit_bytes)
         with self._local.start() as admin, ExitStack() as stack:
-            expected = [admin.execute(sql) for sql in DASHBOARD]
-            sessions = [stack.enter_context(_connection(admin, "default")) for _ in range(MANY_CONNECTIONS)]
+            for number, sql in enumerate(DASHBOARD):
+                checked_seconds(admin.execute, sql, answers[number])
+            sessions = [stack.enter_context(admin.another()) for _ in range(MANY_CONNECTIONS)]
             errors: Counter[str] = Counter()
             rates: dict[int, list[float]] = {FEW_CONNECTIONS: [], MANY_CONNECTIONS: []}
             for count in (FEW_CONNECTIONS, MANY_CONNECTIONS, MANY_CONNECTIONS, FEW_CONNECTIONS):
-                rates[count].append(_dashboard_rate(sessions[:count], expected, errors))
+                throughput = refresh_dashboards(sessions[:count], DASHBOARD_SECONDS)
+                rates[count].append(throughput.rate)
+                errors += throughput.errors
         few, many = (statistics.mean(measured) for measured in rates.values())
         print(
             f"connections: {few:.0f} queries a second from {FEW_CONNECTIONS}, {many:.0f} from {MANY_CONNECTIONS}:"
             f" {many / few:.2f}x (at least 1x), with {errors.total()} errors"
         )
-        for error, count in errors.most_common(5):
-            print(f"    {count} times: {error}")
+        print_errors(errors)
         return many >= few and not errors
 
     def latency(self) -> bool:
@@ -189,14 +182,7 @@ class Elasticity:
         return server
 
     def _total_seconds(self, session: Session, numbers: tuple[int, ...]) -> float:
-        total = 0.0
-        for number in numbers:
-            started = time.perf_counter()
-            rows = session.execute(self.queries[number])
-            total += time.perf_counter() - started
-            if problem := difference(self.answers[number], rows):
-                raise BenchError(f"Q{number}: {problem}")
-        return total
+        return sum(checked_seconds(session.execute, self.queries[number], self.answers[number]) for number in numbers)
 
 
 def check_elasticity(
@@ -220,9 +206,8 @@ def check_elasticity(
 
 @contextmanager
 def _connection(like: Session, warehouse: str) -> Iterator[Session]:
-    with closing(psycopg.connect(like.url, autocommit=True, prepare_threshold=None)) as connection:
-        session = replace(like, connection=connection)
-        session.execute_all(["SET use_result_cache = off", f"SET warehouse = '{warehouse}'"])
+    with like.another() as session:
+        session.execute_all([f"SET warehouse = '{warehouse}'"])
         yield session
 
 
@@ -235,14 +220,6 @@ def _session(admin: Session, warehouse: str, options: str) -> Iterator[Session]:
             yield session
     finally:
         admin.execute_all([f"DROP WAREHOUSE {warehouse}"])
-
-
-def _await_workers(admin: Session, warehouse: str, count: int) -> None:
-    def has_them() -> bool:
-        listed = admin.connection.cursor(row_factory=dict_row).execute("SHOW WAREHOUSES")
-        return any((row["name"], row["running_workers"]) == (warehouse, count) for row in listed)
-
-    admin.service.wait_until(has_them)
 
 
 @contextmanager
@@ -261,26 +238,3 @@ def _repeating(action: Callable[[], object]) -> Iterator[None]:
         finally:
             stop.set()
         running.result()
-
-
-def _dashboard_rate(sessions: list[Session], expected: list[list[Row]], errors: Counter[str]) -> float:
-    """Right answers a second, from the common start until the last answer arrives."""
-    ready = threading.Barrier(len(sessions))
-
-    def refresh(place: int) -> tuple[float, float, int]:
-        ready.wait()
-        started, right, turn = time.perf_counter(), 0, place
-        while time.perf_counter() - started < DASHBOARD_SECONDS:
-            turn = (turn + 1) % len(DASHBOARD)
-            try:
-                if sessions[place].execute(DASHBOARD[turn]) == expected[turn]:
-                    right += 1
-                else:
-                    errors["a wrong answer"] += 1
-            except QueryError as error:
-                errors[str(error)] += 1
-        return started, time.perf_counter(), right
-
-    with ThreadPoolExecutor(len(sessions)) as pool:
-        starts, ends, counts = zip(*pool.map(refresh, range(len(sessions))), strict=True)
-    return float(sum(counts) / (max(ends) - min(starts)))

@@ -5,15 +5,16 @@ import secrets
 import signal
 import socket
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 import psycopg
 
 from bench.compare import Row
+from bench.errors import BenchError
 from bench.processes import LOOPBACK, Service
 from bench.seaweedfs import Bucket
-from bench.server import environment, healthy
+from bench.server import Session, environment, healthy, open_session
 from bench.sizes import MIB
 
 CONNECT_TIMEOUT_SECONDS = 20
@@ -63,6 +64,10 @@ class Coordinator(Node):
     def connect(self) -> psycopg.Connection[Row]:
         return psycopg.connect(self.dsn, autocommit=True, connect_timeout=CONNECT_TIMEOUT_SECONDS)
 
+    def session(self) -> AbstractContextManager[Session]:
+        self.await_health()
+        return open_session(self.service, self.dsn)
+
     def await_health(self) -> None:
         """Waits until queries can run, which takes a majority and a worker."""
         self.service.wait_until(lambda: healthy(self.http_port))
@@ -81,10 +86,11 @@ class Group:
         stack: ExitStack,
         bucket: Bucket | None = None,
         front: Callable[[str, int], int] = lambda _name, port: port,
+        password: str | None = None,
     ) -> None:
         self._binary, self._folder, self._stack, self._front = binary, folder, stack, front
         self.storage = bucket.url if bucket else str(folder / "bucket")
-        self._password = secrets.token_hex(16)
+        self._password = password or secrets.token_hex(16)
         settings = {"STADDLE_CLUSTER_SECRET": secrets.token_hex(16), "STADDLE_PASSWORD": self._password}
         self.variables = environment({**(bucket.environment if bucket else {}), **settings})
         self.coordinators: list[Coordinator] = []
@@ -150,6 +156,14 @@ class Group:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind((LOOPBACK, 0))
         return int(holder.getsockname()[1])
+
+
+def one_core_each(count: int) -> list[list[str]]:
+    """Launchers that confine as many workers to different cores."""
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < count:
+        raise BenchError(f"this needs {count} cores")
+    return [["taskset", "--cpu-list", str(core)] for core in cores[:count]]
 
 
 def addresses(nodes: Sequence[Node]) -> str:

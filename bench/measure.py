@@ -9,18 +9,21 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from bench import cache, engines
-from bench.compare import Answer, difference
-from bench.engines import Client, Setup
+from bench.compare import Answer, Row, difference
+from bench.engines import Setup
 from bench.errors import BenchError, QueryError
 from bench.processes import isolated, peak_memory_bytes
 from bench.queries import Queries
+from bench.server import Server
+
+Execute = Callable[[str], list[Row]]
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Result:
 
 def measure(engine: str, plan: Plan) -> Result:
     result = Result(engine)
-    with _database_folder(engine, plan) as folder:
+    with _database_folder(engine, plan.setup, reuse=plan.reuse) as folder:
         try:
             for phase in (_load, _run_cold, _run_warm) if plan.cold else (_load, _run_warm):
                 result = isolated(partial(phase, result, plan, folder))
@@ -65,17 +68,38 @@ def measure(engine: str, plan: Plan) -> Result:
 
 
 @contextmanager
-def _database_folder(engine: str, plan: Plan) -> Iterator[Path]:
-    if plan.reuse:
-        name = f"{engine}-{plan.setup.layout}" if engine == "staddle" else engine
-        yield cache.folder("databases", plan.setup.dataset.name, name)
+def loaded_database(engine: str, setup: Setup, *, reuse: bool) -> Iterator[Path]:
+    with _database_folder(engine, setup, reuse=reuse) as folder:
+        isolated(partial(_load_if_missing, Result(engine), setup, folder))
+        yield folder
+
+
+@contextmanager
+def loaded_server(setup: Setup, *, reuse: bool) -> Iterator[Server]:
+    """A stopped warehouse that holds the dataset. It is a clone, so changing it leaves a kept database alone."""
+    with (
+        loaded_database("staddle", setup, reuse=reuse) as folder,
+        tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as scratch,
+    ):
+        yield Server(setup.binary, folder, setup.memory_limit_bytes, setup.workers).cloned(Path(scratch))
+
+
+@contextmanager
+def _database_folder(engine: str, setup: Setup, *, reuse: bool) -> Iterator[Path]:
+    if reuse:
+        name = f"{engine}-{setup.layout}" if engine == "staddle" else engine
+        yield cache.folder("databases", setup.dataset.name, name)
     else:
         with tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as scratch:
             yield Path(scratch)
 
 
 def _load(result: Result, plan: Plan, folder: Path) -> Result:
-    engine = engines.create(result.engine, plan.setup, folder)
+    return _load_if_missing(result, plan.setup, folder)
+
+
+def _load_if_missing(result: Result, setup: Setup, folder: Path) -> Result:
+    engine = engines.create(result.engine, setup, folder)
     statements = engine.load_statements()
     loaded = folder / "loaded"
     if statements and not loaded.exists():
@@ -101,28 +125,46 @@ def _run_cold(result: Result, plan: Plan, folder: Path) -> Result:
     engine = engines.create(result.engine, plan.setup, folder)
     for number in plan.queries:
         with engine.start(cold=True) as client:
-            if times := _time_query(client, number, 1, plan, result):
-                result.cold_seconds[number] = times[0]
+            time_once(client.execute, number, plan, result)
     return result
 
 
 def _run_warm(result: Result, plan: Plan, folder: Path) -> Result:
     print(f"{result.engine}: warm runs", file=sys.stderr)
     with engines.create(result.engine, plan.setup, folder).start() as client:
-        for number in plan.queries:
-            if times := _time_query(client, number, 1 + plan.runs, plan, result):
-                result.warm_seconds[number] = statistics.median(times[1:])
+        time_warm(client.execute, plan, result)
         result.query_peak_bytes = peak_memory_bytes(client.pid)
     return result
 
 
-def _time_query(client: Client, number: int, runs: int, plan: Plan, result: Result) -> list[float]:
+def time_once(execute: Execute, number: int, plan: Plan, result: Result) -> None:
+    if times := _time_query(execute, number, 1, plan, result):
+        result.cold_seconds[number] = times[0]
+
+
+def time_warm(execute: Execute, plan: Plan, result: Result) -> None:
+    for number in plan.queries:
+        if times := _time_query(execute, number, 1 + plan.runs, plan, result):
+            result.warm_seconds[number] = statistics.median(times[1:])
+
+
+def checked_seconds(execute: Execute, sql: str, answer: Answer | None) -> float:
+    """The time of one run, for a measurement that a wrong answer ends."""
+    started = time.perf_counter()
+    rows = execute(sql)
+    seconds = time.perf_counter() - started
+    if answer and (problem := difference(answer, rows)):
+        raise BenchError(f"{problem}\nin: {sql}")
+    return seconds
+
+
+def _time_query(execute: Execute, number: int, runs: int, plan: Plan, result: Result) -> list[float]:
     """The seconds each run took, or none if one failed. Problems are noted in `result`."""
     times = []
     for _ in range(runs):
         started = time.perf_counter()
         try:
-            rows = client.execute(plan.queries[number])
+            rows = execute(plan.queries[number])
         except QueryError as error:
             result.failed[number] = str(error)
             return []

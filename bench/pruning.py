@@ -1,6 +1,5 @@
 """Shows that a one-month filter on a clustered table reads a small share of it from a cold cache."""
 
-import json
 import tempfile
 from pathlib import Path
 
@@ -31,13 +30,11 @@ def check_pruning(dataset: Dataset, binary: Path, memory_limit_bytes: int) -> bo
         stored_bytes = server.stored_bytes()
         server.drop_caches()
         with server.start() as session:
-            [(explained,)] = session.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {query}")
+            profile = session.explain(query, "ANALYZE")
             rows = session.execute(query)
 
     if problem := difference(answer, rows):
         raise BenchError(f"the filter's answer differs from DuckDB's\n{problem}")
-    # The driver has parsed it already if the column's type is json.
-    [profile] = explained if isinstance(explained, list) else json.loads(str(explained))
     read_bytes: int = profile["Bytes Read"]
     if read_bytes == 0 or stored_bytes == 0:
         raise BenchError(f"read {read_bytes} of {stored_bytes} bytes: the cache was not cold, or nothing was counted")

@@ -1,11 +1,14 @@
 """The side-by-side table."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from statistics import geometric_mean
 from textwrap import indent, shorten
 
+from bench.engines import ENGINES, SORTED
 from bench.measure import Plan, Result
 from bench.sizes import format_size
+
+SLOWDOWN_ALLOWED = 1.5
 
 Line = list[str]
 
@@ -28,7 +31,41 @@ def render(plan: Plan, results: list[Result]) -> str:
         f"{setup.dataset.name}, {setup.layout} layout, {format_size(setup.memory_limit_bytes)} for each engine,"
         f" warm median of {plan.runs}. Ratios above 1 favour {names[0]}."
     )
-    return "\n\n".join([heading, _align(lines), *(_problems(result) for result in results if not result.passed)])
+    verdict = "\n".join(_verdict(results))
+    return "\n\n".join(filter(None, [heading, _align(lines), verdict, *map(_problems, results)]))
+
+
+def side_by_side(plan: Plan, title: str, results: list[Result], times: list[dict[int, float]]) -> str:
+    """One set of times alone, with ratios to the first."""
+    lines = [[title, *(result.engine for result in results)], *_times(plan, results, times)]
+    return "\n\n".join(filter(None, [_align(lines), *map(_problems, results)]))
+
+
+def _verdict(results: list[Result]) -> Iterator[str]:
+    """Staddle's warm times against the fastest peer's, and against DuckDB's in its better order for the suite."""
+    ours, *others = results
+    if ours.engine != "staddle":
+        return
+    ratios = {
+        peer.engine: {
+            number: peer.warm_seconds[number] / seconds
+            for number, seconds in ours.warm_seconds.items()
+            if number in peer.warm_seconds
+        }
+        for peer in others
+    }
+    means = {peer: geometric_mean(each.values()) for peer, each in ratios.items() if each}
+    if not means:
+        return
+    fastest = min(means, key=means.__getitem__)
+    yield (
+        f"The fastest peer is {fastest}. Staddle is {means[fastest]:.2f}x as fast,"
+        f" by the geometric mean of {len(ratios[fastest])} warm queries."
+    )
+    if duckdb := min(means.keys() & {"duckdb", SORTED["duckdb"]}, key=means.__getitem__, default=None):
+        worst_first = sorted(ratios[duckdb].items(), key=lambda item: item[1])
+        slow = [f"Q{number} {1 / ratio:.2f}x" for number, ratio in worst_first if 1 / ratio > SLOWDOWN_ALLOWED]
+        yield f"More than {SLOWDOWN_ALLOWED}x slower than {duckdb}: {', '.join(slow) or 'none'}."
 
 
 def _times(plan: Plan, results: list[Result], times: list[dict[int, float]]) -> list[Line]:
@@ -70,12 +107,12 @@ def _align(lines: list[Line]) -> str:
 
 def _problems(result: Result) -> str:
     """Staddle's problems in full, a peer's in a line each."""
+    is_peer = result.engine in ENGINES and result.engine != "staddle"
     problems = {f"Q{number} failed": text for number, text in result.failed.items()}
     problems |= {f"Q{number} differs from DuckDB": text for number, text in result.wrong.items()}
     if result.aborted:
         problems["stopped early"] = result.aborted
     return "\n".join(
-        f"! {result.engine} {what}:"
-        + (f"\n{indent(text, '    ')}" if result.engine == "staddle" else f" {shorten(text, 160)}")
+        f"! {result.engine} {what}:" + (f" {shorten(text, 160)}" if is_peer else f"\n{indent(text, '    ')}")
         for what, text in problems.items()
     )

@@ -1,16 +1,19 @@
 """A `staddle start` process and a connection to it."""
 
 import http.client
+import json
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import psycopg
+from psycopg.rows import dict_row
 
 from bench.compare import Row
 from bench.errors import BenchError, QueryError
@@ -57,6 +60,36 @@ class Session:
             except QueryError as error:
                 raise QueryError(f"{error}\nin: {statement}") from None
 
+    def explain(self, sql: str, *options: str) -> dict[str, Any]:
+        [(explained,)] = self.execute(f"EXPLAIN ({', '.join([*options, 'FORMAT JSON'])}) {sql}")
+        # The driver has parsed it already if the column's type is json.
+        [root] = explained if isinstance(explained, list) else json.loads(str(explained))
+        return dict(root)
+
+    def another(self) -> AbstractContextManager["Session"]:
+        return open_session(self.service, self.url)
+
+    def await_workers(self, warehouse: str, count: int) -> None:
+        def has_them() -> bool:
+            listed = self.connection.cursor(row_factory=dict_row).execute("SHOW WAREHOUSES")
+            return any((row["name"], row["running_workers"]) == (warehouse, count) for row in listed)
+
+        self.service.wait_until(has_them)
+
+
+@contextmanager
+def open_session(service: Service, dsn: str) -> Iterator[Session]:
+    """One that is fit for timing."""
+    try:
+        # Never prepared, so that a repeated query is sent and planned like the first.
+        connection = psycopg.connect(dsn, autocommit=True, prepare_threshold=None)
+    except psycopg.Error as error:
+        raise BenchError(f"{error}\n{service.log_tail()}") from None
+    with closing(connection):
+        session = Session(service, dsn, connection)
+        session.execute_all(["SET use_result_cache = off"])
+        yield session
+
 
 @dataclass(frozen=True)
 class Server:
@@ -72,6 +105,18 @@ class Server:
     def data_dir(self) -> Path:
         return self.folder / "data"
 
+    @property
+    def catalog(self) -> Path:
+        return self.data_dir / "catalog.redb"
+
+    def cloned(self, folder: Path) -> "Server":
+        """A copy of a stopped warehouse on a local bucket. Stored files never change, so they are only linked."""
+        clone = replace(self, folder=folder)
+        shutil.copytree(self.data_dir / "bucket", clone.data_dir / "bucket", copy_function=os.link)
+        shutil.copy(self.catalog, clone.catalog)
+        shutil.copy(self.folder / "password", folder)
+        return clone
+
     def stored_bytes(self) -> int:
         return self.bucket.stored_bytes() if self.bucket else folder_bytes(self.data_dir / "bucket")
 
@@ -85,7 +130,7 @@ class Server:
             raise BenchError(f"{self.binary} is not a program: build it, or name another with --binary")
         self.folder.mkdir(parents=True, exist_ok=True)
         port, http_port, flight_port = free_ports(3)
-        password = self._password()
+        password = self.password()
         settings = {**(self.bucket.environment if self.bucket else {}), "STADDLE_PASSWORD": password}
         command = self._command(port, http_port, flight_port)
         with Service(command, environment(settings), self.folder / "staddle.log") as service:
@@ -94,16 +139,8 @@ class Server:
 
     @contextmanager
     def start(self) -> Iterator[Session]:
-        with self.launch() as running:
-            try:
-                # Never prepared, so that a repeated query is sent and planned like the first.
-                connection = psycopg.connect(running.dsn, autocommit=True, prepare_threshold=None)
-            except psycopg.Error as error:
-                raise BenchError(f"{error}\n{running.service.log_tail()}") from None
-            with closing(connection):
-                session = Session(running.service, running.dsn, connection)
-                session.execute_all(["SET use_result_cache = off"])
-                yield session
+        with self.launch() as running, open_session(running.service, running.dsn) as session:
+            yield session
 
     def _command(self, port: int, http_port: int, flight_port: int) -> list[str]:
         # Staddle's limit is per worker; together they get what one peer gets.
@@ -120,7 +157,7 @@ class Server:
         words = [str(word) for flag, value in flags.items() if value is not None for word in (flag, value)]
         return [str(self.binary), "start", *words]
 
-    def _password(self) -> str:
+    def password(self) -> str:
         """Kept, because the catalog remembers the password of its first start."""
         path = self.folder / "password"
         if not path.exists():

@@ -4,13 +4,14 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
+from bench.engines import with_sorted_twins
 from bench.measure import Plan, measure
 from bench.report import render
 
 
 def benchmark(plan: Plan, engines: list[str], json_file: Path | None) -> bool:
     """Passes if every engine had its turn and Staddle was always right. A peer's wrong answer is only marked."""
-    results = [measure(engine, plan) for engine in engines]
+    results = [measure(engine, plan) for engine in with_sorted_twins(engines, plan.setup)]
     print(render(plan, results))
     if json_file:
         document = {

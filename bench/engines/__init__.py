@@ -21,6 +21,9 @@ ENGINES = {
     "hyper": "bench.engines.hyper:Hyper",
     "chdb": "bench.engines.chdb:ChDb",
 }
+# These peers can also load their tables in the order of Staddle's cluster keys.
+SORTED = {peer: f"{peer}-sorted" for peer in ("duckdb", "hyper", "chdb")}
+ENGINES |= {twin: ENGINES[peer] for peer, twin in SORTED.items()}
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,13 @@ class Client:
 class Engine(ABC):
     """A database kept in `folder`."""
 
-    def __init__(self, setup: Setup, folder: Path) -> None:
+    def __init__(self, setup: Setup, folder: Path, *, is_sorted: bool = False) -> None:
         self.setup = setup
         self.folder = folder
+        self.sort_keys = setup.dataset.suite.cluster_keys if is_sorted else {}
+
+    def order_by(self, table: str) -> str:
+        return f" ORDER BY {self.sort_keys[table]}" if table in self.sort_keys else ""
 
     @abstractmethod
     def start(self, *, cold: bool = False) -> AbstractContextManager[Client]:
@@ -67,4 +74,11 @@ class Engine(ABC):
 
 def create(name: str, setup: Setup, folder: Path) -> Engine:
     engine: type[Engine] = resolve_name(ENGINES[name])
-    return engine(setup, folder)
+    return engine(setup, folder, is_sorted=name in SORTED.values())
+
+
+def with_sorted_twins(names: list[str], setup: Setup) -> list[str]:
+    """Where Staddle's tables are clustered, each peer also gets a turn with its tables in that order."""
+    if setup.layout == "plain" or not setup.dataset.suite.cluster_keys:
+        return names
+    return list(dict.fromkeys(each for name in names for each in (name, SORTED.get(name, name))))

@@ -1,4 +1,4 @@
-"""ClickHouse, embedded, on MergeTree tables in load order."""
+"""ClickHouse, embedded, on MergeTree tables in load order or sorted."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -42,7 +42,8 @@ class ChDb(Engine):
         for table, path in self.setup.dataset.files.items():
             # Merged now, and the old parts dropped, so that no merge competes with the queries.
             statements += [
-                f"CREATE TABLE {table} ENGINE = MergeTree ORDER BY () SETTINGS old_parts_lifetime = 0"
+                f"CREATE TABLE {table} ENGINE = MergeTree ORDER BY ({self.sort_keys.get(table, '')})"
+                " SETTINGS old_parts_lifetime = 0, allow_nullable_key = 1"
                 f" AS SELECT * FROM file({sql_string(path)}, Parquet)",
                 f"OPTIMIZE TABLE {table} FINAL",
             ]

@@ -12,6 +12,7 @@ from bench.data import Dataset, sql_string
 from bench.engines import Client, Engine
 from bench.errors import QueryError
 
+FILE_NAME = "bench.duckdb"
 # Where the two dialects read one text differently, the right answer is PostgreSQL's.
 POSTGRESQL_MEANING = "SET integer_division = true; SET default_null_order = 'nulls_last_on_asc_first_on_desc'"
 
@@ -19,11 +20,12 @@ POSTGRESQL_MEANING = "SET integer_division = true; SET default_null_order = 'nul
 class DuckDb(Engine):
     @contextmanager
     def start(self, *, cold: bool = False) -> Iterator[Client]:
-        with connect(str(self.folder / "bench.duckdb"), self.folder, self.setup.memory_limit_bytes) as connection:
-            yield Client.in_process(partial(_execute, connection))
+        with connect(str(self.folder / FILE_NAME), self.folder, self.setup.memory_limit_bytes) as connection:
+            yield Client.in_process(partial(fetch, connection))
 
     def load_statements(self) -> list[str]:
-        return [*_define("TABLE", self.setup.dataset), "CHECKPOINT"]
+        tables = _define("TABLE", self.setup.dataset)
+        return [*(statement + self.order_by(table) for table, statement in tables.items()), "CHECKPOINT"]
 
 
 class DuckDbOnParquet(Engine):
@@ -31,7 +33,7 @@ class DuckDbOnParquet(Engine):
     def start(self, *, cold: bool = False) -> Iterator[Client]:
         with connect(":memory:", self.folder, self.setup.memory_limit_bytes) as connection:
             attach_parquet(connection, self.setup.dataset)
-            yield Client.in_process(partial(_execute, connection))
+            yield Client.in_process(partial(fetch, connection))
 
     def load_statements(self) -> list[str]:
         return []
@@ -51,15 +53,16 @@ def connect(database: str, folder: Path, memory_limit_bytes: int) -> duckdb.Duck
 
 
 def attach_parquet(connection: duckdb.DuckDBPyConnection, dataset: Dataset) -> None:
-    for statement in _define("VIEW", dataset):
+    for statement in _define("VIEW", dataset).values():
         connection.execute(statement)
 
 
-def _define(kind: str, dataset: Dataset) -> list[str]:
-    return [f"CREATE {kind} {table} AS FROM read_parquet({sql_string(path)})" for table, path in dataset.files.items()]
+def _define(kind: str, dataset: Dataset) -> dict[str, str]:
+    files = dataset.files.items()
+    return {table: f"CREATE {kind} {table} AS FROM read_parquet({sql_string(path)})" for table, path in files}
 
 
-def _execute(connection: duckdb.DuckDBPyConnection, sql: str) -> list[Row]:
+def fetch(connection: duckdb.DuckDBPyConnection, sql: str) -> list[Row]:
     try:
         return connection.execute(sql).fetchall()
     except duckdb.Error as error:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tableauhyperapi import Connection, CreateMode, Date, HyperException, HyperProcess, Telemetry
+from tableauhyperapi import Connection, CreateMode, Date, HyperException, HyperProcess, Telemetry, Timestamp
 
 from bench.compare import Row
 from bench.data import sql_string
@@ -26,12 +26,19 @@ class Hyper(Engine):
                     rows = connection.execute_list_query(sql)
                 except HyperException as error:
                     raise QueryError(str(error)) from None
-                return [tuple(value.to_date() if isinstance(value, Date) else value for value in row) for row in rows]
+                return [tuple(map(_plain, row)) for row in rows]
 
             yield Client.in_process(execute)
 
     def load_statements(self) -> list[str]:
         return [
             f"CREATE TABLE {table} AS SELECT * FROM external({sql_string(path)}, FORMAT => 'parquet')"
+            + self.order_by(table)
             for table, path in self.setup.dataset.files.items()
         ]
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Timestamp):
+        return value.to_datetime()
+    return value.to_date() if isinstance(value, Date) else value

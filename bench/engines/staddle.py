@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-from bench.engines import Client, Engine, Setup
+from bench.engines import Client, Engine
 from bench.loading import load_statements
 from bench.server import Server
 
 
 class Staddle(Engine):
-    def __init__(self, setup: Setup, folder: Path) -> None:
-        super().__init__(setup, folder)
-        self._server = Server(setup.binary, folder, setup.memory_limit_bytes, setup.workers)
+    @property
+    def _server(self) -> Server:
+        return Server(self.setup.binary, self.folder, self.setup.memory_limit_bytes, self.setup.workers)
 
     @contextmanager
     def start(self, *, cold: bool = False) -> Iterator[Client]:

@@ -40,14 +40,14 @@ def scrambled(keys: Numbers, salt: int) -> Numbers:
     """A hash of each key, never negative."""
     bits = (keys + salt * 1_000_003).view(numpy.uint64) * numpy.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> numpy.uint64(31))) * numpy.uint64(0xBF58476D1CE4E5B9)
-    return ((bits ^ (bits >> numpy.uint64(29))) >> numpy.uint64(1)).view(numpy.int64)
+    return numpy.asarray((bits ^ (bits >> numpy.uint64(29))) >> numpy.uint64(1), numpy.int64)
 
 
 def zipf(keys: Numbers, salt: int, size: int, offset: float = 1) -> Numbers:
     """For each key a rank below `size`, whose frequency goes as 1 / (rank + offset)."""
     uniform = scrambled(keys, salt) / 2.0**63
     ranks = offset * numpy.expm1(uniform * numpy.log1p(size / offset))
-    return numpy.minimum(ranks.astype(numpy.int64), size - 1).view(numpy.int64)
+    return numpy.asarray(numpy.minimum(ranks, size - 1), numpy.int64)
 
 
 def chance(keys: Numbers, salt: int, share: float) -> NDArray[numpy.bool]:
