@@ -7,6 +7,7 @@ Floats, and numerics with more than `EXACT_SCALE` decimals (quotients), may diff
 
 import math
 import secrets
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from decimal import Decimal
 from typing import Any
 
 import psycopg
+from psycopg.pq import TransactionStatus
 
 from .statement import Statement
 
@@ -54,6 +56,8 @@ def _sort_key(row: Row) -> list[tuple[int, Any]]:
 
 
 def compare_rows(expected: list[Row], got: list[Row], *, is_ordered: bool) -> Verdict:
+    if expected == got or (not is_ordered and Counter(expected) == Counter(got)):
+        return Verdict("same")
     if not is_ordered:
         expected, got = sorted(expected, key=_sort_key), sorted(got, key=_sort_key)
     pairs = enumerate(zip(expected, got, strict=False))
@@ -79,12 +83,37 @@ def _error_class(error: psycopg.Error) -> str:
     return (error.sqlstate or "")[:2]
 
 
-def judge(reference: Connection, staddle: Connection, statement: Statement) -> Verdict:
-    """Staddle does not see a statement that PostgreSQL fails for an unforeseen reason, such as its time limit."""
+def judge(reference: Connection, staddle: Connection, statement: Statement, *, both_ways: bool = False) -> Verdict:
+    """Staddle does not see a statement that PostgreSQL fails for an unforeseen reason, such as its time limit.
+
+    With `both_ways`, a query that Staddle answers rightly is asked again with its own operators turned off.
+    """
     expected = _ask(reference, statement.sql)
     if isinstance(expected, psycopg.Error) and _error_class(expected) not in FORESEEN_CLASSES:
         return Verdict("skipped", f"-- PostgreSQL: {expected.sqlstate} {expected}")
-    got = _ask(staddle, statement.sql)
+    verdict = _verdict(expected, _ask(staddle, statement.sql), statement)
+    if not (both_ways and statement.is_query and verdict.kind == "same"):
+        return verdict
+    staddle.execute("SET native_operators = off")
+    verdict = _verdict(expected, _ask(staddle, statement.sql), statement)
+    # If the query has aborted a transaction, rolling that back restores the setting.
+    if staddle.info.transaction_status != TransactionStatus.INERROR:
+        staddle.execute("SET native_operators = on")
+    if verdict.kind == "same":
+        return verdict
+    # A refusal is a fault here, since the query ran the other way.
+    return Verdict(f"{verdict.kind if verdict.is_fault else 'refused'} with native_operators off", verdict.detail)
+
+
+def _rows(cursor: Cursor) -> list[Row]:
+    """From the first, even if they have been read before."""
+    if not cursor.description or not cursor.rowcount:
+        return []
+    cursor.scroll(0, "absolute")
+    return cursor.fetchall()
+
+
+def _verdict(expected: Cursor | psycopg.Error, got: Cursor | psycopg.Error, statement: Statement) -> Verdict:
     if isinstance(got, psycopg.Error):
         if isinstance(expected, psycopg.Error):
             classes = {_error_class(expected), _error_class(got)}
@@ -96,9 +125,7 @@ def judge(reference: Connection, staddle: Connection, statement: Statement) -> V
     types = [[column.type_code for column in cursor.description or []] for cursor in (expected, got)]
     if types[0] != types[1]:
         return Verdict("wrong types", f"-- expected {types[0]}, got {types[1]}")
-    verdict = compare_rows(
-        *(cursor.fetchall() if types[0] else [] for cursor in (expected, got)), is_ordered=statement.is_ordered
-    )
+    verdict = compare_rows(_rows(expected), _rows(got), is_ordered=statement.is_ordered)
     if not verdict.is_fault and expected.statusmessage != got.statusmessage:
         return Verdict("wrong tag", f"-- expected {expected.statusmessage}, got {got.statusmessage}")
     return verdict

@@ -14,7 +14,7 @@ from psycopg.pq import TransactionStatus
 from .compare import Connection, Verdict, judge, scratch_schema
 from .shrink import shrink
 from .statement import Statement
-from .workload import COMMIT, Workload
+from .workload import COMMIT, LargeWorkload, Workload, workload_for
 
 STATEMENTS_PER_ROUND = 50
 ABORT = "SELECT 1 / 0"
@@ -35,8 +35,8 @@ class Outcome:
 class Pair:
     """A connection to each server."""
 
-    def __init__(self, reference: Connection, staddle: Connection) -> None:
-        self._reference, self._staddle = reference, staddle
+    def __init__(self, reference: Connection, staddle: Connection, *, both_ways: bool) -> None:
+        self._reference, self._staddle, self._both_ways = reference, staddle, both_ways
         self.history: list[str] = []
 
     @property
@@ -50,7 +50,7 @@ class Pair:
         if verdict.kind == "skipped" and self.status != TransactionStatus.IDLE:
             # It has aborted one server's transaction.
             self.replay(ABORT)
-        elif verdict.kind != "skipped" and not verdict.is_fault and (statement.changes or statement.is_control):
+        elif verdict.kind != "skipped" and not verdict.is_fault and not statement.is_query:
             self.history.append(statement.sql)
         return verdict
 
@@ -70,10 +70,10 @@ class Pair:
 
     def _judge(self, statement: Statement) -> Verdict:
         if statement.is_control or self.status != TransactionStatus.IDLE:
-            return judge(self._reference, self._staddle, statement)
+            return judge(self._reference, self._staddle, statement, both_ways=self._both_ways)
         # The reference keeps a change only once Staddle has taken it on.
         self._reference.execute("BEGIN")
-        verdict = judge(self._reference, self._staddle, statement)
+        verdict = judge(self._reference, self._staddle, statement, both_ways=self._both_ways)
         self._reference.execute("ROLLBACK" if verdict.kind == "skipped" else "COMMIT")
         return verdict
 
@@ -102,7 +102,7 @@ class Comparison:
             yield from self._round(round_seed, min(STATEMENTS_PER_ROUND, statements - done))
 
     def _round(self, seed: int, statements: int) -> Iterator[Outcome]:
-        workload = Workload(seed, self.change_share)
+        workload = workload_for(seed, self.change_share)
         with self._loaded(workload) as (pair, setup):
             for remaining in reversed(range(statements)):
                 is_due = remaining == 0 and pair.status != TransactionStatus.IDLE
@@ -115,7 +115,7 @@ class Comparison:
                 yield Outcome(seed, statement.sql, verdict, setup + history)
 
     @contextmanager
-    def _loaded(self, workload: Workload) -> Iterator[tuple[Pair, list[str]]]:
+    def _loaded(self, workload: Workload | LargeWorkload) -> Iterator[tuple[Pair, list[str]]]:
         """New tables on both servers, and the statements that made Staddle's."""
 
         def load(connection: Connection, *, for_postgresql: bool, is_reversed: bool) -> list[str]:
@@ -135,10 +135,10 @@ class Comparison:
             staddle.execute("SET statement_timeout = '60s'")
             load(reference, for_postgresql=True, is_reversed=False)
             setup = load(staddle, for_postgresql=self.is_postgresql, is_reversed=self.is_postgresql)
-            yield Pair(reference, staddle), setup
+            yield Pair(reference, staddle, both_ways=not self.is_postgresql), setup
 
     def _shrunk(
-        self, workload: Workload, history: list[str], statement: Statement, verdict: Verdict
+        self, workload: Workload | LargeWorkload, history: list[str], statement: Statement, verdict: Verdict
     ) -> tuple[str, Verdict]:
         """A fault that does not come back on new tables, inside a transaction, is reported as first seen."""
         if statement.is_control:

@@ -19,5 +19,9 @@ class Statement:
     rival_errors: frozenset[str] = frozenset()
 
     @property
+    def is_query(self) -> bool:
+        return not (self.changes or self.is_control)
+
+    @property
     def sql(self) -> str:
         return unmarked(self.marked)

@@ -28,8 +28,18 @@ def assert_agreement(comparison: Comparison, seed: int, count: int) -> None:
     assert len(skipped) <= SKIPPED_SHARE_ALLOWED * count, "\n".join(skipped)
 
 
-@pytest.mark.parametrize(("warehouse", "seed", "count"), [("embedded", 1, 300), ("three_workers", 101, 100)])
-@pytest.mark.parametrize("change_share", [0, 0.8], ids=["selects", "changes"])
+# The seed decides whether a round of queries has large tables.
+@pytest.mark.parametrize(
+    ("warehouse", "change_share", "seed", "count"),
+    [
+        pytest.param("embedded", 0, 2, 100, id="selects-embedded"),
+        pytest.param("embedded", 0, 1, 50, id="large-embedded"),
+        pytest.param("embedded", 0.8, 1, 300, id="changes-embedded"),
+        pytest.param("three_workers", 0, 102, 30, id="selects-three_workers"),
+        pytest.param("three_workers", 0, 101, 20, id="large-three_workers"),
+        pytest.param("three_workers", 0.8, 101, 100, id="changes-three_workers"),
+    ],
+)
 def test_random_statements(
     warehouse: str, seed: int, count: int, change_share: float, reference: str, request: pytest.FixtureRequest
 ) -> None:
@@ -38,7 +48,8 @@ def test_random_statements(
 
 def test_no_answer_depends_on_the_plan_or_the_order_of_rows(reference: str) -> None:
     other_plans = make_conninfo(reference, options="-c enable_hashjoin=off -c enable_hashagg=off")
-    assert_agreement(Comparison(reference, other_plans, 0.8, is_postgresql=True), 1, 1000)
+    assert_agreement(Comparison(reference, other_plans, 0.8, is_postgresql=True), 1, 800)
+    assert_agreement(Comparison(reference, other_plans, 0, is_postgresql=True), 1, 50)
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,10 @@ from random import Random
 from psycopg.pq import TransactionStatus
 
 from .changes import Changes
+from .large import LargeTable, Reports, large_table
 from .queries import Generator
 from .statement import Statement
-from .tables import TABLES, Constraints, random_constraints, random_table
+from .tables import TABLES, Constraints, Table, random_constraints, random_table
 
 BEGINNINGS = ["BEGIN", "BEGIN", "BEGIN ISOLATION LEVEL REPEATABLE READ"]
 COMMIT = Statement("COMMIT", changes=TABLES, is_control=True)
@@ -48,3 +49,24 @@ class Workload:
             self._savepoints.append(pick(["a", "b", "c"]))
             return Statement(f"SAVEPOINT {self._savepoints[-1]}", is_control=True)
         return pick([COMMIT, COMMIT, ROLLBACK])
+
+
+class LargeWorkload:
+    """Only queries."""
+
+    def __init__(self, seed: int) -> None:
+        random = Random(seed)
+        self.tables: list[Table | LargeTable] = [
+            *(large_table(random, name, has_unique_key=name == "t2") for name in TABLES[:2]),
+            *(random_table(random, name, Constraints()) for name in TABLES[2:]),
+        ]
+        self._queries = Reports(random)
+
+    def statement(self, status: TransactionStatus) -> Statement:
+        return self._queries.statement()
+
+
+def workload_for(seed: int, change_share: float) -> Workload | LargeWorkload:
+    """Of five rounds, two are large if there are only queries, one if half are changes, and none if most are."""
+    is_large = seed % 5 < round(2 * (1 - change_share))
+    return LargeWorkload(seed) if is_large else Workload(seed, change_share)
