@@ -21,6 +21,7 @@ from bench.engines import Setup
 from bench.errors import BenchError, QueryError
 from bench.processes import isolated, peak_memory_bytes
 from bench.queries import Queries
+from bench.reference import reference_answers
 from bench.server import Server
 
 Execute = Callable[[str], list[Row]]
@@ -50,6 +51,8 @@ class Result:
     failed: dict[int, str] = field(default_factory=dict)
     wrong: dict[int, str] = field(default_factory=dict)
     aborted: str | None = None
+    # The rows behind `wrong`, until they have had a second look.
+    disputed: dict[int, list[list[Row]]] = field(default_factory=dict)
 
     @property
     def passed(self) -> bool:
@@ -64,7 +67,19 @@ def measure(engine: str, plan: Plan) -> Result:
                 result = isolated(partial(phase, result, plan, folder))
         except BenchError as error:
             result.aborted = str(error)
+    if result.disputed and engine != "staddle":
+        setup, queries = plan.setup, {number: plan.queries[number] for number in result.disputed}
+        inexact = partial(reference_answers, setup.dataset, queries, setup.memory_limit_bytes, exact=False)
+        excuse(result, isolated(inexact))
+    result.disputed.clear()
     return result
+
+
+def excuse(result: Result, inexact_answers: dict[int, Answer]) -> None:
+    """A peer may divide decimals as floats, as DuckDB does. Staddle may not."""
+    for number, runs in result.disputed.items():
+        if not any(difference(inexact_answers[number], rows) for rows in runs):
+            del result.wrong[number]
 
 
 @contextmanager
@@ -171,4 +186,5 @@ def _time_query(execute: Execute, number: int, runs: int, plan: Plan, result: Re
         times.append(time.perf_counter() - started)
         if problem := difference(plan.answers[number], rows):
             result.wrong[number] = problem
+            result.disputed.setdefault(number, []).append(rows)
     return times

@@ -9,6 +9,7 @@ from pathlib import Path
 from bench.compare import Row, difference
 from bench.engines.duckdb import connect
 from bench.errors import BenchError
+from bench.measure import Result, excuse
 from bench.reference import answer
 
 SCORES = "(VALUES ('a', 9), ('b', 7), ('c', 7), ('d', 7), ('e', 1)) AS s (name, score)"
@@ -99,6 +100,20 @@ class AnswerTest(unittest.TestCase):
 
     def test_a_quotient_rounds_as_a_decimal_does(self) -> None:
         self.check("SELECT round(23.00 / 40, 2)", right=[[(Decimal("0.58"),)]], wrong=[[(Decimal("0.57"),)]])
+
+    def test_equal_ratios_tie(self) -> None:
+        self.check(
+            "SELECT rank() OVER (ORDER BY a / b) FROM (VALUES (0.3, 0.1), (3.0, 1.0), (3.1, 1.0)) AS v (a, b)",
+            right=[[(1,), (1,), (3,)]],
+            wrong=[[(1,), (2,), (3,)], [(1,), (1,), (1,)]],
+        )
+
+    def test_a_peer_is_excused_only_for_dividing_as_floats(self) -> None:
+        with tempfile.TemporaryDirectory() as scratch, connect(":memory:", Path(scratch), 2**28) as connection:
+            inexact = answer(connection, "SELECT round(23.00 / 40, 2)", exact=False)
+        result = Result("peer", wrong={1: "", 2: ""}, disputed={1: [[(0.57,)]], 2: [[(0.57,)], [(0.56,)]]})
+        excuse(result, {1: inexact, 2: inexact})
+        self.assertEqual(list(result.wrong), [2])
 
     def test_a_tie_too_long_to_see_is_refused(self) -> None:
         with self.assertRaises(BenchError):
