@@ -1,4 +1,4 @@
-"""Short of memory, a query gives the right answer or SQLSTATE 53200, and the server lives."""
+"""Short of memory, a query spills. One that cannot gets SQLSTATE 53200, and the server lives."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,20 +6,71 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from bench.processes import family
+from bench.processes import family, peak_memory_bytes
 from bench.server import Server, Session
 from bench.sizes import MIB
-from tests.system.client import fails, value
+from tests.system.client import Row, fails, rows, value
+from tests.system.plans import explain
 
 LIMIT_BYTES = 32 * MIB
-ROWS = 300_000
-# Each holds about 60 MB at once, unless it spills.
-WIDE = "(SELECT n, repeat('x', 200) || n AS s FROM t)"
-HUNGRY = {
-    "group": f"SELECT count(*) FROM (SELECT s FROM {WIDE} AS w GROUP BY s) AS g",
-    "distinct": f"SELECT count(DISTINCT s) FROM {WIDE} AS w",
-    "join": f"SELECT count(*) FROM {WIDE} AS a JOIN {WIDE} AS b ON a.s = b.s",
-    "window": f"SELECT max(position) FROM (SELECT row_number() OVER (ORDER BY s) AS position FROM {WIDE} AS w) AS r",
+ROWS = 40_000
+HALF = ROWS // 2
+# About 80 MB, in few rows, which a debug build gets through quickly.
+TEXT = "repeat('x', 2000) || n"
+
+
+def wide(key: str) -> str:
+    return f"(SELECT n, {key} AS k, {TEXT} AS s FROM t)"
+
+
+def join(kind: str, condition: str, left: str = "n", right: str = f"n + {HALF}") -> str:
+    return (
+        f"SELECT count(*), count(a.s), count(b.s) FROM {wide(left)} AS a {kind} JOIN {wide(right)} AS b ON {condition}"
+    )
+
+
+WIDE = wide("n % 3")
+# These compare the texts, so that the join has to hold them.
+MATCH = "a.k = b.k AND a.s <> b.s"
+EXISTS = f"EXISTS (SELECT FROM {wide(f'n + {HALF}')} AS b WHERE {MATCH})"
+SPILLING: dict[str, tuple[str, Row]] = {
+    "inner join": (join("INNER", MATCH), (HALF, HALF, HALF)),
+    "left join": (join("LEFT", MATCH), (ROWS, ROWS, HALF)),
+    "right join": (join("RIGHT", MATCH), (ROWS, HALF, ROWS)),
+    "full join": (join("FULL", MATCH), (ROWS + HALF, ROWS, ROWS)),
+    "semi join": (f"SELECT count(*), min(n) FROM {wide('n')} AS a WHERE {EXISTS}", (HALF, HALF + 1)),
+    "anti join": (f"SELECT count(*), max(n) FROM {wide('n')} AS a WHERE NOT {EXISTS}", (HALF, HALF)),
+    # Each side has a key that nearly all its rows share, and that one row of the other side has.
+    "skewed join": (
+        join(
+            "FULL",
+            MATCH,
+            "CASE n WHEN 1 THEN 1 WHEN 2 THEN 3 ELSE 2 END",
+            "CASE n WHEN 1 THEN 2 WHEN 2 THEN 4 ELSE 1 END",
+        ),
+        (2 * ROWS - 2, 2 * ROWS - 3, 2 * ROWS - 3),
+    ),
+    "null keys": (join("FULL", MATCH, "nullif(n, n)"), (2 * ROWS, ROWS, ROWS)),
+    "group": (f"SELECT count(*), max(c) FROM (SELECT count(*) AS c FROM {WIDE} AS w GROUP BY s) AS g", (ROWS, 1)),
+    "distinct": (f"SELECT count(DISTINCT s), count(*) FROM {WIDE} AS w", (ROWS, ROWS)),
+    "sort": (f"SELECT n FROM {WIDE} AS w ORDER BY s OFFSET {ROWS - 1}", (9999,)),
+    "running window": (
+        f"SELECT max(place) FROM (SELECT row_number() OVER (ORDER BY s) AS place FROM {WIDE} AS w) AS r",
+        (ROWS,),
+    ),
+    "peers": (
+        f"SELECT count(s), max(c) FROM (SELECT s, count(*) OVER (ORDER BY n > 1) AS c FROM {WIDE} AS w) AS r",
+        (ROWS, ROWS),
+    ),
+    "window totals": (
+        f"SELECT count(*), max(c) FROM (SELECT count(*) OVER (PARTITION BY s) AS c FROM {WIDE} AS w) AS r",
+        (ROWS, 1),
+    ),
+    "shared plan": (
+        f"WITH g AS (SELECT DISTINCT s FROM {WIDE} AS w) "
+        "SELECT (SELECT count(s) FROM g), (SELECT right(max(s), 4) FROM g)",
+        (ROWS, "9999"),
+    ),
 }
 
 
@@ -33,20 +84,44 @@ def cramped(
         yield session
 
 
-@pytest.mark.parametrize("shape", HUNGRY)
-def test_a_hungry_query_is_right_or_refused(cramped: Session, shape: str) -> None:
-    processes = family(cramped.service.pid)
-    try:
-        assert value(cramped.connection, HUNGRY[shape]) == ROWS
-    except psycopg.Error as error:
-        assert error.sqlstate == "53200", error
-    assert value(cramped.connection, "SELECT count(DISTINCT n % 1000) FROM t") == 1000
-    assert family(cramped.service.pid) == processes
+@pytest.mark.parametrize("shape", SPILLING)
+def test_a_hungry_query_is_right(cramped: Session, shape: str) -> None:
+    query, expected = SPILLING[shape]
+    assert rows(cramped.connection, query) == [expected]
+
+
+@pytest.mark.parametrize("shape", ["inner join", "group", "sort", "window totals"])
+def test_explain_shows_the_spill(cramped: Session, shape: str) -> None:
+    assert "bytes spilled" in explain(cramped.connection, f"ANALYZE {SPILLING[shape][0]}")
+
+
+def test_a_join_without_a_key_spills(cramped: Session) -> None:
+    # Few rows, since every pair is tried.
+    side = "(SELECT n, repeat('x', 100000) || n AS s FROM t WHERE n <= 400)"
+    query = f"SELECT count(*), count(a.s), count(b.s) FROM {side} AS a LEFT JOIN {side} AS b ON a.n - b.n = 390"
+    assert rows(cramped.connection, query) == [(400, 400, 10)]
+    assert "bytes spilled" in explain(cramped.connection, f"ANALYZE {query}")
+
+
+def test_a_window_that_needs_its_whole_partition_keeps_to_the_limit(binary: Path, tmp_path: Path) -> None:
+    limit_bytes, count = 128 * MIB, 1_500_000
+    wide_rows = f"(SELECT n, repeat('x', 200) || n AS s FROM generate_series(1, {count}) AS g (n))"
+    query = f"SELECT count(s), max(tile) FROM (SELECT s, ntile(4) OVER (ORDER BY n) AS tile FROM {wide_rows} AS w) AS r"
+    with Server(binary, tmp_path, limit_bytes).start() as session:
+        idle_bytes = peak_memory_bytes(session.service.pid)
+        try:
+            assert rows(session.connection, query) == [(count, 4)]
+        except psycopg.Error as error:
+            assert error.sqlstate == "53200", error
+        assert peak_memory_bytes(session.service.pid) - idle_bytes < 2 * limit_bytes
 
 
 def test_the_limit_is_enforced_and_the_memory_given_back(cramped: Session) -> None:
-    # A hash join's build side cannot spill.
+    processes = family(cramped.service.pid)
+    # One value cannot spill.
     for _ in range(2):
         with fails("53200"):
-            cramped.connection.execute(HUNGRY["join"])
-    assert value(cramped.connection, "SELECT count(*) FROM t a JOIN t b ON a.n = b.n WHERE a.n <= 50000") == 50_000
+            cramped.connection.execute(f"SELECT cardinality(array_agg(s)) FROM {WIDE} AS w")
+    assert "bytes spilled" not in explain(cramped.connection, "ANALYZE SELECT count(*) FROM t a JOIN t b ON a.n = b.n")
+    assert value(cramped.connection, "SELECT count(DISTINCT n % 1000) FROM t") == 1000
+    assert family(cramped.service.pid) == processes
