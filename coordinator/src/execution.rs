@@ -18,7 +18,7 @@ use futures::{StreamExt, TryStreamExt};
 use staddle_catalog::{Error, Object, Result, SqlState, bail, format};
 use staddle_engine::Codec;
 use staddle_engine::error::ForClient;
-use staddle_planner::{Cost, Distributed, Explanation, Query, Write, distribute, distribute_write};
+use staddle_planner::{Cost, Distributed, Explanation, Options, Query, Write, distribute, distribute_write};
 use staddle_storage::manifest::Manifest;
 use staddle_worker::QUERY_HEADER;
 use tonic::codegen::http::{HeaderMap, HeaderValue};
@@ -62,8 +62,7 @@ pub struct Executor<'a> {
     /// Not needed by a query that no worker runs.
     pub warehouse: Result<Arc<Object>>,
     pub max_bytes_scanned: Option<ByteSize>,
-    /// Whether to bring the workers' metrics back.
-    pub analyze: bool,
+    pub options: Options,
 }
 
 impl Executor<'_> {
@@ -71,18 +70,22 @@ impl Executor<'_> {
         self.warehouse.as_deref().map_err(Error::clone)
     }
 
-    /// For the warehouse's cluster of this number, or its last.
+    /// The warehouse's cluster of this number, or its last.
+    async fn workers(&self, cluster: usize) -> Result<Assignment> {
+        let mut clusters = self.coordinator.clusters(self.warehouse()?).await?;
+        Ok(clusters.swap_remove(cluster.min(clusters.len() - 1)))
+    }
+
     async fn plan(&self, work: Work<'_>, cluster: usize) -> Result<(Distributed, Option<Assignment>)> {
         if let Work::Query(query) = work
             && !query.needs_workers()
         {
-            return Ok((distribute(query.clone(), None, self.analyze)?, None));
+            return Ok((distribute(query.clone(), None, self.options)?, None));
         }
-        let mut clusters = self.coordinator.clusters(self.warehouse()?).await?;
-        let workers = clusters.swap_remove(cluster.min(clusters.len() - 1));
+        let workers = self.workers(cluster).await?;
         let plan = match work {
-            Work::Query(query) => distribute(query.clone(), Some(&workers.cluster), self.analyze),
-            Work::Write(write) => distribute_write(write, &workers.cluster, self.analyze),
+            Work::Query(query) => distribute(query.clone(), Some(&workers.cluster), self.options),
+            Work::Write(write) => distribute_write(write, &workers.cluster, self.options),
         };
         Ok((plan?, Some(workers)))
     }
@@ -124,7 +127,9 @@ impl Executor<'_> {
         let started = Instant::now();
         let (mut plan, mut workers) = self.plan(work, 0).await?;
         let ticket = if workers.is_some() { Some(self.admit(plan.cost).await?) } else { None };
-        if let Some(ticket) = ticket.as_ref().filter(|ticket| ticket.cluster > 0 || ticket.has_waited) {
+        if let Some(ticket) = ticket.as_ref().filter(|ticket| ticket.cluster > 0 || ticket.has_waited)
+            && Some(self.workers(ticket.cluster).await?.urls) != workers.as_ref().map(|planned| planned.urls.clone())
+        {
             (plan, workers) = self.plan(work, ticket.cluster).await?;
         }
         let mut rest = plan.plan.execute(0, self.context(workers)?).for_client()?.map(ForClient::for_client).fuse();
@@ -154,7 +159,7 @@ impl Executor<'_> {
             if urls.iter().all(|url| url.host_str() == Some("127.0.0.1")) {
                 config.set_distributed_compression(None).for_client()?;
             }
-            config.set_distributed_metrics_collection(self.analyze).for_client()?;
+            config.set_distributed_metrics_collection(self.options.analyze).for_client()?;
             config.set_distributed_route_tasks_handler(move |stage: RouteTasksEvent<'_>| {
                 Some(Ok(RouteTasksEventResponse::new(urls[..stage.task_count].to_vec())))
             });

@@ -69,6 +69,10 @@ impl Expression {
         self.physical.evaluate(batch).and_then(|value| value.into_array(batch.num_rows())).for_client()
     }
 
+    pub(crate) fn physical(&self) -> Arc<dyn PhysicalExpr> {
+        Arc::clone(&self.physical)
+    }
+
     pub fn test(&self, batch: &RecordBatch) -> Result<BooleanArray> {
         Ok(self.evaluate(batch)?.as_boolean().clone())
     }

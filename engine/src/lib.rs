@@ -1,7 +1,7 @@
 //! What runs on rows: operators, SQL functions, and the codec that sends both to workers. Never a
 //! connection or a socket.
 //!
-//! A plan is a tree of DataFusion `ExecutionPlan`s. Some are DataFusion's own (sort, aggregate,
+//! A plan is a tree of DataFusion `ExecutionPlan`s. Some are DataFusion's own (sort,
 //! window, limit, union, repartition) and only ever see plain columns. The rest are an
 //! [`operator::Operator`]: a read-only description that can be serialized. Executing one partition of it
 //! gives a stream of batches, and the state of that run lives in the stream. What the partitions of
@@ -10,15 +10,21 @@
 pub mod aggregate;
 mod codec;
 pub mod compute;
+mod concat;
 pub mod error;
 mod expression;
 pub mod functions;
+pub mod group;
 pub mod join;
+pub mod kept;
 pub mod operator;
 pub mod route;
 pub mod runtime;
 pub mod scan;
+pub mod sort;
+mod stash;
 pub mod values;
+pub mod window;
 pub mod write;
 
 pub use codec::{Codec, pack_deep_subtrees};

@@ -7,31 +7,44 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as DataFusionResult;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, Time};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
+};
+use futures::future::{BoxFuture, Shared};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use staddle_catalog::{Error, Result};
+use staddle_storage::BATCH_ROWS;
 
 use crate::codec::Packed;
 use crate::compute::Compute;
 use crate::error::{ForClient, ForDataFusion, from_panic};
+use crate::group::HashAggregate;
 use crate::join::HashJoin;
+use crate::kept::{KeepRows, KeptRows, With};
 use crate::route::Route;
 use crate::runtime::QueryRuntime;
 use crate::scan::{Series, StageScan, TableScan, Unnest, Values};
+use crate::sort::{Sieve, Sort};
+use crate::window::{RunningWindow, WindowTotals};
 use crate::write::TableWrite;
 
 pub type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// Rows that could as well be on disk may fill this much of the pool. The rest is for tables.
+const SPARE_SHARE: f64 = 0.6;
 
 macro_rules! operators {
     ($($name:ident),*) => {
@@ -55,7 +68,26 @@ macro_rules! operators {
         })*
     };
 }
-operators!(Compute, HashJoin, Packed, Route, Series, StageScan, TableScan, TableWrite, Unnest, Values);
+operators!(
+    Compute,
+    HashAggregate,
+    HashJoin,
+    KeepRows,
+    KeptRows,
+    Packed,
+    Route,
+    RunningWindow,
+    Series,
+    Sieve,
+    Sort,
+    StageScan,
+    TableScan,
+    TableWrite,
+    Unnest,
+    Values,
+    WindowTotals,
+    With
+);
 
 /// One partition's run of an operator.
 #[derive(Clone)]
@@ -73,13 +105,45 @@ pub(crate) struct Run {
 
 impl Run {
     pub fn input(&self, input: usize, partition: usize) -> Result<Batches> {
-        let batches = self.inputs[input].execute(partition, Arc::clone(&self.context)).for_client()?;
+        self.execute(self.inputs[input].as_ref(), partition)
+    }
+
+    pub fn execute(&self, plan: &dyn ExecutionPlan, partition: usize) -> Result<Batches> {
+        let batches = plan.execute(partition, Arc::clone(&self.context)).for_client()?;
         Ok(batches.map(ForClient::for_client).boxed())
     }
 
     /// The state that this operator's partitions share. The first to ask makes it.
     pub fn shared<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Arc<T> {
         Arc::clone(self.shared.get_or_init(|| Arc::new(make()))).downcast().expect("an operator shares one type")
+    }
+
+    /// Work that is done once, for all the partitions. Its outcome is freed when the last has finished with it.
+    pub fn once<T, F>(&self, work: impl FnOnce(Self) -> F) -> Result<Shared<BoxFuture<'static, Result<T>>>>
+    where
+        T: Clone + Send + Sync + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let handles = self.shared(|| Mutex::new(vec![work(self.detached()).boxed().shared(); self.partitions]));
+        handles.lock().pop().ok_or_else(|| Error::internal("an operator's partition ran twice"))
+    }
+
+    /// Consumes each partition of an input in a task of its own.
+    pub async fn on_every_thread<T, F>(&self, input: usize, consume: impl Fn(Batches) -> Result<F>) -> Result<Vec<T>>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let count = self.inputs[input].output_partitioning().partition_count();
+        if count == 1 {
+            return Ok(vec![consume(self.input(input, 0)?)?.await?]);
+        }
+        let mut tasks = Vec::new();
+        for partition in 0..count {
+            let task = SpawnedTask::spawn(consume(self.input(input, partition)?)?);
+            tasks.push(async { task.join_unwind().await.map_err(Error::internal)? });
+        }
+        futures::future::try_join_all(tasks).await
     }
 
     /// A copy that can be kept in the shared state without making a cycle.
@@ -99,6 +163,20 @@ impl Run {
         MemoryConsumer::new(name).register(self.context.memory_pool())
     }
 
+    pub fn has_spare_memory(&self, bytes: usize) -> bool {
+        let pool = self.context.memory_pool();
+        match pool.memory_limit() {
+            MemoryLimit::Finite(limit) => (pool.reserved() + bytes) as f64 <= limit as f64 * SPARE_SHARE,
+            _ => true,
+        }
+    }
+
+    /// It has no name, and so goes when it is closed.
+    pub fn spill_file(&self) -> std::io::Result<std::fs::File> {
+        let folder = self.context.runtime_env().disk_manager.temp_dir_paths().pop();
+        tempfile::tempfile_in(folder.unwrap_or_else(std::env::temp_dir))
+    }
+
     pub fn batch(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
         batch(&self.schema, columns, rows)
     }
@@ -108,6 +186,12 @@ impl Run {
 pub fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options).for_client()
+}
+
+/// The same rows, in batches of the usual size.
+pub(crate) fn in_batches(rows: RecordBatch) -> Batches {
+    let starts = futures::stream::iter((0..rows.num_rows()).step_by(BATCH_ROWS));
+    starts.map(move |start| Ok(rows.slice(start, BATCH_ROWS.min(rows.num_rows() - start)))).boxed()
 }
 
 #[derive(Debug)]
@@ -121,14 +205,16 @@ pub struct OperatorExec {
 
 impl OperatorExec {
     pub fn plan(operator: impl Into<Operator>, inputs: Vec<Plan>, schema: SchemaRef, partitions: usize) -> Plan {
+        let operator = operator.into();
+        let ordering = if let Operator::Sort(sort) = &operator { sort.ordering(&schema) } else { None };
         let properties = PlanProperties::new(
-            EquivalenceProperties::new(schema),
+            EquivalenceProperties::new_with_orderings(schema, ordering),
             Partitioning::UnknownPartitioning(partitions),
             EmissionType::Incremental,
             Boundedness::Bounded,
         );
         let (metrics, shared) = Default::default();
-        Arc::new(Self { operator: operator.into(), inputs, properties: Arc::new(properties), metrics, shared })
+        Arc::new(Self { operator, inputs, properties: Arc::new(properties), metrics, shared })
     }
 
     pub(crate) fn partitions(&self) -> usize {
@@ -184,7 +270,7 @@ impl ExecutionPlan for OperatorExec {
             rows.add(batch.num_rows());
             let has_rows = batch.num_rows() > 0;
             // Lets other queries have the thread, and lets this one be cancelled.
-            futures::FutureExt::map(tokio::task::coop::consume_budget(), move |()| has_rows)
+            tokio::task::coop::consume_budget().map(move |()| has_rows)
         });
         // A task that died of a panic would look like the end of its rows to whoever reads them.
         let batches =

@@ -8,6 +8,8 @@ use staddle_storage::bucket::Bucket;
 use staddle_storage::read::PartitionReader;
 
 use crate::join::{FilterId, KeyFilter};
+use crate::kept::KeptId;
+use crate::stash::Piece;
 
 /// Lives as long as the worker. A coordinator has none, and so cannot read a micro-partition.
 pub struct WorkerStorage {
@@ -19,11 +21,12 @@ pub struct WorkerStorage {
 pub struct QueryRuntime {
     pub storage: Arc<WorkerStorage>,
     filters: Mutex<HashMap<FilterId, Arc<KeyFilter>>>,
+    pub(crate) kept: Mutex<HashMap<KeptId, Vec<Piece>>>,
 }
 
 impl QueryRuntime {
     pub fn new(storage: Arc<WorkerStorage>) -> Self {
-        Self { storage, filters: Mutex::default() }
+        Self { storage, filters: Mutex::default(), kept: Mutex::default() }
     }
 
     pub(crate) fn publish_filter(&self, id: FilterId, filter: Arc<KeyFilter>) {

@@ -14,6 +14,7 @@ pub mod parse;
 mod physical;
 mod plans;
 mod program;
+mod regroup;
 mod resources;
 mod source;
 mod system;
@@ -23,6 +24,6 @@ pub use bind::{
     bind_repacking, bind_type, lacks,
 };
 pub use explain::Explanation;
-pub use physical::{Cluster, Cost, Distributed, distribute, distribute_write};
+pub use physical::{Cluster, Cost, Distributed, Options, distribute, distribute_write};
 pub use program::*;
 pub(crate) use staddle_engine::functions::quote_identifier;

@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, JoinConstraint, JoinType, NullEquality, ScalarValue};
+use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{
     Aggregate, BinaryExpr, EmptyRelation, Expr, Filter, Join, Limit, LogicalPlan, Operator, Projection, Sort, SortExpr,
     Union, Window, binary_expr, lit,
 };
-use staddle_catalog::Result;
+use staddle_catalog::{Error, Result};
 use staddle_engine::error::ForClient;
 use staddle_engine::functions::Function;
 
@@ -65,6 +66,18 @@ pub fn as_function(expr: &Expr) -> Option<(&Function, &[Expr])> {
     Function::of(&call.func).map(|function| (function, call.args.as_slice()))
 }
 
+/// An aggregate's call, and the name of its column.
+pub fn as_aggregate(call: &Expr) -> Result<(&str, &AggregateFunction)> {
+    let mut inner = call;
+    while let Expr::Alias(alias) = inner {
+        inner = &alias.expr;
+    }
+    match (call, inner) {
+        (Expr::Alias(alias), Expr::AggregateFunction(function)) => Ok((&alias.name, function)),
+        _ => Err(Error::internal(format_args!("{call} is not an aggregate"))),
+    }
+}
+
 pub fn as_binary(expr: &Expr) -> Option<(&Expr, Operator, &Expr)> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr else { return None };
     Some((left, *op, right))
@@ -78,7 +91,8 @@ pub fn is_simple(expr: &Expr) -> bool {
 /// Whether it does something that users guard with an earlier condition: dividing, casting or taking a root.
 pub fn may_fail(expr: &Expr) -> bool {
     let fails = |part: &Expr| {
-        as_function(part).is_some_and(|(function, _)| match function.name.as_str() {
+        as_function(part).is_some_and(|(function, arguments)| match function.name.as_str() {
+            "/" | "%" if arguments.last().and_then(as_integer).is_some_and(|divisor| divisor > 0) => false,
             "$cast" | "$assign" => !staddle_engine::functions::cast::is_lossless(function.types[0], function.returns),
             name => {
                 matches!(name, "/" | "%" | "ln" | "log" | "sqrt" | "^" | "$at_most_one_row" | "$raise")
@@ -135,6 +149,15 @@ pub fn combine(mut exprs: Vec<Expr>, operator: Operator) -> Expr {
 
 pub fn not_distinct(left: Expr, right: Expr) -> Expr {
     binary_expr(left, Operator::IsNotDistinctFrom, right)
+}
+
+pub fn null_of(data_type: &arrow::datatypes::DataType) -> Result<Expr> {
+    ScalarValue::try_new_null(data_type).map(lit).for_client()
+}
+
+/// A count that is NULL for want of a matching group is 0.
+pub fn or_zero(count: Expr) -> Expr {
+    case(vec![(count.clone().is_null(), lit(0i64))], Some(count))
 }
 
 pub fn case(branches: Vec<(Expr, Expr)>, otherwise: Option<Expr>) -> Expr {

@@ -50,17 +50,7 @@ pub enum Origin {
 
 impl Source {
     pub fn into_plan(self) -> Result<LogicalPlan> {
-        // Not through DataFusion's builder, which would qualify every column with a table's name.
-        let projected_schema = Arc::new(DFSchema::try_from(self.schema()).for_client()?);
-        Ok(LogicalPlan::TableScan(TableScan {
-            table_name: "source".into(),
-            source: Arc::new(self),
-            projection: None,
-            projected_schema,
-            filters: Vec::new(),
-            fetch: None,
-            statistics_requests: Default::default(),
-        }))
+        scan_of(Arc::new(self))
     }
 
     pub fn of(scan: &TableScan) -> Result<&Self> {
@@ -92,6 +82,19 @@ impl Source {
         let Origin::Table { object, .. } = &self.origin else { return Vec::new() };
         object.as_table().map_or(Vec::new(), |table| table.positions(table.distribution_key()))
     }
+}
+
+/// Not through DataFusion's builder, which would qualify every column with a table's name.
+pub fn scan_of(source: Arc<dyn TableSource>) -> Result<LogicalPlan> {
+    Ok(LogicalPlan::TableScan(TableScan {
+        table_name: "source".into(),
+        projected_schema: Arc::new(DFSchema::try_from(source.schema()).for_client()?),
+        source,
+        projection: None,
+        filters: Vec::new(),
+        fetch: None,
+        statistics_requests: Default::default(),
+    }))
 }
 
 /// Puts what earlier steps have left in place of the spools and placeholders that stand for it.

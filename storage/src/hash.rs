@@ -53,7 +53,11 @@ pub fn hash_column(array: &dyn Array) -> Result<Vec<u64>> {
     let rows = 0..array.len();
     let mut hashes: Vec<u64> = with_integers!(
         array,
-        |values| values.iter().map(|value| hash_number(value.widen(), scale)).collect(),
+        |values| match scale {
+            // With a constant scale there is no loop inside.
+            0 => values.iter().map(|value| hash_number(value.widen(), 0)).collect(),
+            _ => values.iter().map(|value| hash_number(value.widen(), scale)).collect(),
+        },
         match array.data_type() {
             DataType::Boolean => array.as_boolean().values().iter().map(|value| mix(value.into())).collect(),
             DataType::Float32 => {

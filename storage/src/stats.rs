@@ -97,7 +97,7 @@ pub fn integer_extremes(array: &dyn Array) -> Option<(i128, i128)> {
 }
 
 #[multiversion::multiversion(targets("x86_64+avx2"))]
-pub(crate) fn extremes<T: Integer>(values: &[T]) -> Option<(T, T)> {
+pub fn extremes<T: Integer>(values: &[T]) -> Option<(T, T)> {
     let first = *values.first()?;
     Some(values.iter().fold((first, first), |(min, max), &value| (min.min(value), max.max(value))))
 }

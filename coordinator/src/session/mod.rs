@@ -287,7 +287,7 @@ impl Session {
             coordinator: &self.coordinator,
             warehouse: self.warehouse(),
             max_bytes_scanned: self.settings.max_bytes_scanned,
-            analyze,
+            options: staddle_planner::Options { analyze, native: self.settings.native_operators },
         }
     }
 

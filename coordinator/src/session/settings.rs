@@ -39,6 +39,7 @@ const SETTINGS: &[(&str, &str, Accepts, bool)] = &[
     ("max_bytes_scanned", "0", Accepts::Anything, false),
     ("max_identifier_length", "63", Accepts::Nothing, false),
     ("max_index_keys", "32", Accepts::Nothing, false),
+    ("native_operators", "on", Accepts::Boolean, false),
     ("password_encryption", "scram-sha-256", Accepts::Only(&[]), false),
     ("query_tag", "", Accepts::Anything, false),
     ("role", "none", Accepts::Anything, false),
@@ -71,6 +72,7 @@ pub struct Settings {
     /// Inside a transaction block.
     pub idle_timeout: Option<Duration>,
     pub max_bytes_scanned: Option<ByteSize>,
+    pub native_operators: bool,
     pub starts_read_only: bool,
     pub starts_repeatable_read: bool,
 }
@@ -85,6 +87,7 @@ impl Default for Settings {
             lock_timeout: None,
             idle_timeout: None,
             max_bytes_scanned: None,
+            native_operators: true,
             starts_read_only: false,
             starts_repeatable_read: false,
         }
@@ -162,6 +165,7 @@ impl Settings {
                     hours.map_or_else(|| Zone::parse(&value), |hours| Ok(Zone::Fixed((hours * 3600.0) as i32)))?;
                 value = self.zone.into();
             }
+            "native_operators" => self.native_operators = value == "on",
             "default_transaction_read_only" => self.starts_read_only = value == "on",
             "default_transaction_isolation" => {
                 value.make_ascii_lowercase();

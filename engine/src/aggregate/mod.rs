@@ -1,5 +1,6 @@
 //! The aggregate functions in which DataFusion's own differ from PostgreSQL's.
 
+mod any_value;
 mod collected;
 mod framed;
 mod ignoring_nulls;
@@ -8,13 +9,14 @@ mod sum;
 
 use std::sync::{Arc, LazyLock};
 
+pub use any_value::any_value;
 pub use collected::{Collected, Outcome};
 use datafusion::functions_aggregate::all_default_aggregate_functions;
 use datafusion::functions_window::all_default_window_functions;
 use datafusion::logical_expr::{AggregateUDF, WindowUDF};
 pub use framed::{Exclusion, Framed, FramedCall};
 pub use ignoring_nulls::ignoring_nulls;
-pub use recomputed::for_windows;
+pub use recomputed::{for_groups, for_windows};
 pub use sum::{exact_sum, float_sum};
 
 /// Aggregates reach workers by name, so each must be registered there.
@@ -22,7 +24,7 @@ pub fn all() -> Vec<Arc<AggregateUDF>> {
     static ALL: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(|| {
         let plain = [
             all_default_aggregate_functions(),
-            vec![exact_sum(), float_sum(), Collected::function(false), Collected::function(true)],
+            vec![any_value(), exact_sum(), float_sum(), Collected::function(false), Collected::function(true)],
         ]
         .concat();
         plain.iter().cloned().map(for_windows).chain(plain.clone()).collect()

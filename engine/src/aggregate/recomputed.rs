@@ -13,12 +13,19 @@ use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature};
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
 
+const PREFIX: &str = "recomputed_";
+
 /// The form of `function` to use in a window.
 pub fn for_windows(function: Arc<AggregateUDF>) -> Arc<AggregateUDF> {
     if matches!(function.name(), "count" | "exact_sum" | "min" | "max") {
         return function;
     }
-    Arc::new(Recomputed { name: format!("recomputed_{}", function.name()), function }.into())
+    Arc::new(Recomputed { name: format!("{PREFIX}{}", function.name()), function }.into())
+}
+
+/// The name of the function that [`for_windows`] made this one from.
+pub fn for_groups(name: &str) -> &str {
+    name.strip_prefix(PREFIX).unwrap_or(name)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

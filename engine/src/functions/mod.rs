@@ -9,6 +9,7 @@ mod binary;
 mod calendar;
 pub mod cast;
 pub(crate) mod conditional;
+mod distinct;
 mod formatting;
 mod guards;
 mod instants;
@@ -16,6 +17,7 @@ mod interval_parts;
 mod intervals;
 mod json;
 pub(crate) mod kernel;
+mod like;
 pub mod lookup;
 mod math;
 mod pattern;
@@ -232,7 +234,11 @@ impl ScalarUDFImpl for Udf {
         let rows = if is_constant { 1 } else { call.number_rows };
         let arrays = call.args.into_iter().map(|argument| argument.into_array(rows.min(1)));
         let arrays: Vec<ArrayRef> = arrays.collect::<Result<_, _>>()?;
-        let result = (self.kernel)(&Call { arrays: &arrays, types, returns: *returns, zone: *zone, rows });
+        let call = Call { arrays: &arrays, types, returns: *returns, zone: *zone, rows };
+        let result = match self.signature.volatility {
+            Volatility::Volatile => (self.kernel)(&call),
+            _ => distinct::once_for_each_value(self.kernel, &call),
+        };
         let result = result.for_datafusion()?;
         Ok(if is_constant { ScalarValue::try_from_array(&result, 0)?.into() } else { result.into() })
     }

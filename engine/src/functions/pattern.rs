@@ -1,17 +1,16 @@
-//! `LIKE`, `SIMILAR TO` and regular expressions.
+//! `SIMILAR TO` and regular expressions.
 
 use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
-use arrow::buffer::BooleanBuffer;
-use memchr::memmem::Finder;
+use arrow::array::ArrayRef;
 use quick_cache::sync::Cache;
 use regex::{Captures, Regex, RegexBuilder};
 use staddle_catalog::SqlType::{Bool, Int4, Text};
 use staddle_catalog::{Error, Result, bail, error};
 
 use super::kernel::{self, Arguments, Call, LastUsed, rowwise};
+use super::like::matches_like;
 use super::strings::{after, first, fits, padding};
 use super::{Builtin, builtin};
 use crate::values::array::ArrayBuilder;
@@ -109,9 +108,10 @@ fn index_from(parameter: &str, position: i32) -> Result<usize> {
     Ok(position as usize - 1)
 }
 
-impl<'a> LastUsed<(&'a str, &'a str), Arc<Regex>> {
+impl<'a> LastUsed<(&'a str, &'a str), Regex> {
     fn regex(&mut self, pattern: &'a str, flags: &'a str) -> Result<&Regex> {
-        self.get((pattern, flags), || compile(pattern, flags)).map(Arc::as_ref)
+        // A copy has scratch space of its own, which threads would otherwise take turns at.
+        self.get((pattern, flags), || compile(pattern, flags).map(|shared| Regex::clone(&shared)))
     }
 }
 
@@ -271,7 +271,7 @@ fn replace<'a>(text: &str, found: impl Iterator<Item = Captures<'a>>, replacemen
 }
 
 /// Each character of a pattern, and whether it was escaped.
-fn unescape(pattern: &str, escape: &str) -> Result<Vec<(char, bool)>> {
+pub(super) fn unescape(pattern: &str, escape: &str) -> Result<Vec<(char, bool)>> {
     if escape.chars().count() > 1 {
         return Err(error!(InvalidEscapeSequence, "invalid escape string")
             .hint("Escape string must be empty or one character."));
@@ -288,7 +288,7 @@ fn unescape(pattern: &str, escape: &str) -> Result<Vec<(char, bool)>> {
     Ok(tokens)
 }
 
-fn literal(character: char) -> String {
+pub(super) fn literal(character: char) -> String {
     regex::escape(character.encode_utf8(&mut [0; 4]))
 }
 
@@ -306,73 +306,4 @@ fn similar_to_regex(pattern: &str, escape: &str) -> Result<String> {
         _ => next.into(),
     };
     Ok(format!("^(?:{})$", unescape(pattern, escape)?.into_iter().map(translate).collect::<String>()))
-}
-
-enum Like {
-    Exact(String),
-    /// A start, an end, and the pieces that must come in order between them.
-    Pieces {
-        start: String,
-        middle: Vec<Finder<'static>>,
-        end: String,
-    },
-    Regex(Arc<Regex>),
-}
-
-impl Like {
-    fn new(pattern: &str, escape: &str) -> Result<Self> {
-        let tokens = unescape(pattern, escape)?;
-        if tokens.contains(&('_', false)) {
-            let translate = |&(next, escaped): &(char, bool)| match next {
-                '%' if !escaped => ".*".into(),
-                '_' if !escaped => ".".into(),
-                _ => literal(next),
-            };
-            return compile(&format!("^{}$", tokens.iter().map(translate).collect::<String>()), "").map(Self::Regex);
-        }
-        let mut pieces = tokens
-            .split(|token| *token == ('%', false))
-            .map(|piece| piece.iter().map(|token| token.0).collect::<String>());
-        let start = pieces.next().unwrap_or_default();
-        Ok(match pieces.next_back() {
-            Some(end) => {
-                Self::Pieces { start, middle: pieces.map(|piece| Finder::new(&piece).into_owned()).collect(), end }
-            }
-            None => Self::Exact(start),
-        })
-    }
-
-    #[inline]
-    fn matches(&self, text: &str) -> bool {
-        match self {
-            Self::Exact(exact) => text == exact,
-            Self::Regex(regex) => regex.is_match(text),
-            Self::Pieces { start, middle, end } => {
-                let rest = if start.is_empty() { Some(text) } else { text.strip_prefix(start.as_str()) };
-                let rest = if end.is_empty() { rest } else { rest.and_then(|rest| rest.strip_suffix(end.as_str())) };
-                let find = |rest: &[u8]| {
-                    middle.iter().try_fold(0, |at, piece| Some(at + piece.find(&rest[at..])? + piece.needle().len()))
-                };
-                rest.and_then(|rest| find(rest.as_bytes())).is_some()
-            }
-        }
-    }
-}
-
-fn matches_like(call: &Call<'_>, ignore_case: bool) -> Result<ArrayRef> {
-    let fold = |text: &str| if ignore_case { text.to_ascii_lowercase() } else { text.to_owned() };
-    if let [texts, pattern, escape] = call.arrays
-        && !ignore_case
-        && texts.len() == call.rows
-        && [pattern, escape].iter().all(|constant| constant.len() == 1 && constant.is_valid(0))
-    {
-        let like = Like::new(pattern.as_string_view().value(0), escape.as_string_view().value(0))?;
-        let texts = texts.as_string_view();
-        let verdicts = BooleanBuffer::collect_bool(call.rows, |row| like.matches(texts.value(row)));
-        return Ok(Arc::new(BooleanArray::new(verdicts, texts.nulls().cloned())));
-    }
-    let mut likes = LastUsed::default();
-    call.map::<(&str, &str, &str), _>(|(text, pattern, escape)| {
-        Ok(likes.get((pattern, escape), || Like::new(&fold(pattern), &fold(escape)))?.matches(&fold(text)))
-    })
 }

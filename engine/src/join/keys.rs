@@ -11,6 +11,12 @@ use staddle_storage::with_integers;
 /// The code of a row that can match nothing.
 pub(super) const NO_CODE: u64 = u64::MAX;
 
+/// `None` unless the column holds integers of at most 64 bits.
+fn integer_bounds(array: &ArrayRef) -> Option<(i64, i64)> {
+    let is_narrow = with_integers!(array, |_values| array.data_type().primitive_width()? <= size_of::<i64>(), false);
+    is_narrow.then(|| integer_extremes(array).map_or((0, 0), |(min, max)| (min as i64, max as i64)))
+}
+
 /// A key column of integers, dates, times or narrow decimals.
 pub(super) struct IntegerKey {
     values: ScalarBuffer<i64>,
@@ -20,17 +26,12 @@ pub(super) struct IntegerKey {
 
 impl IntegerKey {
     pub fn new(array: &ArrayRef) -> Option<Self> {
-        let values = with_integers!(
-            array,
-            |values| match array.data_type().primitive_width()? {
-                ..8 => values.iter().map(|value| value.low_bits()).collect(),
-                8 => native_values(array),
-                _ => return None,
-            },
-            return None
-        );
-        let (min, max) = integer_extremes(array).unwrap_or((0, 0));
-        Some(Self { values, nulls: array.nulls().cloned(), bounds: (min as i64, max as i64) })
+        let bounds = integer_bounds(array)?;
+        let values = match array.data_type().primitive_width()? {
+            8 => native_values(array),
+            _ => with_integers!(array, |values| values.iter().map(|value| value.low_bits()).collect(), return None),
+        };
+        Some(Self { values, nulls: array.nulls().cloned(), bounds })
     }
 
     pub fn len(&self) -> usize {
@@ -56,13 +57,13 @@ pub(super) enum Coder {
 }
 
 impl Coder {
-    pub fn new(build_keys: &[Option<IntegerKey>], nulls_match: Vec<bool>) -> Self {
+    pub fn new(build_keys: &[ArrayRef], nulls_match: Vec<bool>) -> Self {
         let mut codes: u64 = 1;
-        let digit = |(key, nulls_match): (&Option<IntegerKey>, &bool)| {
-            let key = key.as_ref().filter(|key| !nulls_match || key.nulls.is_none())?;
-            let count = (key.bounds.1.wrapping_sub(key.bounds.0) as u64).checked_add(1)?;
+        let digit = |(key, nulls_match): (&ArrayRef, &bool)| {
+            let (min, max) = integer_bounds(key).filter(|_| !nulls_match || key.null_count() == 0)?;
+            let count = (max.wrapping_sub(min) as u64).checked_add(1)?;
             codes = codes.checked_mul(count).filter(|&codes| codes < NO_CODE)?;
-            Some((key.bounds.0, count))
+            Some((min, count))
         };
         let digits: Option<Vec<_>> = build_keys.iter().zip(&nulls_match).map(digit).collect();
         digits.map_or(Self::Hashed(nulls_match), Self::Packed)

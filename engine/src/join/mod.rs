@@ -2,24 +2,26 @@
 //!
 //! The first input is collected into one table that every thread probes, so rows are never
 //! repartitioned inside a worker. With no keys, every row is in one group and this is a nested loop.
+//! If the table would not fit in memory, the join is done a part at a time.
 
 mod build;
 mod key_filter;
 mod keys;
 mod probe;
+mod spill;
 mod table;
 
 use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt, TryFutureExt};
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use staddle_catalog::{Error, Result};
+use staddle_catalog::Result;
 
 use self::build::Build;
 pub use self::key_filter::{FilterId, KeyFilter};
 use crate::Expression;
 use crate::operator::{Batches, Run};
+use crate::stash::{Piece, Stash};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct HashJoin {
@@ -28,6 +30,8 @@ pub struct HashJoin {
     /// What else a pair must satisfy, and the columns that make up that condition's input.
     pub residual: Option<(Expression, Vec<Side>)>,
     pub output: Vec<Side>,
+    /// No part of the second input comes from another stage.
+    pub probe_is_local: bool,
 }
 
 /// Which rows come out. An inner join keeps only pairs; a left join that probes with its left input
@@ -63,15 +67,35 @@ pub enum Side {
     Probe(usize),
 }
 
+#[derive(Clone)]
+enum Prepared {
+    Built(Arc<Build>),
+    Dealt(Arc<spill::Tasks>),
+}
+
 impl HashJoin {
     pub(crate) fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
-        // One handle for each partition, so that the table is freed when the last has finished.
-        let handles = run.shared(|| {
-            let build = Build::collect(Arc::clone(&self), run.detached()).boxed().shared();
-            Mutex::new(vec![build; run.partitions])
-        });
-        let build = handles.lock().pop().ok_or_else(|| Error::internal("a join's partition ran twice"))?;
+        let shared = Arc::clone(&self);
+        let prepared = run.once(move |run| shared.prepare(run))?;
         // The probe side starts only now, when its scans can use the build's keys.
-        Ok(build.map(move |build| probe::probe(self, build?, run)).try_flatten_stream().boxed())
+        let join = move |prepared| match prepared? {
+            Prepared::Built(build) => probe::probe(self, build, run),
+            Prepared::Dealt(tasks) => Ok(spill::join_bins(self, tasks, run)),
+        };
+        Ok(prepared.map(join).try_flatten_stream().boxed())
+    }
+
+    async fn prepare(self: Arc<Self>, run: Run) -> Result<Prepared> {
+        let pieces = run.on_every_thread(0, |input| Ok(Stash::new(&run).keep_all(input))).await?.concat();
+        let memory = run.reserve_memory("join");
+        if !pieces.iter().all(Piece::is_in_memory)
+            || memory.try_grow(pieces.iter().map(Build::memory_bytes).sum()).is_err()
+        {
+            return spill::deal(&self, pieces, &run).await.map(Prepared::Dealt);
+        }
+        let _busy = run.busy.timer();
+        let build = Build::new(&self, pieces, memory, run.partitions, &run)?;
+        build.publish_filters(&self, &run)?;
+        Ok(Prepared::Built(Arc::new(build)))
     }
 }

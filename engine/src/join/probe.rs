@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering;
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::{filter, take};
 use datafusion::logical_expr::Operator;
-use futures::{StreamExt, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 use staddle_catalog::Result;
 use staddle_storage::BATCH_ROWS;
 
@@ -18,21 +19,19 @@ use crate::functions::conditional::compare;
 use crate::operator::{Batches, Run};
 
 pub(super) fn probe(join: Arc<HashJoin>, build: Arc<Build>, run: Run) -> Result<Batches> {
-    let input = run.input(1, run.partition)?;
-    let prober = Arc::new(Prober { join, build, run });
-    let finisher = Arc::clone(&prober);
-    let matches = input.map(move |rows| {
-        let (prober, mut progress) = (Arc::clone(&prober), prober.look_up(rows?)?);
-        Ok(futures::stream::iter(std::iter::from_fn(move || prober.next_output(&mut progress).transpose())))
-    });
-    let lone_build_rows = futures::stream::once(async { futures::stream::iter(finisher.lone_build_rows()) }).flatten();
-    Ok(matches.try_flatten().chain(lone_build_rows).boxed())
+    // With nothing to match, the other side need not even be read. Another stage may be waiting to send it, though.
+    let is_pointless = build.rows.num_rows() == 0 && join.keep.probe != Lone::Unmatched && join.probe_is_local;
+    let input = if is_pointless { futures::stream::empty().boxed() } else { run.input(1, run.partition)? };
+    Ok(Prober { join, build, run }.probe(input.map_ok(|rows| (rows, None))))
 }
 
-struct Prober {
-    join: Arc<HashJoin>,
-    build: Arc<Build>,
-    run: Run,
+/// For a probe batch that meets several tables in turn: which rows have matched, and whether this is the last.
+pub(super) type Earlier = (Arc<Mutex<Vec<bool>>>, bool);
+
+pub(super) struct Prober {
+    pub join: Arc<HashJoin>,
+    pub build: Arc<Build>,
+    pub run: Run,
 }
 
 /// How far one probe batch has got. Its output can be any size, so it comes a batch at a time.
@@ -47,6 +46,7 @@ struct Progress {
     members_done: u32,
     /// For each probe row. Taken when the lone probe rows are given out.
     matched: Option<Vec<bool>>,
+    earlier: Option<Earlier>,
 }
 
 /// Rows of the two sides, pairwise. An absent side is NULL.
@@ -89,12 +89,29 @@ impl Pairs {
 }
 
 impl Prober {
-    fn look_up(&self, rows: RecordBatch) -> Result<Progress> {
+    pub fn probe(self, input: impl Stream<Item = Result<(RecordBatch, Option<Earlier>)>> + Send + 'static) -> Batches {
+        let prober = Arc::new(self);
+        let finisher = Arc::clone(&prober);
+        let matches = input.map(move |next| {
+            let (prober, mut progress) =
+                (Arc::clone(&prober), next.and_then(|(rows, earlier)| prober.look_up(rows, earlier))?);
+            Ok(futures::stream::iter(std::iter::from_fn(move || prober.next_output(&mut progress).transpose())))
+        });
+        let lone_build_rows =
+            futures::stream::once(async { futures::stream::iter(finisher.lone_build_rows()) }).flatten();
+        matches.try_flatten().chain(lone_build_rows).boxed()
+    }
+
+    fn look_up(&self, rows: RecordBatch, earlier: Option<Earlier>) -> Result<Progress> {
         let _busy = self.run.busy.timer();
         let keys = self.join.keys.iter().map(|key| key.probe.evaluate(&rows)).collect::<Result<Vec<_>>>()?;
         let (found, groups) = self.build.table.find(&self.build.coder.codes(&keys, rows.num_rows())?);
-        let matched = (self.join.keep.probe != Lone::None).then(|| vec![false; rows.num_rows()]);
-        Ok(Progress { rows, keys, found, groups, next: 0, members_done: 0, matched })
+        let matched = (self.join.keep.probe != Lone::None).then(|| {
+            let mut matched = earlier.as_ref().map_or(Vec::new(), |(matched, _)| std::mem::take(&mut *matched.lock()));
+            matched.resize(rows.num_rows(), false);
+            matched
+        });
+        Ok(Progress { rows, keys, found, groups, next: 0, members_done: 0, matched, earlier })
     }
 
     fn next_output(&self, progress: &mut Progress) -> Result<Option<RecordBatch>> {
@@ -111,6 +128,10 @@ impl Prober {
             self.mark_groups(progress);
         }
         let Some(matched) = progress.matched.take() else { return Ok(None) };
+        if let Some((kept, false)) = &progress.earlier {
+            *kept.lock() = matched;
+            return Ok(None);
+        }
         let wanted = self.join.keep.probe == Lone::Matched;
         let lone: Vec<u32> = (0..).zip(matched).filter(|(_, matched)| *matched == wanted).map(|(row, _)| row).collect();
         let is_whole_batch = lone.len() == progress.rows.num_rows();
@@ -121,7 +142,7 @@ impl Prober {
         let table = &self.build.table;
         if table.is_unique() {
             let (probe, mut build) = (std::mem::take(&mut progress.found), std::mem::take(&mut progress.groups));
-            build.iter_mut().for_each(|group| *group = table.row(*group));
+            table.to_rows(&mut build);
             let is_whole_batch = probe.len() == progress.rows.num_rows();
             return Pairs { build: Some(build.into()), probe: Some(probe.into()), is_whole_batch };
         }

@@ -9,10 +9,14 @@ use std::sync::Arc;
 use super::key_filter::Bitmap;
 use super::keys::NO_CODE;
 
+/// The slots of this many rows are loaded before any is used, so that their cache misses overlap.
+const OVERLAPPED_ROWS: usize = 1024;
 const NO_GROUP: u32 = u32::MAX;
 
 pub(super) struct JoinTable {
     index: Index,
+    /// The number of groups, if every code below it is one.
+    gapless: Option<u64>,
     /// Where each group starts in `rows`. Absent if every group has one row.
     starts: Option<Vec<u32>>,
     /// Build rows, by group. Absent if that is the order they are in.
@@ -39,6 +43,10 @@ impl JoinTable {
             }
             None => hash_index(codes),
         };
+        let gapless = span
+            .filter(|_| matches!(index, Index::Ranked { .. }))
+            .map(|span| span + 1)
+            .filter(|&codes| codes == group_count as u64);
         let members = || {
             groups
                 .iter()
@@ -47,12 +55,12 @@ impl JoinTable {
                 .map(|(group, row)| (*group as usize, row))
         };
         if group_count == codes.len() && groups.is_sorted() {
-            return Self { index, starts: None, rows: None };
+            return Self { index, gapless, starts: None, rows: None };
         }
         let mut rows = vec![0; members().count()];
         if rows.len() == group_count {
             members().for_each(|(group, row)| rows[group] = row);
-            return Self { index, starts: None, rows: Some(rows) };
+            return Self { index, gapless, starts: None, rows: Some(rows) };
         }
         // A counting sort. Filling a group moves its entry from its start to its end, the next one's start.
         let mut starts = vec![0u32; group_count + 2];
@@ -62,16 +70,15 @@ impl JoinTable {
             rows[starts[group + 1] as usize] = row;
             starts[group + 1] += 1;
         }
-        Self { index, starts: Some(starts), rows: Some(rows) }
+        Self { index, gapless, starts: Some(starts), rows: Some(rows) }
     }
 
-    /// An upper bound on what [`Self::new`] allocates.
-    pub fn memory_bytes(rows: usize, span: Option<u64>) -> usize {
-        let index = match span.filter(|&span| Bitmap::is_affordable(span, rows)) {
-            Some(span) => span as usize / 5,
-            None => (2 * rows).next_power_of_two() * size_of::<(u64, u32)>(),
+    pub fn memory_bytes(&self) -> usize {
+        let index = match &self.index {
+            Index::Ranked { set_before, .. } => set_before.len() * size_of::<(u64, u32)>(),
+            Index::Hashed(slots) => size_of_val(slots.as_slice()),
         };
-        index + rows * (size_of::<u64>() + 3 * size_of::<u32>())
+        index + [&self.starts, &self.rows].into_iter().flatten().map(|each| size_of_val(each.as_slice())).sum::<usize>()
     }
 
     pub fn bitmap(&self) -> Option<&Arc<Bitmap>> {
@@ -84,6 +91,9 @@ impl JoinTable {
     /// The positions in `codes` that have a group, and those groups.
     pub fn find(&self, codes: &[u64]) -> (Vec<u32>, Vec<u32>) {
         let mut groups = match &self.index {
+            Index::Ranked { .. } if let Some(count) = self.gapless => {
+                codes.iter().map(|&code| if code < count { code as u32 } else { NO_GROUP }).collect()
+            }
             Index::Ranked { bitmap, set_before } => ranks(&bitmap.words, set_before, codes),
             Index::Hashed(slots) => {
                 // A pass of independent loads first, so that the cache misses overlap.
@@ -94,6 +104,9 @@ impl JoinTable {
                 codes.iter().zip(firsts).map(resolve).collect()
             }
         };
+        if groups.iter().fold(true, |all, &group| all & (group != NO_GROUP)) {
+            return ((0..codes.len() as u32).collect(), groups);
+        }
         let (mut positions, mut found) = (vec![0; codes.len()], 0);
         for position in 0..codes.len() {
             let group = groups[position];
@@ -113,6 +126,13 @@ impl JoinTable {
     #[inline]
     pub fn members(&self, group: u32) -> Range<u32> {
         self.starts.as_ref().map_or(group..group + 1, |starts| starts[group as usize]..starts[group as usize + 1])
+    }
+
+    /// For a table whose every group has one row.
+    pub fn to_rows(&self, groups: &mut [u32]) {
+        if let Some(rows) = &self.rows {
+            groups.iter_mut().for_each(|group| *group = rows[*group as usize]);
+        }
     }
 
     #[inline]
@@ -162,14 +182,17 @@ fn slot_of(slots: &[(u64, u32)], code: u64) -> usize {
 
 fn hash_index(codes: &[u64]) -> (Index, Vec<u32>, usize) {
     let (mut slots, mut count) = (vec![(NO_CODE, NO_GROUP); (2 * codes.len()).next_power_of_two().max(2)], 0);
-    let group_of = |&code: &u64| {
-        let slot = slot_of(&slots, code);
-        if slots[slot].0 != code {
-            slots[slot] = (code, count);
-            count += 1;
+    let mut groups = Vec::with_capacity(codes.len());
+    for codes in codes.chunks(OVERLAPPED_ROWS) {
+        std::hint::black_box(codes.iter().fold(0, |sum, &code| sum ^ slots[home(code, slots.len())].0));
+        for &code in codes {
+            let slot = slot_of(&slots, code);
+            if slots[slot].0 != code {
+                slots[slot] = (code, count);
+                count += 1;
+            }
+            groups.push(slots[slot].1);
         }
-        slots[slot].1
-    };
-    let groups = codes.iter().map(group_of).collect();
+    }
     (Index::Hashed(slots), groups, count as usize)
 }

@@ -45,10 +45,7 @@ impl Fetch {
 
     fn may_match(&self, footer: &Footer) -> bool {
         let stats = |column| footer.stats(self.row_group, column);
-        let meets_keys = |(column, keys): &(usize, Arc<KeyFilter>)| {
-            let bounds = stats(self.columns[*column].0).and_then(|stats| stats.integer_bounds());
-            bounds.is_none_or(|(min, max)| keys.may_meet(min as i64, max as i64))
-        };
+        let meets_keys = |(column, keys): &(usize, Arc<KeyFilter>)| keys.may_meet(stats(self.columns[*column].0));
         self.scan.prune.may_hold(&stats) && self.keys.iter().all(meets_keys)
     }
 }

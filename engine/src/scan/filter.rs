@@ -21,8 +21,8 @@ pub struct ScanFilter {
     /// The scan's columns that make up the condition's input.
     pub columns: Vec<usize>,
     pub condition: Expression,
-    /// Set if the condition says exactly that its one integer column is in this range.
-    pub range: Option<RangeInclusive<i128>>,
+    /// Set if the condition says exactly that its one integer column is in one of these few ranges.
+    pub ranges: Option<Vec<RangeInclusive<i128>>>,
     /// It is cheap and cannot fail, so running it on unselected rows does no harm.
     pub is_simple: bool,
 }
@@ -37,7 +37,7 @@ impl ScanFilter {
         selection: &mut Selection,
     ) -> Result<()> {
         if let &[column] = self.columns.as_slice() {
-            if self.range.clone().is_some_and(|range| hot[column].retain_between(range, selection)) {
+            if self.ranges.as_ref().is_some_and(|ranges| hot[column].retain_between(ranges, selection)) {
                 return Ok(());
             }
             // An entry that fails may be in no selected row, so an error here proves nothing.

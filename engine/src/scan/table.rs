@@ -30,8 +30,9 @@ use crate::operator::{Batches, Run};
 use crate::runtime::QueryRuntime;
 use crate::values::{Zone, parse_scalar};
 
-/// A join's filter that keeps more than this share of rows costs more than it saves.
-const USEFUL_PASS_RATE: f64 = 0.75;
+/// A join's filter that keeps more than this share of rows costs more than it saves. It is high because a join
+/// that finds a match for every row need not copy any.
+const USEFUL_PASS_RATE: f64 = 0.99;
 /// A filter that is switched off is tried again on every so many row groups, in case the data changes.
 const RETRY_INTERVAL: usize = 32;
 /// For each thread, over all the row groups on their way. Each is a megabyte or two.
@@ -71,12 +72,14 @@ impl TableScan {
         });
         let join_filters =
             self.join_filters.iter().map(|&(id, column)| JoinFilter { id, column, ..JoinFilter::default() });
+        let runtime = run.runtime()?;
         let scanner = Scanner {
             queue,
-            runtime: run.runtime()?,
+            // Finding out first would cost a round trip.
+            is_waiting_on_bucket: runtime.storage.bucket.is_remote(),
+            runtime,
             columns: self.columns.iter().map(|&(id, sql_type)| (id, arrow_type(sql_type))).collect(),
             join_filters: join_filters.collect(),
-            is_waiting_on_bucket: false,
             ahead: VecDeque::new(),
             current: None,
             counters: Counters::new(&run),
@@ -129,6 +132,8 @@ impl Counters {
 struct RowGroup {
     columns: Vec<Arc<HotColumn>>,
     selection: Selection,
+    /// For each of the output's columns, among the selected rows.
+    has_nulls: Vec<bool>,
     cursor: usize,
 }
 
@@ -154,13 +159,18 @@ impl Scanner {
             if let Some(group) = &mut self.current
                 && let Some(rows) = group.selection.next_batch(&mut group.cursor)
             {
-                let outputs = group.columns.iter().zip(self.run.schema.fields());
-                let arrays = outputs.map(|(column, field)| column.read(&rows, field.data_type())).collect();
+                let outputs = group.columns.iter().zip(self.run.schema.fields()).zip(&group.has_nulls);
+                let read = |has_nulls: bool| if has_nulls { HotColumn::read } else { HotColumn::read_present };
+                let arrays = outputs
+                    .map(|((column, field), &has_nulls)| read(has_nulls)(column, &rows, field.data_type()))
+                    .collect();
                 return self.run.batch(arrays, rows.count()).map(Some);
             }
             let Some(fetched) = self.next_fetched().await? else { return Ok(None) };
             let counts = fetched.counts;
-            self.is_waiting_on_bucket = counts.bytes_fetched > 0 && self.runtime.storage.bucket.is_remote();
+            if fetched.columns.is_some() {
+                self.is_waiting_on_bucket = counts.bytes_fetched > 0 && self.runtime.storage.bucket.is_remote();
+            }
             self.current = self.open(fetched).await?;
             self.counters.row_groups.add(1);
             self.counters.row_groups_read.add(self.current.is_some().into());
@@ -173,7 +183,7 @@ impl Scanner {
 
     fn take_from_queue(&mut self) -> Option<Fetch> {
         let &(file, row_group) = self.queue.row_groups.get(self.queue.next.fetch_add(1, Ordering::Relaxed))?;
-        for filter in self.join_filters.iter_mut().filter(|filter| filter.keys.is_none()) {
+        for filter in &mut self.join_filters {
             filter.keys = self.runtime.filter(filter.id);
         }
         let keys = self.join_filters.iter().filter_map(|filter| Some((filter.column, filter.keys.clone()?))).collect();
@@ -217,7 +227,7 @@ impl Scanner {
         }
         // The planner puts the cheap filters first. Joins' filters are cheaper than the rest.
         let (cheap, costly) =
-            scan.filters.split_at(scan.filters.iter().take_while(|filter| filter.range.is_some()).count());
+            scan.filters.split_at(scan.filters.iter().take_while(|filter| filter.ranges.is_some()).count());
         cheap.iter().try_for_each(|filter| filter.apply(&columns, &self.columns, &mut selection))?;
         self.apply_join_filters(&columns, &mut selection);
         for filter in costly {
@@ -228,22 +238,31 @@ impl Scanner {
         if let Some(share) = &scan.share {
             share.apply(file.range, &columns, &self.columns, &mut selection)?;
         }
-        Ok(Some(RowGroup { columns, selection, cursor: 0 }))
+        let has_nulls =
+            columns[..self.run.schema.fields().len()].iter().map(|column| column.has_nulls_in(&selection)).collect();
+        Ok(Some(RowGroup { columns, selection, has_nulls, cursor: 0 }))
     }
 
     fn apply_join_filters(&mut self, columns: &[Arc<HotColumn>], selection: &mut Selection) {
-        self.join_filters.sort_by(|left, right| left.pass_rate.total_cmp(&right.pass_rate));
+        let rank = |filter: &JoinFilter| {
+            filter.pass_rate - f64::from(filter.keys.as_ref().is_some_and(|keys| keys.is_range()))
+        };
+        self.join_filters.sort_by(|left, right| rank(left).total_cmp(&rank(right)));
+        let at_first = selection.count();
+        for filter in &self.join_filters {
+            filter.keys.iter().for_each(|keys| keys.drop_nulls(&columns[filter.column], selection));
+        }
+        let mut left = selection.count();
         for filter in &mut self.join_filters {
             let Some(keys) = &filter.keys else { continue };
             filter.row_groups += 1;
-            let before = selection.count();
-            if before == 0 || filter.pass_rate > USEFUL_PASS_RATE && filter.row_groups % RETRY_INTERVAL != 0 {
+            if left == 0 || filter.pass_rate > USEFUL_PASS_RATE && filter.row_groups % RETRY_INTERVAL != 0 {
                 continue;
             }
             keys.apply(&columns[filter.column], selection);
-            let after = selection.count();
-            filter.pass_rate = 0.25 * filter.pass_rate + 0.75 * after as f64 / before as f64;
-            self.counters.dropped_by_joins.add(before - after);
+            let before = std::mem::replace(&mut left, selection.count());
+            filter.pass_rate = 0.25 * filter.pass_rate + 0.75 * left as f64 / before as f64;
         }
+        self.counters.dropped_by_joins.add(at_first - left);
     }
 }

@@ -42,7 +42,8 @@ pub fn division_by_zero() -> Error {
 
 /// Halves round away from zero.
 fn divide_rounding(dividend: i128, divisor: i128) -> i128 {
-    let (quotient, remainder) = (dividend / divisor, (dividend % divisor).unsigned_abs());
+    let quotient = dividend / divisor;
+    let remainder = (dividend - quotient * divisor).unsigned_abs();
     quotient + if remainder >= divisor.unsigned_abs() - remainder { dividend.signum() * divisor.signum() } else { 0 }
 }
 
@@ -125,6 +126,21 @@ impl Decimal {
 
     /// Keeps the `significant` digits that the float can be trusted for.
     pub fn from_float(value: f64, significant: usize, scale: u8) -> Result<Self> {
+        // Scaled by an exact power of ten, the value is off by far less than this, so it rounds as its digits would.
+        const SAFELY_FROM_HALF: f64 = 0.37;
+        let places = (significant as i32 - 1).saturating_sub(value.abs().log10().floor() as i32);
+        if let Ok(places @ ..=22) = u8::try_from(places) {
+            let scaled = value * power_of_ten(places) as f64;
+            let has_all_digits = (power_of_ten(significant as u8 - 1) as f64 + 1.0
+                ..power_of_ten(significant as u8) as f64)
+                .contains(&scaled.abs());
+            if has_all_digits && (scaled - scaled.round()).abs() < SAFELY_FROM_HALF {
+                return Ok(Self {
+                    digits: Self { digits: (scaled.round() as i64).into(), scale: places }.at_scale(scale)?,
+                    scale,
+                });
+            }
+        }
         Self::parse(&format!("{value:.*e}", significant - 1), Some(scale))
     }
 

@@ -4,15 +4,15 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::functions_aggregate::{
-    bit_and_or_xor, bool_and_or, correlation, count, covariance, first_last, min_max, regr, stddev, variance,
+    bit_and_or_xor, bool_and_or, correlation, count, covariance, min_max, regr, stddev, variance,
 };
-use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
+use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{AggregateUDF, Expr, lit};
 use sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
 };
 use staddle_catalog::{Error, Numeric, NumericStyle, Result, SqlType, bail};
-use staddle_engine::aggregate::{Collected, exact_sum, float_sum};
+use staddle_engine::aggregate::{Collected, any_value, exact_sum, float_sum};
 use staddle_engine::functions::cast::Context;
 
 use super::call::no_function;
@@ -61,14 +61,13 @@ impl AggregateCall {
     }
 
     pub fn into_expr(self) -> Expr {
-        let nulls = (self.function.name() == "first_value").then_some(NullTreatment::IgnoreNulls);
         Expr::AggregateFunction(AggregateFunction::new_udf(
             self.function,
             self.arguments,
             self.distinct,
             None,
             Vec::new(),
-            nulls,
+            None,
         ))
         .alias(self.name)
     }
@@ -77,10 +76,6 @@ impl AggregateCall {
 /// Whether it gives 0, and not NULL, for no rows.
 pub fn is_count(function: &AggregateUDF) -> bool {
     matches!(function.name(), "count" | "regr_count")
-}
-
-pub fn any_value() -> Arc<AggregateUDF> {
-    first_last::first_value_udaf()
 }
 
 /// How the written call applies: the engine's calls that it is made of all share this.

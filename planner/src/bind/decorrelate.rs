@@ -19,8 +19,9 @@ use staddle_catalog::{Error, Result};
 use staddle_engine::error::ForClient;
 
 use super::Binder;
-use super::subquery::{counts, or_zero};
+use super::subquery::counts;
 use crate::expansion::Expansion;
+use crate::plans::or_zero;
 use crate::plans::{self, Names, as_binary, case, column, has_column, join_conditions, not_distinct, operands};
 
 pub struct Unnested {

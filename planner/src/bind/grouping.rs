@@ -1,19 +1,19 @@
 //! `GROUP BY`, with grouping sets.
 
-use datafusion::common::JoinType;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use sqlparser::ast::{self, GroupByExpr};
-use staddle_catalog::{Error, Result, SqlType, bail, error};
-use staddle_engine::error::ForClient;
+use staddle_catalog::{Error, Result, bail, error};
+use staddle_engine::aggregate::any_value;
 
-use super::aggregate::{AggregateCall, any_value};
+use super::aggregate::AggregateCall;
 use super::compare::needs_key;
 use super::decorrelate::{outer_columns, rewrite_plan};
 use super::expr::unparenthesized;
 use super::scope::{Named, Typed};
 use super::{Binder, refuse};
 use crate::parse::{marker, name_parts, normalize};
-use crate::plans::{self, Names, case, column, column_name, display_name};
+use crate::plans::{self, Names, case, column, column_name, display_name, or_zero};
+use crate::regroup::combiner;
 
 const MAX_GROUPING_SETS: usize = 4096;
 
@@ -168,7 +168,10 @@ impl Binder<'_> {
         let mut plan =
             self.materialize(plan, keys.iter_mut().chain(calls.iter_mut().flat_map(AggregateCall::inputs)))?;
         let mut set_number = lit(0);
-        if grouping.has_sets() {
+        let rolls_up = grouping.has_sets() && self.can_roll_up(&plan, &grouping.sets, &keys, &calls);
+        if rolls_up {
+            (plan, set_number) = self.roll_up(plan, &grouping.sets, &mut keys, &calls)?;
+        } else if grouping.has_sets() {
             (plan, set_number) = self.expand_sets(plan, &grouping.sets, &mut keys, &mut calls)?;
         }
         for (position, value, member) in members {
@@ -183,7 +186,7 @@ impl Binder<'_> {
         keys.extend(grouping.has_sets().then_some(set_number));
         keys.sort_by(|left, right| column_name(left).cmp(&column_name(right)));
         keys.dedup();
-        let plan = self.aggregate(plan, keys, calls)?;
+        let plan = if rolls_up { plan } else { self.aggregate(plan, keys, calls)? };
         let mut available: Names = plans::column_names(&plan).cloned().collect();
         available.extend(self.frame.windows.iter().map(|call| call.name.clone()));
         available.extend(self.draws.iter().map(|draw| draw.name.clone()));
@@ -224,47 +227,6 @@ impl Binder<'_> {
             .collect()
     }
 
-    /// Repeats each row for each set, with NULL for the keys that the set leaves out.
-    fn expand_sets(
-        &mut self,
-        plan: LogicalPlan,
-        sets: &[Vec<usize>],
-        keys: &mut [Expr],
-        calls: &mut [AggregateCall],
-    ) -> Result<(LogicalPlan, Expr)> {
-        let numbers = self.rows(
-            (0..sets.len() as i32).map(|set| vec![Typed::int4(set)]).collect(),
-            vec![("set".into(), SqlType::Int4)],
-        )?;
-        let number = numbers.scope.0[0].value.expr.clone();
-        for (position, key) in keys.iter_mut().enumerate() {
-            let including =
-                (0..).zip(sets).filter(|(_, set)| set.contains(&position)).map(|(set, _): (i32, _)| lit(set));
-            *key = case(vec![(number.clone().in_list(including.collect(), false), key.clone())], None);
-        }
-        let mut inputs: Vec<&mut Expr> =
-            keys.iter_mut().chain(calls.iter_mut().flat_map(AggregateCall::values)).collect();
-        let plan = self.materialize(
-            plans::join(plan, numbers.plan, JoinType::Inner, Vec::new())?,
-            inputs.iter_mut().map(|input| &mut **input),
-        )?;
-        // The empty set has a row even if the input has none. A row of NULLs makes it and changes no aggregate.
-        let used = plans::columns_in(inputs.iter().map(|input| &**input).chain([&number]));
-        let mut branches = vec![plans::project(plan, used.iter().map(column).collect())?];
-        for set in (0..).zip(sets).filter(|(_, set)| set.is_empty()).map(|(set, _): (i32, _)| set) {
-            let value = |name: &String| match column(name) {
-                column if column == number => Ok(lit(set).alias(name)),
-                column => {
-                    Ok(lit(datafusion::common::ScalarValue::try_new_null(&column.get_type(branches[0].schema())?)?)
-                        .alias(name))
-                }
-            };
-            let row = used.iter().map(value).collect::<datafusion::common::Result<_>>().for_client()?;
-            branches.push(plans::project(plans::single_row(), row)?);
-        }
-        Ok((plans::union(branches)?, number))
-    }
-
     fn aggregate(
         &mut self,
         mut plan: LogicalPlan,
@@ -274,12 +236,31 @@ impl Binder<'_> {
         let keys_and = |arguments: &[Expr]| {
             keys.iter().chain(arguments.iter().filter(|argument| !keys.contains(argument))).cloned().collect()
         };
-        if calls
-            .first()
-            .is_some_and(|first| calls.iter().all(|call| call.distinct && call.arguments == first.arguments))
+        // Grouping by the one value that must be distinct, as well, leaves each of its values once.
+        if let Some(value) = calls.iter().find(|call| call.distinct).map(|call| call.arguments.clone())
+            && calls
+                .iter()
+                .all(|call| if call.distinct { call.arguments == value } else { combiner(&call.function).is_some() })
         {
-            plan = plans::aggregate(plan, keys_and(&calls[0].arguments), Vec::new())?;
-            calls.iter_mut().for_each(|call| call.distinct = false);
+            let (mut finer, mut counts) = (Vec::new(), Vec::new());
+            for call in &mut calls {
+                if let Some(function) = combiner(&call.function).filter(|_| !call.distinct) {
+                    let [part, total] = [(); 2].map(|()| self.fresh_name(&call.name));
+                    counts.extend(call.counts().then(|| or_zero(column(&total)).alias(&call.name)));
+                    let combined = AggregateCall::new(
+                        if call.counts() { total } else { call.name.clone() },
+                        function,
+                        vec![column(&part)],
+                    );
+                    finer.push(AggregateCall { name: part, ..std::mem::replace(call, combined) }.into_expr());
+                }
+                call.distinct = false;
+            }
+            let plan = plans::aggregate(plan, keys_and(&value), finer)?;
+            return plans::extend(
+                plans::aggregate(plan, keys, calls.into_iter().map(AggregateCall::into_expr).collect())?,
+                counts,
+            );
         }
         // Only `count` can find distinct values itself. The others are shown just the first of each.
         for call in calls.iter_mut().filter(|call| call.distinct && !call.counts()) {

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use datafusion::common::JoinType;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
 use staddle_catalog::{Key, Object, Result, SqlState, SqlType};
+use staddle_engine::aggregate::any_value;
 use staddle_engine::functions::cast::Context;
 use staddle_storage::manifest::Manifest;
 use staddle_storage::prune::Condition;
 use staddle_storage::stats::ColumnStats;
 
-use super::aggregate::{AggregateCall, any_value};
+use super::aggregate::AggregateCall;
 use super::scope::{Named, Relation, Scope, Typed};
 use super::write::table_of;
 use super::{Binder, Environment};

@@ -22,6 +22,7 @@ mod draw;
 mod expr;
 mod from;
 mod grouping;
+mod grouping_sets;
 mod insert;
 mod keys;
 mod merge;

@@ -52,7 +52,7 @@ impl Binder<'_> {
             SetOperator::Union => self.union(inputs)?,
             _ => self.intersect_or_except(inputs, operator, keeps_duplicates)?,
         };
-        if keeps_duplicates { Ok(result) } else { self.distinct(result, &[]) }
+        if keeps_duplicates || operator != SetOperator::Union { Ok(result) } else { self.distinct(result, &[]) }
     }
 
     /// New columns with the first input's names and the inputs' common types.
@@ -88,7 +88,11 @@ impl Binder<'_> {
         let scopes = [self.common_columns(&inputs, &operator.to_string())?, self.common_columns(&inputs, "")?];
         let mut sides = Vec::new();
         for (input, scope) in inputs.into_iter().zip(&scopes) {
-            let input = self.conform(input, scope)?;
+            let mut input = self.conform(input, scope)?;
+            // Early, where grouping can go below the input's joins.
+            if !all {
+                input = self.distinct(input, &[])?;
+            }
             let mut keys: Vec<Expr> =
                 input.values().into_iter().map(|value| Ok(self.sortable(value)?.expr)).collect::<Result<_>>()?;
             let mut plan = self.materialize(input.plan, &mut keys)?;

@@ -7,13 +7,14 @@ use datafusion::common::{JoinType, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
 use sqlparser::ast;
 use staddle_catalog::{Error, Result, SqlType, bail};
+use staddle_engine::aggregate::any_value;
 
 use super::Binder;
-use super::aggregate::{AggregateCall, any_value, is_count};
+use super::aggregate::{AggregateCall, is_count};
 use super::compare::negate;
 use super::decorrelate::{Unnested, correlation, localize};
 use super::scope::{Relation, Typed};
-use crate::plans::{self, Names, as_binary, case, column, column_name, combine, has_column, operands};
+use crate::plans::{self, Names, as_binary, case, column, column_name, combine, has_column, operands, or_zero};
 
 #[derive(Clone)]
 pub struct Subquery {
@@ -47,11 +48,6 @@ fn unknown() -> Expr {
 
 fn named(call: AggregateCall) -> (String, Expr) {
     (call.name.clone(), call.into_expr())
-}
-
-/// A count that is NULL for want of a matching group is 0.
-pub fn or_zero(count: Expr) -> Expr {
-    case(vec![(count.clone().is_null(), lit(0i64))], Some(count))
 }
 
 impl Binder<'_> {

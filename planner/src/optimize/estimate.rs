@@ -3,16 +3,18 @@
 //! A scan's filters are tried on the table's sample, which sees correlations that no formula would.
 //! Joins and groupings go by the columns' distinct counts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::logical_expr::{Expr, FetchType, LogicalPlan, Operator, TableScan};
 use staddle_catalog::Result;
 use staddle_engine::Expression;
+use staddle_engine::kept::KeptId;
 use staddle_engine::scan::ROW_ID;
 use staddle_storage::manifest::Manifest;
 
+use super::Kept;
 use crate::expansion::{Expander, Expansion};
 use crate::plans::{self, as_binary, as_integer, column_name, columns_in};
 use crate::source::{Movement, Origin, Source, schema_of};
@@ -33,10 +35,19 @@ pub struct Estimate {
 
 pub struct Estimator {
     pub workers: usize,
+    /// Whether our own rewrites are on.
+    pub rewrites: bool,
     /// Distinct values of each column, before any filter.
     distinct: HashMap<String, f64>,
-    /// For each column of a scan, the rows that the scan gives.
-    scanned_rows: HashMap<String, f64>,
+    /// For each column of a scan, or copy of one: the scan's number, and the rows that it gives.
+    scanned: HashMap<String, (usize, f64)>,
+    /// Distinct values of the columns that filters and joins have left with fewer.
+    remaining: HashMap<String, f64>,
+    /// How many integers there are from a column's least to its greatest.
+    spans: HashMap<String, f64>,
+    kept: HashMap<KeptId, Arc<LogicalPlan>>,
+    read: HashSet<KeptId>,
+    early: HashSet<*const LogicalPlan>,
     /// The columns that a table is distributed by alone.
     distribution_keys: plans::Names,
     /// By the node's address. The node is held so that the address stays its own.
@@ -46,11 +57,17 @@ pub struct Estimator {
 }
 
 impl Estimator {
-    pub(super) fn new(workers: usize) -> Self {
+    pub(super) fn new(workers: usize, rewrites: bool) -> Self {
         Self {
             workers,
+            rewrites,
             distinct: HashMap::new(),
-            scanned_rows: HashMap::new(),
+            scanned: HashMap::new(),
+            remaining: HashMap::new(),
+            spans: HashMap::new(),
+            kept: HashMap::new(),
+            read: HashSet::new(),
+            early: HashSet::new(),
             distribution_keys: plans::Names::new(),
             nodes: HashMap::new(),
             selectivities: HashMap::new(),
@@ -81,13 +98,60 @@ impl Estimator {
         plan
     }
 
+    pub(super) fn note_kept(&mut self, id: KeptId, plan: &Arc<LogicalPlan>) {
+        self.kept.insert(id, Arc::clone(plan));
+    }
+
+    pub fn is_read(&self, id: KeptId) -> bool {
+        self.read.contains(&id)
+    }
+
+    pub(super) fn note_early(&mut self, aggregate: &Arc<LogicalPlan>) {
+        self.early.insert(Arc::as_ptr(aggregate));
+    }
+
+    /// Whether it is an aggregate that may give a group more than once.
+    pub fn is_early(&self, plan: &LogicalPlan) -> bool {
+        self.early.contains(&std::ptr::from_ref(plan))
+    }
+
+    pub(super) fn note_equal(&mut self, columns: [&str; 2]) {
+        let least = columns.iter().map(|name| self.values_left(name)).fold(f64::MAX, f64::min);
+        self.remaining.extend(columns.map(|name| (name.to_owned(), least)));
+    }
+
+    fn values_left(&self, name: &str) -> f64 {
+        let limits = [self.distinct.get(name), self.remaining.get(name), self.scanned.get(name).map(|(_, rows)| rows)];
+        limits.into_iter().flatten().copied().fold(1e18, f64::min).max(1.0)
+    }
+
+    /// How many combinations of values there can be. A table's columns have no more than it has rows.
+    pub(super) fn groups(&self, columns: &plans::Names) -> f64 {
+        let (mut by_scan, mut others) = (std::collections::BTreeMap::new(), 1.0);
+        for name in columns {
+            match self.scanned.get(name) {
+                Some(&(scan, rows)) => {
+                    let product = by_scan.entry(scan).or_insert(1.0);
+                    *product = f64::min(*product * self.values_left(name), rows.max(1.0));
+                }
+                None => others *= self.values_left(name),
+            }
+        }
+        others * by_scan.values().product::<f64>()
+    }
+
+    pub(super) fn span(&self, name: &str) -> Option<f64> {
+        self.spans.get(name).copied()
+    }
+
     /// Notes any node but a join.
     pub(super) fn estimate(&mut self, plan: LogicalPlan) -> Result<Arc<LogicalPlan>> {
         let input: f64 = plan.inputs().into_iter().map(|input| self.of(input).rows).sum();
         let rows = match &plan {
             LogicalPlan::TableScan(scan) => {
-                let rows = self.scan_rows(scan)?;
-                self.scanned_rows.extend(plans::column_names(&plan).map(|name| (name.clone(), rows)));
+                let rows = if let Some(kept) = Kept::of(scan) { self.kept_rows(kept) } else { self.scan_rows(scan)? };
+                let number = self.nodes.len();
+                self.scanned.extend(plans::column_names(&plan).map(|name| (name.clone(), (number, rows))));
                 rows
             }
             LogicalPlan::Filter(filter) => input * self.selectivity(&filter.predicate),
@@ -100,9 +164,7 @@ impl Estimator {
                 }
                 input
             }
-            LogicalPlan::Aggregate(aggregate) => {
-                aggregate.group_expr.iter().map(|key| self.distinct(key).unwrap_or(input)).product::<f64>().min(input)
-            }
+            LogicalPlan::Aggregate(aggregate) => self.groups(&columns_in(&aggregate.group_expr)).min(input),
             LogicalPlan::Limit(limit) if let Ok(FetchType::Literal(Some(count))) = limit.get_fetch_type() => {
                 input.min(count as f64)
             }
@@ -150,7 +212,7 @@ impl Estimator {
             }
             // The scan's own filters may already have left few other values.
             (_, Some((left, Operator::Eq, Expr::Literal(..))))
-                if let Some(rows) = column_name(left).and_then(|name| self.scanned_rows.get(name)) =>
+                if let Some((_, rows)) = column_name(left).and_then(|name| self.scanned.get(name)) =>
             {
                 one_value(&[left]).max(rows.max(1.0).recip())
             }
@@ -162,6 +224,16 @@ impl Estimator {
         }
     }
 
+    fn kept_rows(&mut self, kept: &Kept) -> f64 {
+        self.read.insert(kept.id);
+        let Some(plan) = self.kept.get(&kept.id).cloned() else { return 1.0 };
+        let rows = self.of(&plan).rows;
+        for (field, name) in kept.schema.fields().iter().zip(kept.columns.iter()) {
+            self.distinct.insert(field.name().clone(), self.values_left(name).min(rows));
+        }
+        rows
+    }
+
     fn scan_rows(&mut self, scan: &TableScan) -> Result<f64> {
         let source = Source::of(scan)?;
         let rows = source.rows();
@@ -171,6 +243,9 @@ impl Estimator {
         };
         let ids: Vec<_> = (0..source.columns.len()).map(|position| source.column_id(position)).collect();
         for ((name, _), id) in source.columns.iter().zip(&ids) {
+            if let Some((min, max)) = manifest.stats(*id).and_then(|stats| stats.integer_bounds()) {
+                self.spans.insert(name.clone(), max as f64 - min as f64 + 1.0);
+            }
             self.distinct.insert(
                 name.clone(),
                 manifest
@@ -182,6 +257,10 @@ impl Estimator {
         }
         if let [key] = source.distribution_key()[..] {
             self.distribution_keys.insert(source.columns[key].0.clone());
+        }
+        for filter in scan.filters.iter().filter(|filter| columns_in([*filter]).len() == 1) {
+            let name = columns_in([filter]).pop_first().unwrap_or_default();
+            self.remaining.insert(name.clone(), self.values_left(&name) * self.selectivity(filter));
         }
         let guess: f64 = scan.filters.iter().map(|filter| self.selectivity(filter)).product();
         Ok(rows

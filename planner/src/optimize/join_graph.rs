@@ -135,6 +135,12 @@ impl JoinGraph {
                 condition,
             });
         }
+        // Weekly dates are a sample of all the days between the first and the last, not a few days that a filter may pick.
+        for class in &mut graph.classes {
+            let next = class.columns[1].2;
+            let (_, name, distinct) = &mut class.columns[0];
+            *distinct = estimator.span(name).filter(|&span| span < next).map_or(*distinct, |span| span.max(*distinct));
+        }
         graph.find_composite_keys(estimator);
         graph
     }

@@ -19,7 +19,8 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 use staddle_catalog::{Error, Result};
 use staddle_engine::error::ForClient;
 
-use super::estimate::Estimator;
+use super::early::aggregate_early;
+use super::estimate::{Estimator, equated_columns};
 use super::join_graph::{Flattened, JoinGraph, MAX_INPUTS, Set, is_reorderable, matched_share};
 use crate::plans::{self, column, join_conditions};
 use crate::source::Movement;
@@ -60,7 +61,14 @@ pub fn order_joins(plan: &Arc<LogicalPlan>, estimator: &mut Estimator) -> Result
         other => {
             let inputs =
                 input_handles(other).iter().map(|input| order_joins(input, estimator)).collect::<Result<Vec<_>>>()?;
-            estimator.estimate(with_inputs(other.clone(), inputs))
+            let plan = with_inputs(other.clone(), inputs);
+            if let LogicalPlan::Aggregate(aggregate) = &plan
+                && estimator.rewrites
+                && let Some(split) = aggregate_early(aggregate, estimator)?
+            {
+                return Ok(split);
+            }
+            estimator.estimate(plan)
         }
     }
 }
@@ -91,9 +99,10 @@ fn outer_join(join: &Join, estimator: &mut Estimator) -> Result<Arc<LogicalPlan>
     let (left, right, conditions) =
         (order_joins(&join.left, estimator)?, order_joins(&join.right, estimator)?, join_conditions(join));
     let [left_rows, right_rows] = [&left, &right].map(|side| estimator.of(side).rows);
-    let pairs = left_rows
-        * right_rows
-        * conditions.iter().map(|condition| estimator.selectivity(condition)).fold(1.0, f64::min);
+    // A key of several columns has no more values than the larger side has rows.
+    let selectivities = || conditions.iter().map(|condition| estimator.selectivity(condition));
+    let together = selectivities().product::<f64>().max(left_rows.max(right_rows).recip());
+    let pairs = left_rows * right_rows * selectivities().fold(together, f64::min);
     let unmatched_right = if join.join_type == JoinType::Full {
         right_rows * (1.0 - matched_share(&left, &conditions, estimator))
     } else {
@@ -116,7 +125,13 @@ fn joined(
         let estimate = estimator.of(side);
         (estimator.workers == 1 || estimate.movement != Some(Movement::Broadcast), estimate.rows)
     };
-    let join = if rank(&left) < rank(&right) {
+    let is_in_order = rank(&left) < rank(&right);
+    conditions
+        .iter()
+        .filter_map(equated_columns)
+        .filter(|_| kind == JoinType::Inner)
+        .for_each(|pair| estimator.note_equal(pair));
+    let join = if is_in_order {
         plans::join(left, right, kind, conditions)
     } else {
         plans::join(right, left, kind.swap(), conditions)

@@ -1,39 +1,68 @@
-//! Rewrites of the logical plan: DataFusion's pushdown rules, then our join ordering.
+//! Rewrites of the logical plan: DataFusion's pushdown rules between ours, then the ordering of joins.
 
+mod early;
 mod estimate;
+mod fold;
 mod join_graph;
 mod join_order;
+mod monotone;
+mod outer_join;
+mod share;
 
 use std::sync::{Arc, LazyLock};
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
-use datafusion::optimizer::eliminate_outer_join::EliminateOuterJoin;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{Optimizer, OptimizerContext};
 use staddle_catalog::Result;
 use staddle_engine::error::ForClient;
 
 pub use self::estimate::Estimator;
+pub use self::share::{Kept, is_shared_if_repeated};
 
-/// DataFusion's expression simplifier is left out: it rewrites `CASE` so that a guarded division runs.
-static PUSHDOWN: LazyLock<Optimizer> = LazyLock::new(|| {
-    Optimizer::with_rules(vec![
-        Arc::new(EliminateOuterJoin::new()),
-        Arc::new(PushDownFilter::new()),
-        Arc::new(CommonSubexprEliminate::new()),
-    ])
-});
+// DataFusion's expression simplifier is left out: it rewrites `CASE` so that a guarded division runs.
+static PUSHDOWN: LazyLock<Optimizer> = LazyLock::new(|| Optimizer::with_rules(vec![Arc::new(PushDownFilter::new())]));
+static COMMON: LazyLock<Optimizer> =
+    LazyLock::new(|| Optimizer::with_rules(vec![Arc::new(CommonSubexprEliminate::new())]));
 
-/// In the result, every join builds its table from its left input, and every node has an estimate.
-pub fn optimize(plan: LogicalPlan, workers: usize) -> Result<(Arc<LogicalPlan>, Estimator)> {
-    let plan = PUSHDOWN
-        .optimize(plan.transform_up(fence_ungrouped_aggregate).for_client()?.data, &OptimizerContext::new(), |_, _| {})
-        .for_client()?;
-    let mut estimator = Estimator::new(workers);
-    let plan = join_order::order_joins(&Arc::new(plan), &mut estimator)?;
-    Ok((plan, estimator))
+/// Every join builds its table from its left input, and every node has an estimate.
+pub struct Optimized {
+    pub plan: Arc<LogicalPlan>,
+    /// What each [`Kept`] stands for, by its id. One reads only those after it.
+    pub kept: Vec<Arc<LogicalPlan>>,
+    pub estimator: Estimator,
+}
+
+/// Unless `rewrites`, it only pushes filters down and orders joins.
+pub fn optimize(plan: LogicalPlan, workers: usize, rewrites: bool) -> Result<Optimized> {
+    let plan = plan.transform_up(fence_ungrouped_aggregate).for_client()?.data;
+    let plans = if rewrites { share::share(outer_join::simplify(plan)?)? } else { vec![plan] };
+    let (mut estimator, mut pushed) = (Estimator::new(workers, rewrites), Vec::new());
+    for (index, plan) in plans.into_iter().enumerate() {
+        let plan = match index.checked_sub(1).map(|id| share::narrowed(plan.clone(), id, &pushed)).transpose()? {
+            None => plan,
+            Some(Some(narrowed)) => narrowed,
+            Some(None) => fold::nothing(&plan),
+        };
+        pushed.push(push_down(plan, rewrites)?);
+    }
+    let mut kept = Vec::new();
+    while let Some(plan) = pushed.pop() {
+        let plan = join_order::order_joins(&Arc::new(plan), &mut estimator)?;
+        pushed.len().checked_sub(1).into_iter().for_each(|id| estimator.note_kept(id, &plan));
+        kept.insert(0, plan);
+    }
+    Ok(Optimized { plan: kept.remove(0), kept, estimator })
+}
+
+fn push_down(plan: LogicalPlan, rewrites: bool) -> Result<LogicalPlan> {
+    let run = |rules: &Optimizer, plan| {
+        rules.optimize(plan, &OptimizerContext::new().with_max_passes(1), |_, _| {}).for_client()
+    };
+    let plan = run(&PUSHDOWN, plan)?;
+    run(&COMMON, if rewrites { fold::fold(plan)? } else { plan })
 }
 
 /// DataFusion would push a filter that uses no column, such as `HAVING false`, below an aggregate

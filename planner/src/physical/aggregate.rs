@@ -1,7 +1,8 @@
-//! Grouping: each thread aggregates its own rows, and the partial results are brought together by key.
+//! Grouping. Where a key's rows are on several workers, each aggregates its own, and the partial results are shuffled.
 
 use std::sync::Arc;
 
+use arrow::datatypes::Schema;
 use datafusion::logical_expr::{Aggregate, Expr};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
@@ -9,11 +10,15 @@ use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
 use staddle_catalog::{Error, Result};
 use staddle_engine::error::ForClient;
+use staddle_engine::group::{AggregateCall, HashAggregate, Step};
 
-use super::exchange::physical_column;
-use super::{JoinFilter, Placement, Planner, Rows};
+use super::exchange::{columns_of, physical_column};
+use super::{JoinFilter, Placement, Planner, Rows, expression};
 use crate::explain::list;
+use crate::optimize::Estimator;
 use crate::plans::{self, Names, column_name, columns_in};
+
+const MIN_VARIED_VALUES: f64 = 2e4;
 
 /// An argument of one of DataFusion's own operators, which get only columns and constants.
 pub(super) fn argument(rows: &Rows, value: &Expr) -> Result<Arc<dyn PhysicalExpr>> {
@@ -34,17 +39,40 @@ pub(super) fn filters_on(keys: &[String], filters: &[JoinFilter]) -> Vec<JoinFil
 }
 
 fn lower(call: &Expr, input: &Rows) -> Result<Arc<AggregateFunctionExpr>> {
-    let (name, Expr::AggregateFunction(call)) = (call.qualified_name().1, call.clone().unalias_nested().data) else {
-        return Err(Error::internal(format_args!("{call} is not an aggregate")));
-    };
+    let (name, call) = plans::as_aggregate(call)?;
     let arguments = call.params.args.iter().map(|value| argument(input, value)).collect::<Result<_>>()?;
-    let builder = AggregateExprBuilder::new(call.func, arguments).schema(input.plan.schema()).alias(name);
-    builder
-        .with_distinct(call.params.distinct)
-        .with_ignore_nulls(call.params.null_treatment.is_some())
-        .build()
-        .map(Arc::new)
-        .for_client()
+    let builder = AggregateExprBuilder::new(Arc::clone(&call.func), arguments).schema(input.plan.schema()).alias(name);
+    builder.with_distinct(call.params.distinct).build().map(Arc::new).for_client()
+}
+
+pub(super) fn native_call(
+    name: String,
+    function: &str,
+    arguments: &[Expr],
+    distinct: bool,
+    input: &Rows,
+) -> Result<AggregateCall> {
+    let arguments =
+        arguments.iter().map(|value| expression(value.clone(), &input.plan.schema())).collect::<Result<_>>()?;
+    Ok(AggregateCall { name, function: function.into(), arguments, distinct })
+}
+
+fn native(keys: &[String], calls: &[&Expr], input: &Rows, estimator: &Estimator) -> Result<HashAggregate> {
+    let is_number =
+        |key: &String| input.plan.schema().field_with_name(key).is_ok_and(|field| field.data_type().is_primitive());
+    let variety = |key: &String| estimator.distinct(&plans::column(key)).filter(|&count| count >= MIN_VARIED_VALUES);
+    let varied = (0..keys.len()).filter_map(|key| Some((key, (is_number(&keys[key]), variety(&keys[key])? as u64))));
+    let varied_key = varied.max_by_key(|(_, merit)| *merit).map(|(key, _)| key);
+    let lower = |call: &&Expr| {
+        let (name, call) = plans::as_aggregate(call)?;
+        native_call(name.into(), call.func.name(), &call.params.args, call.params.distinct, input)
+    };
+    let calls = calls.iter().map(lower).collect::<Result<_>>()?;
+    Ok(HashAggregate {
+        rows: Schema::clone(&input.plan.schema()),
+        keys: input.positions(keys)?,
+        calls, step: Step::Whole, varied_key,
+    })
 }
 
 impl Planner<'_> {
@@ -54,6 +82,7 @@ impl Planner<'_> {
         needed: &Names,
         filters: &[JoinFilter],
         estimate: f64,
+        is_early: bool,
     ) -> Result<Rows> {
         let keys = names_of(&aggregate.group_expr);
         let calls: Vec<&Expr> =
@@ -64,35 +93,48 @@ impl Planner<'_> {
         let used = columns_in(calls.iter().copied().chain(&aggregate.group_expr));
         let input = self.plan(&aggregate.input, &used, &filters_on(&keys, filters))?;
         let (schema, is_together) = (input.plan.schema(), input.is_together_by(&keys));
-        let functions: Vec<_> = calls.iter().map(|call| lower(call, &input)).collect::<Result<_>>()?;
-        let step = |mode, mut rows: Rows| -> Result<Rows> {
-            let by = keys.iter().map(|key| Ok((physical_column(&rows, key)?, key.clone()))).collect::<Result<_>>()?;
-            let (filters, input) = (vec![None; functions.len()], Arc::clone(&rows.plan));
-            let plan = AggregateExec::try_new(
-                mode,
-                PhysicalGroupBy::new_single(by),
-                functions.clone(),
-                filters,
-                input,
-                Arc::clone(&schema),
-            );
+        let ours = (self.options.native && !keys.is_empty())
+            .then(|| native(&keys, &calls, &input, &self.estimator))
+            .transpose()?;
+        let theirs = calls.iter().filter(|_| ours.is_none()).map(|call| lower(call, &input));
+        let theirs: Vec<_> = theirs.collect::<Result<_>>()?;
+        let take_step = |step, mut rows: Rows| -> Result<Rows> {
             if let Placement::Spread(layouts) = &mut rows.placement {
                 layouts.retain(|layout| layout.iter().all(|name| keys.contains(name)));
             }
-            Ok(Rows { estimate, ..rows.then(Arc::new(plan.for_client()?)) })
+            rows.estimate = estimate;
+            if let Some(ours) = ours.clone().map(|ours| HashAggregate { step, ..ours }) {
+                let schema = ours.schema()?;
+                return Ok(rows.then_ours(ours, schema));
+            }
+            let mode = match step {
+                Step::Whole => AggregateMode::Single,
+                Step::Partial => AggregateMode::Partial,
+                Step::Final if keys.is_empty() => AggregateMode::Final,
+                Step::Final => AggregateMode::FinalPartitioned,
+            };
+            let by = keys.iter().map(|key| Ok((physical_column(&rows, key)?, key.clone()))).collect::<Result<_>>()?;
+            let (by, filters) = (PhysicalGroupBy::new_single(by), vec![None; theirs.len()]);
+            let plan =
+                AggregateExec::try_new(mode, by, theirs.clone(), filters, Arc::clone(&rows.plan), Arc::clone(&schema));
+            Ok(rows.then(Arc::new(plan.for_client()?)))
         };
         let by = if keys.is_empty() { String::new() } else { format!(" by {}", list(&aggregate.group_expr)) };
-        let rows = if is_together && input.partitions() == 1 {
-            step(AggregateMode::Single, input)?
+        let details = calls.first().map(|_| list(calls.iter().copied())).into_iter().collect();
+        if is_early {
+            // These calls' states are their values, under other names.
+            let rows = take_step(Step::Partial, input)?;
+            let names = keys.iter().cloned().chain(calls.iter().map(|call| call.qualified_name().1));
+            let renamed = columns_of(&rows).into_iter().zip(names).map(|(state, name)| state.alias(name)).collect();
+            let rows = self.note(rows, format!("Early aggregate{by}"), details);
+            return self.compute(rows, Vec::new(), renamed, false);
+        }
+        let rows = if is_together && (ours.is_some() || input.partitions() == 1) {
+            take_step(Step::Whole, input)?
         } else {
-            let partial = self.note(step(AggregateMode::Partial, input)?, format!("Partial aggregate{by}"), Vec::new());
-            let together = self.bring_together(partial, &keys, is_together)?;
-            step(if keys.is_empty() { AggregateMode::Final } else { AggregateMode::FinalPartitioned }, together)?
+            let partial = self.note(take_step(Step::Partial, input)?, format!("Partial aggregate{by}"), Vec::new());
+            take_step(Step::Final, self.bring_together(partial, &keys, is_together)?)?
         };
-        Ok(self.note(
-            rows,
-            format!("Aggregate{by}"),
-            calls.first().map(|_| list(calls.iter().copied())).into_iter().collect(),
-        ))
+        Ok(self.note(rows, format!("Aggregate{by}"), details))
     }
 }

@@ -57,7 +57,11 @@ impl Planner<'_> {
         let title =
             format!("{kind}{by} from stage {} on {tasks} worker{}", self.stages, if tasks == 1 { "" } else { "s" });
         let remote_filters = [input.local_filters, input.remote_filters].concat();
-        Ok(self.note(Rows { remote_filters, ..Rows::leaf(plan, placement, input.estimate) }, title, Vec::new()))
+        Ok(self.note(
+            Rows { remote_filters, is_one_stage: false, ..Rows::leaf(plan, placement, input.estimate) },
+            title,
+            Vec::new(),
+        ))
     }
 
     /// A stage ends with one of our operators, which turns a panic below it into an error.
@@ -91,7 +95,7 @@ impl Planner<'_> {
 
     /// Puts rows with the same key in the same partition of the worker that owns the key's range.
     pub(super) fn shuffle(&mut self, rows: Rows, key: &[String]) -> Result<Rows> {
-        let positions = key.iter().map(|name| rows.position(name)).collect::<Result<_>>()?;
+        let positions = rows.positions(key)?;
         let by = format!(" by {}", key.iter().map(|name| display_name(name)).collect::<Vec<_>>().join(", "));
         self.route(rows, Spread::ByKey(positions), vec![key.to_vec()], by)
     }

@@ -177,7 +177,7 @@ impl Planner<'_> {
             }
         };
         let (output, schema) = locate(needed, &sides)?;
-        let operator = HashJoin { keep, keys: join_keys, residual, output };
+        let operator = HashJoin { keep, keys: join_keys, residual, output, probe_is_local: sides[PROBE].is_one_stage };
         let plan = OperatorExec::plan(
             operator,
             sides.iter().map(|side| Arc::clone(&side.plan)).collect(),
@@ -192,7 +192,18 @@ impl Planner<'_> {
         );
         let condition = join.filter.as_ref().map_or(String::new(), |condition| format!(" on {}", label(condition)));
         let title = format!("{name}{condition}{}", if self.stages == stages_before { ", co-located" } else { "" });
-        Ok(self.note(Rows { plan, placement, estimate, local_filters, remote_filters }, title, Vec::new()))
+        Ok(self.note(
+            Rows {
+                plan,
+                placement,
+                estimate,
+                local_filters,
+                remote_filters,
+                is_one_stage: build.is_one_stage && probe.is_one_stage,
+            },
+            title,
+            Vec::new(),
+        ))
     }
 
     fn choose_meeting(&self, sides: &[Rows; 2], keys: &[Key], keep: Keep, hints: [Option<Movement>; 2]) -> Meeting {

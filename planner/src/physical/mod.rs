@@ -7,14 +7,16 @@
 mod aggregate;
 mod exchange;
 mod join;
+mod kept;
 mod predicate;
 mod scan;
 mod sort;
+mod window;
 mod write;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union};
 use datafusion::physical_plan::ExecutionPlanProperties;
@@ -27,14 +29,14 @@ use staddle_engine::compute::Compute;
 use staddle_engine::error::ForClient;
 use staddle_engine::join::FilterId;
 use staddle_engine::operator::{OperatorExec, Plan};
-use staddle_engine::scan::{Series, Unnest};
+use staddle_engine::scan::{Series, Unnest, Values};
 use staddle_storage::hash::Ownership;
 
 pub use self::write::distribute_write;
 use crate::Query;
 use crate::expansion::{Expander, Expansion};
 use crate::explain::{Notes, label, list};
-use crate::optimize::{Estimator, optimize};
+use crate::optimize::{Estimator, Kept, Optimized, optimize};
 use crate::plans::{self, Names, column, column_name, columns_in, operands};
 use crate::source::{Origin, Source, settle};
 
@@ -43,6 +45,14 @@ pub struct Cluster {
     pub workers: Vec<String>,
     /// Threads on each.
     pub partitions: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    /// Whether to bring the workers' metrics back.
+    pub analyze: bool,
+    /// If not, DataFusion's operators group, sort and compute windows, and our own rewrites are left out.
+    pub native: bool,
 }
 
 pub struct Distributed {
@@ -77,14 +87,16 @@ impl Query {
 }
 
 /// Without a cluster, the plan runs where it is executed.
-pub fn distribute(query: Query, cluster: Option<&Cluster>, analyze: bool) -> Result<Distributed> {
+pub fn distribute(query: Query, cluster: Option<&Cluster>, options: Options) -> Result<Distributed> {
     let here = Cluster { workers: vec![String::new()], partitions: 1 };
-    let (logical, mut planner) = Planner::new(settle(query.plan, &query.drawn)?, cluster.unwrap_or(&here))?;
+    // Ours need a worker's memory pool and disk.
+    let options = Options { native: options.native && cluster.is_some(), ..options };
+    let (logical, mut planner) = Planner::new(settle(query.plan, &query.drawn)?, cluster.unwrap_or(&here), options)?;
     let rows = planner.plan(&logical, &columns_in(&query.outputs), &[])?;
     let outputs = query.outputs.into_iter().enumerate().map(|(index, value)| value.alias(index.to_string())).collect();
     let rows = planner.compute(rows, Vec::new(), outputs, true)?;
     if cluster.is_some() {
-        planner.deliver(rows, analyze)
+        planner.deliver(rows)
     } else {
         Ok(Distributed { plan: exchange::one_partition(rows).plan, cost: planner.cost, notes: planner.notes })
     }
@@ -110,11 +122,19 @@ struct Rows {
     /// The joins' filters that are used by a scan in this stage, and in the stages below it.
     local_filters: Vec<FilterId>,
     remote_filters: Vec<FilterId>,
+    /// No exchange is below.
+    is_one_stage: bool,
 }
 
 impl Rows {
     fn leaf(plan: Plan, placement: Placement, estimate: f64) -> Self {
-        Self { plan, placement, estimate, local_filters: Vec::new(), remote_filters: Vec::new() }
+        Self { plan, placement, estimate, local_filters: Vec::new(), remote_filters: Vec::new(), is_one_stage: true }
+    }
+
+    /// One of our operators as the next step.
+    fn then_ours(self, operator: impl Into<staddle_engine::operator::Operator>, schema: SchemaRef) -> Self {
+        let plan = OperatorExec::plan(operator, vec![Arc::clone(&self.plan)], schema, self.partitions());
+        self.then(plan)
     }
 
     /// The next step, which leaves the rows where they are.
@@ -128,6 +148,10 @@ impl Rows {
 
     fn position(&self, name: &str) -> Result<usize> {
         self.plan.schema().index_of(name).for_client()
+    }
+
+    fn positions(&self, names: &[String]) -> Result<Vec<usize>> {
+        names.iter().map(|name| self.position(name)).collect()
     }
 
     fn keys(&self) -> &[Vec<String>] {
@@ -151,11 +175,14 @@ struct Planner<'a> {
     /// Numbers the stages, filters and helper columns.
     counter: u32,
     stages: usize,
+    options: Options,
+    /// The plans that are computed once, each with the columns that its readers have asked for.
+    kept: Vec<(Arc<LogicalPlan>, Names)>,
 }
 
 impl<'a> Planner<'a> {
-    fn new(plan: LogicalPlan, cluster: &'a Cluster) -> Result<(Arc<LogicalPlan>, Self)> {
-        let (plan, estimator) = optimize(plan, cluster.workers.len())?;
+    fn new(plan: LogicalPlan, cluster: &'a Cluster, options: Options) -> Result<(Arc<LogicalPlan>, Self)> {
+        let Optimized { plan, kept, estimator } = optimize(plan, cluster.workers.len(), options.native)?;
         let (ownership, notes) = (Ownership::new(&cluster.workers), Notes::default());
         Ok((
             plan,
@@ -168,6 +195,8 @@ impl<'a> Planner<'a> {
                 query_id: uuid::Uuid::new_v4(),
                 counter: 0,
                 stages: 0,
+                options,
+                kept: kept.into_iter().map(|plan| (plan, Names::new())).collect(),
             },
         ))
     }
@@ -192,23 +221,40 @@ impl<'a> Planner<'a> {
     fn plan(&mut self, node: &LogicalPlan, needed: &Names, filters: &[JoinFilter]) -> Result<Rows> {
         let estimate = self.estimator.of(node).rows;
         match node {
+            LogicalPlan::TableScan(scan) if let Some(kept) = Kept::of(scan) => self.kept_rows(kept, needed, estimate),
             LogicalPlan::TableScan(scan) => self.scan(scan, needed, filters, estimate),
             LogicalPlan::EmptyRelation(empty) if empty.produce_one_row => {
                 let rows =
                     Rows::leaf(Arc::new(PlaceholderRowExec::new(Arc::new(Schema::empty()))), Placement::Single, 1.0);
                 Ok(self.note(rows, "Result", Vec::new()))
             }
+            LogicalPlan::EmptyRelation(empty) => {
+                let fields = empty.schema.fields().iter().filter(|field| needed.contains(field.name())).cloned();
+                let plan = OperatorExec::plan(
+                    Values(Vec::new()),
+                    Vec::new(),
+                    Arc::new(Schema::new(Vec::from_iter(fields))),
+                    1,
+                );
+                Ok(self.note(Rows::leaf(plan, Placement::Single, 0.0), "No rows", Vec::new()))
+            }
             LogicalPlan::Filter(filter) => {
-                let input = self.plan(&filter.input, &(needed | &columns_in([&filter.predicate])), filters)?;
-                let conditions = operands(filter.predicate.clone(), Operator::And);
+                let (used, conditions) =
+                    (needed | &columns_in([&filter.predicate]), operands(filter.predicate.clone(), Operator::And));
+                let input = match filter.input.as_ref() {
+                    LogicalPlan::Window(window) => self.window(window, &used, filters, &conditions)?,
+                    input => self.plan(input, &used, filters)?,
+                };
                 let rows =
                     self.compute(Rows { estimate, ..input }, conditions, needed.iter().map(column).collect(), false)?;
                 Ok(self.note(rows, format!("Filter: {}", label(&filter.predicate)), Vec::new()))
             }
             LogicalPlan::Projection(projection) => self.projection(projection, needed, filters),
             LogicalPlan::Join(join) => self.join(join, needed, filters, estimate),
-            LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate, needed, filters, estimate),
-            LogicalPlan::Window(window) => self.window(window, needed, filters),
+            LogicalPlan::Aggregate(aggregate) => {
+                self.aggregate(aggregate, needed, filters, estimate, self.estimator.is_early(node))
+            }
+            LogicalPlan::Window(window) => self.window(window, needed, filters, &[]),
             LogicalPlan::Sort(sort) => self.sort(sort, needed, filters, None),
             LogicalPlan::Limit(limit) => self.limit(limit, needed, estimate),
             LogicalPlan::Union(union) => self.union(union, needed, filters, estimate),
@@ -231,11 +277,8 @@ impl<'a> Planner<'a> {
         let fields: Vec<Field> = outputs.iter().map(field).collect::<Result<_>>()?;
         let lower =
             |exprs: Vec<Expr>| exprs.into_iter().map(|expr| expression(expr, &schema)).collect::<Result<Vec<_>>>();
-        let (compute, partitions) =
-            (Compute { filters: lower(conditions)?, columns: lower(outputs)?, compact }, input.partitions());
-        let plan =
-            OperatorExec::plan(compute, vec![Arc::clone(&input.plan)], Arc::new(Schema::new(fields)), partitions);
-        Ok(input.then(plan))
+        let compute = Compute { filters: lower(conditions)?, columns: lower(outputs)?, compact };
+        Ok(input.then_ours(compute, Arc::new(Schema::new(fields))))
     }
 
     fn only(&mut self, input: Rows, columns: &Names, compact: bool) -> Result<Rows> {
@@ -308,6 +351,7 @@ impl<'a> Planner<'a> {
             if is_spread && input.placement == Placement::Single {
                 input = self.spread_evenly(input)?;
             }
+            all.is_one_stage &= input.is_one_stage;
             all.local_filters.extend(input.local_filters);
             all.remote_filters.extend(input.remote_filters);
             plans.push(input.plan);
@@ -328,19 +372,16 @@ impl<'a> Planner<'a> {
             Expander::Series(zone) => (Series { sql_type: node.outputs[0].1, zone }.into(), "Series"),
             Expander::Unnest => (Unnest { arrays: node.arguments.len() }.into(), "Unnest"),
         };
-        let plan = OperatorExec::plan(
-            operator,
-            vec![Arc::clone(&input.plan)],
-            Arc::new(Schema::new(fields)),
-            input.partitions(),
-        );
-        Ok(self.note(Rows { estimate, ..input.then(plan) }, format!("{title}: {}", list(&node.arguments)), Vec::new()))
+        let rows = input.then_ours(operator, Arc::new(Schema::new(fields)));
+        Ok(self.note(Rows { estimate, ..rows }, format!("{title}: {}", list(&node.arguments)), Vec::new()))
     }
 
     /// Ends the plan with a stage boundary, so that nothing but the result reaches the coordinator.
-    fn deliver(mut self, rows: Rows, analyze: bool) -> Result<Distributed> {
-        let result = self.collect(exchange::one_partition(rows))?;
-        let plan = DistributedExec::new(exchange::one_partition(result).plan).with_metrics_collection(analyze);
+    fn deliver(mut self, rows: Rows) -> Result<Distributed> {
+        let rows = self.after_keeping(exchange::one_partition(rows))?;
+        let result = self.collect(rows)?;
+        let plan =
+            DistributedExec::new(exchange::one_partition(result).plan).with_metrics_collection(self.options.analyze);
         Ok(Distributed { plan: Arc::new(plan), cost: self.cost, notes: self.notes })
     }
 }

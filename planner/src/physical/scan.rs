@@ -14,7 +14,7 @@ use staddle_storage::manifest::Manifest;
 use staddle_storage::prune::Condition;
 use staddle_storage::stage::{FileDescription, StagedFile};
 
-use super::predicate::{integer_range, pruning_condition};
+use super::predicate::{Ranges, integer_ranges, intersect, pruning_condition};
 use super::{JoinFilter, Placement, Planner, Rows, expression};
 use crate::explain::label;
 use crate::plans::{Names, columns_in, display_name, is_simple, may_fail};
@@ -61,7 +61,10 @@ impl Planner<'_> {
             Origin::Table { object, manifest, label } => {
                 let table = object.as_table().ok_or_else(|| Error::internal("not a table"))?;
                 let (scans, key, mut details) = self.table_scans(scan, source, table, manifest, outputs, filters)?;
-                let partitions = if is_in_memory(manifest) { 1 } else { self.cluster.partitions };
+                // A thread takes a whole row group.
+                let is_small =
+                    is_in_memory(manifest) || matches!(&manifest.partitions[..], [only] if only.file.row_groups == 1);
+                let partitions = if is_small { 1 } else { self.cluster.partitions };
                 let mut rows = self.on_every_worker(scans, schema, key, estimate, partitions)?;
                 rows.local_filters = filters.iter().map(|(id, _)| *id).collect();
                 details.splice(0..0, scan.filters.iter().map(|filter| format!("filter: {}", self::label(filter))));
@@ -171,16 +174,15 @@ impl Planner<'_> {
         source: &Source,
         slot_of: &mut impl FnMut(&str) -> Option<usize>,
     ) -> Result<Vec<ScanFilter>> {
-        let mut merged: Vec<(Expr, Option<std::ops::RangeInclusive<i128>>, f64)> = Vec::new();
+        let mut merged: Vec<(Expr, Option<Ranges>, f64)> = Vec::new();
         for condition in conditions {
-            let (range, selectivity) =
-                (integer_range(condition).map(|(_, range)| range), self.estimator.selectivity(condition));
+            let (range, selectivity) = (integer_ranges(condition), self.estimator.selectivity(condition));
             let same_column = merged
                 .iter_mut()
                 .find(|(other, known, _)| known.is_some() && columns_in([other]) == columns_in([condition]));
             match (same_column, range) {
-                (Some((other, Some(known), share)), Some(range)) => {
-                    *known = *known.start().max(range.start())..=*known.end().min(range.end());
+                (Some((other, Some(known), share)), Some(range)) if range.len() == 1 => {
+                    *known = intersect(known, &range);
                     (*other, *share) = (other.clone().and(condition.clone()), *share + selectivity - 1.0);
                 }
                 (_, range) => merged.push((condition.clone(), range, selectivity)),
@@ -191,7 +193,7 @@ impl Planner<'_> {
             false => selectivity + f64::from(u8::from(range.is_none()) + u8::from(!is_simple(condition))) * 2.0,
         };
         merged.sort_by(|left, right| rank(left).total_cmp(&rank(right)));
-        let lower = |(condition, range, _): (Expr, _, f64)| {
+        let lower = |(condition, ranges, _): (Expr, _, f64)| {
             let used: Vec<&(String, SqlType)> = columns_in([&condition])
                 .iter()
                 .filter_map(|name| Some(&source.columns[source.position(name)?]))
@@ -199,7 +201,7 @@ impl Planner<'_> {
             let columns = used.iter().filter_map(|(name, _)| slot_of(name)).collect();
             Ok(ScanFilter {
                 columns,
-                range,
+                ranges,
                 is_simple: is_simple(&condition),
                 condition: expression(condition, &schema_of(used))?,
             })

@@ -1,37 +1,48 @@
-//! Sorts, limits and windows.
+//! Sorts and limits.
 
 use std::sync::Arc;
 
-use datafusion::logical_expr::{Expr, FetchType, Limit, LogicalPlan, SkipType, Sort, SortExpr, Window};
+use datafusion::logical_expr::{FetchType, Limit, LogicalPlan, SkipType, Sort, SortExpr};
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use datafusion::physical_plan::InputOrderMode;
+
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, create_window_expr};
+
 use staddle_catalog::{Error, Result};
 use staddle_engine::error::ForClient;
-use staddle_engine::operator::Plan;
+use staddle_engine::join::FilterId;
+use staddle_engine::sort::{Sieve, SortKey};
 
-use super::aggregate::{argument, filters_on, names_of};
+use super::aggregate::argument;
 use super::exchange::one_partition;
 use super::{JoinFilter, Planner, Rows};
-use crate::explain::{label, list};
+use crate::explain::label;
 use crate::optimize::is_ungrouped_aggregate;
-use crate::plans::{Names, columns_in, has_column};
+use crate::plans::{self, Names, column_name, columns_in};
 
 /// Keeping more rows than this in a heap is slower than sorting, and a heap cannot spill.
 const MAX_TOP_ROWS: usize = 100_000;
 
-fn sort_keys(rows: &Rows, order: &[SortExpr]) -> Result<Vec<PhysicalSortExpr>> {
+pub(super) fn sort_keys(rows: &Rows, order: &[SortExpr]) -> Result<Vec<PhysicalSortExpr>> {
     let options = |key: &SortExpr| arrow::compute::SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
     order.iter().map(|key| Ok(PhysicalSortExpr::new(argument(rows, &key.expr)?, options(key)))).collect()
 }
 
-pub(super) fn sort_partitions(rows: Rows, order: &[SortExpr], top: Option<usize>) -> Result<Rows> {
-    let Some(order) = LexOrdering::new(sort_keys(&rows, order)?) else { return Ok(rows) };
-    let sort = SortExec::new(order, Arc::clone(&rows.plan)).with_preserve_partitioning(true);
-    Ok(rows.then(Arc::new(sort.with_fetch(top.filter(|&count| (1..=MAX_TOP_ROWS).contains(&count))))))
+fn sort_key(rows: &Rows, key: &SortExpr) -> Option<SortKey> {
+    Some(SortKey {
+        column: rows.position(column_name(&key.expr)?).ok()?,
+        descending: !key.asc,
+        nulls_first: key.nulls_first,
+    })
+}
+
+/// Whether dropping a row from a scan below can only drop that row from the result.
+fn is_plain_scan(plan: &LogicalPlan) -> bool {
+    match plans::unprojected(plan) {
+        LogicalPlan::Filter(filter) => is_plain_scan(&filter.input),
+        other => matches!(other, LogicalPlan::TableScan(_)),
+    }
 }
 
 fn merge(rows: Rows, order: &[SortExpr], top: Option<usize>) -> Result<Rows> {
@@ -42,11 +53,41 @@ fn merge(rows: Rows, order: &[SortExpr], top: Option<usize>) -> Result<Rows> {
     Ok(rows.then(Arc::new(merge)))
 }
 
-fn describe(order: &[SortExpr]) -> String {
+pub(super) fn describe(order: &[SortExpr]) -> String {
     order.iter().map(|key| label(&key.expr) + if key.asc { "" } else { " DESC" }).collect::<Vec<_>>().join(", ")
 }
 
 impl Planner<'_> {
+    pub(super) fn sort_partitions(&self, rows: Rows, order: &[SortExpr], top: Option<usize>) -> Result<Rows> {
+        let Some(ordering) = LexOrdering::new(sort_keys(&rows, order)?) else { return Ok(rows) };
+        let (top, schema) = (top.filter(|&count| (1..=MAX_TOP_ROWS).contains(&count)), rows.plan.schema());
+        if let Some(keys) = order
+            .iter()
+            .map(|key| sort_key(&rows, key))
+            .collect::<Option<_>>()
+            .filter(|_| self.options.native && top.is_none())
+        {
+            return Ok(rows.then_ours(staddle_engine::sort::Sort(keys), schema));
+        }
+        let sort = SortExec::new(ordering, Arc::clone(&rows.plan)).with_preserve_partitioning(true);
+        Ok(rows.then(Arc::new(sort.with_fetch(top))))
+    }
+
+    /// Drops early most of the rows that are not among the `top` of their group.
+    pub(super) fn sieve(
+        &mut self,
+        rows: Rows,
+        groups: &[String],
+        order: &[SortExpr],
+        top: Option<usize>,
+        filter: Option<FilterId>,
+    ) -> Result<Rows> {
+        let top = top.filter(|count| self.options.native && (1..=MAX_TOP_ROWS).contains(count));
+        let Some((count, key)) = top.zip(order.first().and_then(|key| sort_key(&rows, key))) else { return Ok(rows) };
+        let (sieve, schema) = (Sieve { groups: rows.positions(groups)?, key, count, filter }, rows.plan.schema());
+        Ok(self.note(rows.then_ours(sieve, schema), format!("Sieve for the top {count}"), Vec::new()))
+    }
+
     /// Each thread sorts its own rows. Then each worker merges its threads', and the first merges the workers'.
     pub(super) fn sort(
         &mut self,
@@ -56,8 +97,22 @@ impl Planner<'_> {
         top: Option<usize>,
     ) -> Result<Rows> {
         let used = needed | &columns_in(sort.expr.iter().map(|key| &key.expr));
-        let input = self.plan(&sort.input, &used, filters)?;
-        let rows = sort_partitions(self.only(input, &used, true)?, &sort.expr, top)?;
+        // The worst value that can still be among the first tells the scan what to skip.
+        let is_narrow = |name: &&str| {
+            sort.input
+                .schema()
+                .fields()
+                .find(name)
+                .is_some_and(|(_, field)| field.data_type().primitive_width().is_some_and(|width| width <= 8))
+        };
+        let first = sort.expr.first().and_then(|key| column_name(&key.expr)).filter(is_narrow);
+        let bound = first
+            .filter(|_| self.options.native && top.is_some() && is_plain_scan(&sort.input))
+            .map(|name| (self.next_number(), name.to_owned()));
+        let input = self.plan(&sort.input, &used, &[filters, bound.as_slice()].concat())?;
+        let input = self.sieve(input, &[], &sort.expr, top, bound.map(|(id, _)| id))?;
+        let input = self.only(input, &used, true)?;
+        let rows = self.sort_partitions(input, &sort.expr, top)?;
         let rows = Rows { estimate: top.map_or(rows.estimate, |count| rows.estimate.min(count as f64)), ..rows };
         let title = top.map_or("Sort".into(), |count| format!("Top {count}"));
         let rows = self.note(rows, format!("{title} by {}", describe(&sort.expr)), Vec::new());
@@ -93,61 +148,5 @@ impl Planner<'_> {
             title.into_iter().flatten().collect::<Vec<_>>().join(", "),
             Vec::new(),
         ))
-    }
-
-    /// The binder has put calls with the same partitioning and order together.
-    pub(super) fn window(&mut self, window: &Window, needed: &Names, filters: &[JoinFilter]) -> Result<Rows> {
-        let wanted: Vec<&Expr> =
-            window.window_expr.iter().filter(|call| needed.contains(&call.qualified_name().1)).collect();
-        let unwrap = |call: &&Expr| match (*call).clone().unalias_nested().data {
-            Expr::WindowFunction(function) => Ok((call.qualified_name().1, function)),
-            other => Err(Error::internal(format_args!("{other} is not a window function"))),
-        };
-        let calls: Vec<_> = wanted.iter().map(unwrap).collect::<Result<_>>()?;
-        let Some((_, first)) = calls.first() else { return self.plan(&window.input, needed, filters) };
-        let keys = names_of(&first.params.partition_by);
-        let mut used = columns_in(wanted.iter().copied());
-        used.extend(needed.iter().filter(|name| has_column(&window.input, name)).cloned());
-        let input = self.plan(&window.input, &used, &filters_on(&keys, filters))?;
-        let (is_together, input) = (input.is_together_by(&keys), self.only(input, &used, true)?);
-        let order: Vec<SortExpr> = first
-            .params
-            .partition_by
-            .iter()
-            .map(|key| key.clone().sort(true, false))
-            .chain(first.params.order_by.clone())
-            .collect();
-        let rows = sort_partitions(self.bring_together(input, &keys, is_together)?, &order, None)?;
-        let mut functions = Vec::new();
-        for (name, call) in &calls {
-            let lower = |values: &[Expr]| values.iter().map(|value| argument(&rows, value)).collect::<Result<Vec<_>>>();
-            let (params, schema) = (&call.params, rows.plan.schema());
-            let (arguments, partition, order) =
-                (lower(&params.args)?, lower(&params.partition_by)?, sort_keys(&rows, &params.order_by)?);
-            let frame = Arc::new(params.window_frame.clone());
-            functions.push(
-                create_window_expr(
-                    &call.fun,
-                    name.clone(),
-                    &arguments,
-                    &partition,
-                    &order,
-                    frame,
-                    schema,
-                    false,
-                    false,
-                    None,
-                )
-                .for_client()?,
-            );
-        }
-        let input = Arc::clone(&rows.plan);
-        let plan: Plan = if functions.iter().all(|function| function.uses_bounded_memory()) {
-            Arc::new(BoundedWindowAggExec::try_new(functions, input, InputOrderMode::Sorted, true).for_client()?)
-        } else {
-            Arc::new(WindowAggExec::try_new(functions, input, true).for_client()?)
-        };
-        let title = if order.is_empty() { "Window".into() } else { format!("Window by {}", describe(&order)) };
-        Ok(self.note(rows.then(plan), title, vec![list(wanted)]))
     }
 }

@@ -11,8 +11,7 @@ use staddle_engine::write::{Removal, TableWrite};
 use staddle_storage::write::{Layout, ROW_GROUP_ROWS, range_bits};
 
 use super::exchange::one_partition;
-use super::sort::sort_partitions;
-use super::{Cluster, Distributed, Planner, Rows, expression};
+use super::{Cluster, Distributed, Options, Planner, Rows, expression};
 use crate::Write;
 use crate::plans::columns_in;
 use crate::source::settle;
@@ -22,10 +21,10 @@ const INLINE_BYTES: usize = 64 << 10;
 const TYPICAL_STRING_BYTES: i16 = 24;
 
 /// The plan gives one row for each writer, as [`TableWrite`] describes.
-pub fn distribute_write(write: &Write, cluster: &Cluster, analyze: bool) -> Result<Distributed> {
+pub fn distribute_write(write: &Write, cluster: &Cluster, options: Options) -> Result<Distributed> {
     let only_deletes = Table::default();
     let table = write.table.as_table().filter(|_| !write.values.is_empty()).unwrap_or(&only_deletes);
-    let (logical, mut planner) = Planner::new(settle(write.plan.clone(), &write.drawn)?, cluster)?;
+    let (logical, mut planner) = Planner::new(settle(write.plan.clone(), &write.drawn)?, cluster, options)?;
     let removal = write.removal.iter().flat_map(|removal| [&removal.row_id, &removal.adds]);
     let inputs: Vec<Expr> = write.values.iter().chain(&write.partition).chain(removal).cloned().collect();
     let rows = planner.plan(&logical, &columns_in(&inputs), &[])?;
@@ -34,7 +33,7 @@ pub fn distribute_write(write: &Write, cluster: &Cluster, analyze: bool) -> Resu
     let rows = planner.compute(rows, Vec::new(), inputs, !order.is_empty())?;
     let partition_column = write.partition.as_ref().map(|_| write.values.len());
     let (rows, range_bits) = planner.deal_to_writers(rows, table, partition_column)?;
-    let rows = sort_partitions(rows, &order, None)?;
+    let rows = planner.sort_partitions(rows, &order, None)?;
     let schema = rows.plan.schema();
     let check = |(name, condition): &(String, Expr)| Ok((name.clone(), expression(condition.clone(), &schema)?));
     let (folder, key) = (write.folder.clone(), table.positions(table.distribution_key()));
@@ -60,7 +59,7 @@ pub fn distribute_write(write: &Write, cluster: &Cluster, analyze: bool) -> Resu
     let plan = OperatorExec::plan(operator, vec![Arc::clone(&rows.plan)], outputs, rows.partitions());
     let rows = Rows { estimate: rows.partitions() as f64, ..rows.then(plan) };
     let rows = planner.note(rows, format!("Write {}", write.table.name), Vec::new());
-    planner.deliver(rows, analyze)
+    planner.deliver(rows)
 }
 
 impl Planner<'_> {

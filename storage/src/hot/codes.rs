@@ -11,7 +11,7 @@ use crate::types::Integer;
 const BLOCK_ROWS: usize = 4096;
 const BLOCK_WORDS: usize = BLOCK_ROWS / 64;
 /// With fewer rows of 64 left, testing just those beats testing all.
-const SPARSE_ROWS: u32 = 20;
+const SPARSE_ROWS: u32 = 14;
 
 #[derive(Debug, Serialize, Deserialize)]
 enum Values {
@@ -90,6 +90,26 @@ impl Codes {
         with_values!(self, |values| retain_passing(values, &mut selection.words, test))
     }
 
+    /// Keeps the rows for which bit `code + shift` is set. The last word of `bits` must be zero.
+    pub fn retain_members(&self, bits: &[u64], shift: i64, selection: &mut Selection) {
+        const SMALL: u64 = 1 << 30;
+        let Some(last) = bits.len().checked_sub(1) else { return };
+        if self.max >= SMALL || shift.unsigned_abs() >= SMALL || bits.len() as u64 * 64 >= SMALL {
+            return self.retain(selection, move |code| {
+                let bit = code.wrapping_add(shift as u64);
+                bits[(bit as usize / 64).min(last)] >> (bit % 64) & 1 != 0
+            });
+        }
+        // In 32 bits throughout, this compiles to gathers.
+        let (halves, last, shift) = (bits.as_ptr().cast::<u32>(), 2 * last as u32, shift as u32);
+        self.retain(selection, move |code| {
+            let bit = (code as u32).wrapping_add(shift);
+            let half = (bit / 32).min(last) ^ u32::from(cfg!(target_endian = "big"));
+            // SAFETY: `half` is at most one more than `last`, and so within the last word.
+            (unsafe { *halves.add(half as usize) }) >> (bit % 32) & 1 != 0
+        });
+    }
+
     pub fn decode<T>(&self, rows: &Rows, decode: impl Fn(u64) -> T + Copy) -> Vec<T> {
         with_values!(self, |values| decode_rows(values, rows, decode))
     }
@@ -115,7 +135,10 @@ fn pack(verdicts: &[u8; 64]) -> u64 {
     verdicts.as_chunks::<8>().0.iter().enumerate().fold(0, |word, (index, eight)| word | gather(eight) << (8 * index))
 }
 
-#[multiversion::multiversion(targets("x86_64+avx2+bmi1+bmi2+popcnt"))]
+#[multiversion::multiversion(targets(
+    "x86_64+avx512f+avx512bw+avx512vl+avx512dq+bmi1+bmi2+popcnt",
+    "x86_64+avx2+bmi1+bmi2+popcnt"
+))]
 fn retain_passing<T: Integer, F: Fn(u64) -> bool + Copy>(values: &[T], words: &mut [u64], test: F) {
     for (values, word) in values.chunks(64).zip(words) {
         if let Some(values) = values.as_array::<64>().filter(|_| word.count_ones() >= SPARSE_ROWS) {
@@ -136,12 +159,26 @@ fn retain_passing<T: Integer, F: Fn(u64) -> bool + Copy>(values: &[T], words: &m
     }
 }
 
-#[multiversion::multiversion(targets("x86_64+avx2"))]
+/// With loops, since a closure in here could not be inlined into an iterator that lacks these features.
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512bw+avx512vl+avx512dq", "x86_64+avx2"))]
 fn decode_rows<C: Integer, T, F: Fn(u64) -> T + Copy>(values: &[C], rows: &Rows, decode: F) -> Vec<T> {
+    let mut decoded = Vec::with_capacity(rows.count());
+    let room = &mut decoded.spare_capacity_mut()[..rows.count()];
     match rows {
-        Rows::Run(run) => values[run.clone()].iter().map(|code| decode(code.low_bits() as u64)).collect(),
-        Rows::Picked(rows) => rows.iter().map(|&row| decode(values[row as usize].low_bits() as u64)).collect(),
+        Rows::Run(run) => {
+            for (room, code) in room.iter_mut().zip(&values[run.clone()]) {
+                room.write(decode(code.low_bits() as u64));
+            }
+        }
+        Rows::Picked(rows) => {
+            for (room, &row) in room.iter_mut().zip(rows) {
+                room.write(decode(values[row as usize].low_bits() as u64));
+            }
+        }
     }
+    // SAFETY: either loop wrote one value for each row.
+    unsafe { decoded.set_len(rows.count()) };
+    decoded
 }
 
 /// Serializes a vector as its bytes. Only the machine that wrote them reads them.

@@ -23,9 +23,9 @@ use crate::stats::integer_extremes;
 use crate::types::{Integer, native_array};
 use crate::with_integers;
 
-const MAX_DICTIONARY_ENTRIES: usize = 16 * 1024;
+const MAX_DICTIONARY_ENTRIES: usize = 48 * 1024;
 /// Past this many ranges of codes, one look-up beats a comparison with each.
-const MAX_RUNS: usize = 6;
+pub const MAX_RUNS: usize = 6;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct HotColumn {
@@ -81,8 +81,22 @@ impl HotColumn {
 
     /// Decodes some rows. Integers and decimals may be asked for at any width that holds them.
     pub fn read(&self, rows: &Rows, data_type: &DataType) -> ArrayRef {
+        self.read_with(self.present(), rows, data_type)
+    }
+
+    /// [`Self::read`], for rows that are known not to be NULL.
+    pub fn read_present(&self, rows: &Rows, data_type: &DataType) -> ArrayRef {
+        self.read_with(None, rows, data_type)
+    }
+
+    /// Whether any of the selected rows is NULL.
+    pub fn has_nulls_in(&self, selection: &Selection) -> bool {
+        self.present().is_some_and(|present| selection.words.iter().zip(present.bit_chunks().iter_padded()).any(|(selected, present)| selected & !present != 0))
+    }
+
+    fn read_with(&self, present: Option<&BooleanBuffer>, rows: &Rows, data_type: &DataType) -> ArrayRef {
         let nulls = || {
-            self.present().map(|present| {
+            present.map(|present| {
                 NullBuffer::new(match rows {
                     Rows::Run(run) => present.slice(run.start, run.len()),
                     Rows::Picked(rows) => {
@@ -127,19 +141,18 @@ impl HotColumn {
         }
     }
 
-    /// Keeps the rows whose value is in `range`. Returns false, having done nothing, if the column has
+    /// Keeps the rows whose value is in one of `ranges`. Returns false, having done nothing, if the column has
     /// no [`Self::integer_bounds`].
     #[must_use]
-    pub fn retain_between(&self, range: RangeInclusive<i128>, selection: &mut Selection) -> bool {
+    pub fn retain_between(&self, ranges: &[RangeInclusive<i128>], selection: &mut Selection) -> bool {
         let Encoding::Offsets { base, codes } = &self.encoding else { return false };
-        let low = range.start().saturating_sub((*base).into()).max(0);
-        let high = range.end().saturating_sub((*base).into()).min(codes.max.into());
-        if low > high {
-            selection.clear();
-        } else {
-            codes.retain_runs(&[low as u64..=high as u64], selection);
-            self.retain_present(selection);
-        }
+        let run = |range: &RangeInclusive<i128>| {
+            let low = range.start().saturating_sub((*base).into()).max(0);
+            let high = range.end().saturating_sub((*base).into()).min(codes.max.into());
+            (low <= high).then_some(low as u64..=high as u64)
+        };
+        codes.retain_runs(&ranges.iter().filter_map(run).collect::<Vec<_>>(), selection);
+        self.retain_present(selection);
         true
     }
 
@@ -148,6 +161,14 @@ impl HotColumn {
         if let Encoding::Offsets { base, codes } = &self.encoding {
             let base = *base;
             codes.retain(selection, move |code| test(base.wrapping_add(code as i64)));
+            self.retain_present(selection);
+        }
+    }
+
+    /// Keeps the rows for which bit `value - first` is set. The last word of `bits` must be zero.
+    pub fn retain_members(&self, first: i64, bits: &[u64], selection: &mut Selection) {
+        if let Encoding::Offsets { base, codes } = &self.encoding {
+            codes.retain_members(bits, base.wrapping_sub(first), selection);
             self.retain_present(selection);
         }
     }
@@ -191,7 +212,7 @@ impl HotColumn {
         self.present.is_some()
     }
 
-    fn retain_present(&self, selection: &mut Selection) {
+    pub fn retain_present(&self, selection: &mut Selection) {
         if let Some(present) = self.present() {
             selection.intersect(0, present);
         }
@@ -211,7 +232,7 @@ fn offsets(array: &ArrayRef) -> Option<Encoding> {
 }
 
 fn dictionary(strings: &StringViewArray) -> Option<Encoding> {
-    let limit = MAX_DICTIONARY_ENTRIES.min(strings.len().div_ceil(4));
+    let limit = MAX_DICTIONARY_ENTRIES.min(strings.len().div_ceil(2));
     // Parquet's reader gives equal strings equal views where a page has a dictionary, so most rows are
     // found without reading their bytes.
     let mut by_view: foldhash::HashMap<u128, u16> = Default::default();
@@ -300,7 +321,7 @@ mod tests {
             let range = i128::from(ends.0.min(ends.1) >> shift)..=i128::from(ends.0.max(ends.1) >> shift);
             let column = through_disk(HotColumn::encode(Arc::new(Int64Array::from(values.clone()))));
             let mut selection = Selection::all(values.len());
-            prop_assert!(column.retain_between(range.clone(), &mut selection));
+            prop_assert!(column.retain_between(std::slice::from_ref(&range), &mut selection));
             let expected: Int64Array = values.into_iter().flatten().filter(|&value| range.contains(&value.into())).collect();
             prop_assert_eq!(selected(&column, &selection, &DataType::Int64).to_data(), expected.to_data());
         }

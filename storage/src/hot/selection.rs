@@ -46,10 +46,6 @@ impl Selection {
         self.words.iter().all(|&word| word == 0)
     }
 
-    pub fn clear(&mut self) {
-        self.words.fill(0);
-    }
-
     /// Drops the rows that are in `gone`, in which the first row has the number `first`.
     pub fn remove(&mut self, gone: &roaring::RoaringBitmap, first: u32) {
         for row in gone.range(first..first + self.rows as u32).map(|row| (row - first) as usize) {
@@ -93,11 +89,16 @@ impl Selection {
 
     pub(super) fn intersect(&mut self, first_row: usize, keep: &BooleanBuffer) {
         let words = &mut self.words[first_row / 64..(first_row + keep.len()).div_ceil(64)];
-        words.iter_mut().zip(keep.bit_chunks().iter_padded()).for_each(|(word, keep)| *word &= keep);
+        match keep.values().as_chunks::<8>().0 {
+            whole if keep.offset() == 0 && whole.len() >= words.len() && keep.len().is_multiple_of(64) => {
+                words.iter_mut().zip(whole).for_each(|(word, keep)| *word &= u64::from_le_bytes(*keep));
+            }
+            _ => words.iter_mut().zip(keep.bit_chunks().iter_padded()).for_each(|(word, keep)| *word &= keep),
+        }
     }
 }
 
-#[multiversion::multiversion(targets("x86_64+avx2+popcnt"))]
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512vl+avx512vpopcntdq", "x86_64+avx2+popcnt"))]
 fn count_ones(words: &[u64]) -> usize {
     words.iter().map(|word| word.count_ones() as usize).sum()
 }

@@ -1,0 +1,55 @@
+//! A hash table of numbers, whose keys are kept elsewhere.
+
+/// A table this large is not in the processor's nearest caches.
+const FAR_SLOTS: usize = 32 * 1024;
+
+/// Linear probing, at most half full. A slot has the high half of a hash, then a number plus one.
+pub struct Slots {
+    slots: Vec<u64>,
+    shift: u32,
+}
+
+impl Default for Slots {
+    fn default() -> Self {
+        Self { slots: vec![0; 2], shift: 63 }
+    }
+}
+
+impl Slots {
+    pub fn memory_bytes(&self) -> usize {
+        size_of_val(self.slots.as_slice())
+    }
+
+    /// Makes room for `count` numbers in all, and starts to fetch the slots that `hashes` will need.
+    pub fn prepare(&mut self, count: usize, hashes: &[u64]) {
+        if 2 * count > self.slots.len() {
+            let length = (2 * count).next_power_of_two();
+            let old = std::mem::replace(&mut self.slots, vec![0; length]);
+            self.shift = 64 - length.trailing_zeros();
+            for slot in old.into_iter().filter(|&slot| slot != 0) {
+                self.find_or_add(slot, slot as u32 - 1, |_| false);
+            }
+        }
+        if self.slots.len() >= FAR_SLOTS {
+            // Loads that wait for nothing, so that their cache misses overlap.
+            std::hint::black_box(hashes.iter().fold(0, |sum, hash| sum ^ self.slots[(hash >> self.shift) as usize]));
+        }
+    }
+
+    /// The number with this hash that `is_same`, or else `new`, which is added.
+    #[inline(always)]
+    pub fn find_or_add(&mut self, hash: u64, new: u32, is_same: impl Fn(usize) -> bool) -> u32 {
+        let mut at = (hash >> self.shift) as usize;
+        loop {
+            let slot = self.slots[at];
+            if slot == 0 {
+                self.slots[at] = hash >> 32 << 32 | u64::from(new + 1);
+                return new;
+            }
+            if (slot ^ hash) >> 32 == 0 && is_same(slot as u32 as usize - 1) {
+                return slot as u32 - 1;
+            }
+            at = (at + 1) & (self.slots.len() - 1);
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! The common window functions. Each operator gives its input's columns, then one for each call.
+
+mod running;
+mod totals;
+
+pub use running::{Running, RunningCall, RunningWindow};
+pub use totals::WindowTotals;
