@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, NullBufferBuilder, RecordBatch, StringViewArray, new_empty_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, MAX_INLINE_VIEW_LEN, NullBufferBuilder, RecordBatch, StringViewArray, new_empty_array,
+};
 use arrow::buffer::Buffer;
 use arrow::compute::concat;
 use arrow::datatypes::{DataType, SchemaRef};
@@ -15,43 +17,42 @@ use crate::operator::batch;
 /// Every pick gets a copy of its strings' list of buffers, so the list must stay short.
 const MAX_BUFFERS: usize = 32;
 
-/// Strings from one dictionary, or from one join's table, keep their views, which saves reading them later.
-fn of_shared_buffers(parts: &[&dyn Array]) -> Option<StringViewArray> {
-    let buffers = parts[0].as_string_view_opt()?.data_buffers();
-    let is_same = |part: &&dyn Array| {
-        part.as_string_view().data_buffers().iter().map(Buffer::as_ptr).eq(buffers.iter().map(Buffer::as_ptr))
-    };
-    parts.iter().all(is_same).then_some(())?;
+/// Neighbours from one dictionary, or from one join's table, list its buffers once. Equal strings then keep equal
+/// views, which saves reading them later.
+fn concat_strings(parts: &[&dyn Array]) -> ArrayRef {
     let rows = parts.iter().map(|part| part.len()).sum();
     let (mut views, mut nulls) = (Vec::with_capacity(rows), NullBufferBuilder::new(rows));
-    for part in parts {
-        views.extend_from_slice(part.as_string_view().views());
+    let (mut buffers, mut first): (Vec<Buffer>, _) = (Vec::new(), 0);
+    for part in parts.iter().map(|part| part.as_string_view()) {
+        let extent = |buffer: &Buffer| (buffer.as_ptr(), buffer.len());
+        if !part.data_buffers().iter().map(extent).eq(buffers[first..].iter().map(extent)) {
+            first = buffers.len();
+            buffers.extend_from_slice(part.data_buffers());
+        }
+        let shift = (first as u128) << 64;
+        views.extend(
+            part.views().iter().map(|&view| if view as u32 > MAX_INLINE_VIEW_LEN { view + shift } else { view }),
+        );
         match part.nulls() {
             Some(own) => nulls.append_buffer(own),
             None => nulls.append_n_non_nulls(part.len()),
         }
     }
-    let longest = |index: usize| {
-        parts.iter().map(|part| &part.as_string_view().data_buffers()[index]).max_by_key(|buffer| buffer.len())
-    };
-    let buffers: Vec<Buffer> = (0..buffers.len()).filter_map(longest).cloned().collect();
-    // SAFETY: every view is from a valid array, whose buffers start where these do and are no longer.
-    Some(unsafe { StringViewArray::new_unchecked(views.into(), buffers, nulls.finish()) })
+    // SAFETY: every view is from a valid array, and has been given the position that its buffer has now.
+    let whole = unsafe { StringViewArray::new_unchecked(views.into(), buffers, nulls.finish()) };
+    match whole.data_buffers().len() {
+        MAX_BUFFERS.. => Arc::new(whole.gc()),
+        _ if first == 0 => Arc::new(whole),
+        _ => compact(&(Arc::new(whole) as ArrayRef)),
+    }
 }
 
 fn concat_column(parts: &[&dyn Array], data_type: &DataType) -> Result<ArrayRef> {
-    if parts.is_empty() {
-        return Ok(new_empty_array(data_type));
+    match data_type {
+        _ if parts.is_empty() => Ok(new_empty_array(data_type)),
+        DataType::Utf8View => Ok(concat_strings(parts)),
+        _ => concat(parts).map(|whole| compact(&whole)).for_client(),
     }
-    let whole = match of_shared_buffers(parts) {
-        Some(strings) if strings.data_buffers().len() <= MAX_BUFFERS => return Ok(Arc::new(strings)),
-        Some(strings) => Arc::new(strings),
-        None => concat(parts).for_client()?,
-    };
-    Ok(match whole.as_string_view_opt() {
-        Some(strings) if strings.data_buffers().len() > MAX_BUFFERS => Arc::new(strings.gc()),
-        _ => compact(&whole),
-    })
 }
 
 pub fn concat_rows(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<RecordBatch> {

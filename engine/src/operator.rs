@@ -37,7 +37,7 @@ use crate::route::Route;
 use crate::runtime::QueryRuntime;
 use crate::scan::{Series, StageScan, TableScan, Unnest, Values};
 use crate::sort::{Sieve, Sort};
-use crate::window::{RunningWindow, WindowTotals};
+use crate::window::{HeldRows, RunningWindow, WindowTotals};
 use crate::write::TableWrite;
 
 pub type Plan = Arc<dyn ExecutionPlan>;
@@ -72,6 +72,7 @@ operators!(
     Compute,
     HashAggregate,
     HashJoin,
+    HeldRows,
     KeepRows,
     KeptRows,
     Packed,
@@ -105,11 +106,7 @@ pub(crate) struct Run {
 
 impl Run {
     pub fn input(&self, input: usize, partition: usize) -> Result<Batches> {
-        self.execute(self.inputs[input].as_ref(), partition)
-    }
-
-    pub fn execute(&self, plan: &dyn ExecutionPlan, partition: usize) -> Result<Batches> {
-        let batches = plan.execute(partition, Arc::clone(&self.context)).for_client()?;
+        let batches = self.inputs[input].execute(partition, Arc::clone(&self.context)).for_client()?;
         Ok(batches.map(ForClient::for_client).boxed())
     }
 
@@ -206,7 +203,11 @@ pub struct OperatorExec {
 impl OperatorExec {
     pub fn plan(operator: impl Into<Operator>, inputs: Vec<Plan>, schema: SchemaRef, partitions: usize) -> Plan {
         let operator = operator.into();
-        let ordering = if let Operator::Sort(sort) = &operator { sort.ordering(&schema) } else { None };
+        let ordering = match &operator {
+            Operator::Sort(sort) => sort.ordering(&schema),
+            Operator::HeldRows(_) => inputs[0].output_ordering().cloned(),
+            _ => None,
+        };
         let properties = PlanProperties::new(
             EquivalenceProperties::new_with_orderings(schema, ordering),
             Partitioning::UnknownPartitioning(partitions),

@@ -23,10 +23,11 @@ use crate::error::ForClient;
 use crate::operator::{Batches, Run, batch};
 
 /// The name that DataFusion's operators report it under.
-pub const SPILLED_BYTES: &str = "spilled_bytes";
-const BINS: usize = 64;
-/// Rows are dealt out in lots of this size, so that each bin's share is worth a batch.
-const LOT_ROWS: usize = 128 * 1024;
+const SPILLED_BYTES: &str = "spilled_bytes";
+/// The usual number. There can be up to 256.
+pub const BINS: usize = 64;
+/// Rows are dealt out in lots, so that each bin's share is worth a batch.
+const SHARE_ROWS: usize = 1024;
 const LOT_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
@@ -64,7 +65,7 @@ pub fn batch_bytes(rows: &RecordBatch) -> usize {
     rows.columns().iter().map(|column| used_bytes(column).min(column.get_buffer_memory_size())).sum()
 }
 
-fn compacted(rows: &RecordBatch) -> Result<RecordBatch> {
+pub fn compacted(rows: &RecordBatch) -> Result<RecordBatch> {
     batch(rows.schema_ref(), rows.columns().iter().map(compact).collect(), rows.num_rows())
 }
 
@@ -83,7 +84,7 @@ impl Stash {
         Self { run: run.detached(), memory, file: None, file_bytes: 0, spilled }
     }
 
-    fn keep(&mut self, rows: RecordBatch) -> Result<Piece> {
+    pub fn keep(&mut self, rows: RecordBatch) -> Result<Piece> {
         let all = 0..rows.num_rows();
         self.keep_parts(&rows, &[all]).map(|mut pieces| pieces.remove(0))
     }
@@ -111,6 +112,15 @@ impl Stash {
         parts.iter().map(keep).collect()
     }
 
+    /// Straight to disk.
+    pub fn spill_piece(&mut self, rows: &RecordBatch) -> Result<Piece> {
+        Ok(Piece {
+            rows: rows.num_rows(),
+            bytes: batch_bytes(rows),
+            place: self.spill(&compacted(rows)?).for_client()?,
+        })
+    }
+
     fn spill(&mut self, rows: &RecordBatch) -> Result<Place, ArrowError> {
         let mut writer = StreamWriter::try_new(Vec::new(), rows.schema_ref())?;
         writer.write(rows)?;
@@ -135,28 +145,35 @@ pub struct Bins {
 }
 
 impl Bins {
-    pub fn new(run: &Run, salt: u64) -> Self {
-        let (stash, bins) = (Stash::new(run), vec![Vec::new(); BINS]);
+    /// `count` is a power of two.
+    pub fn new(run: &Run, count: usize, salt: u64) -> Self {
+        let (stash, bins) = (Stash::new(run), vec![Vec::new(); count]);
         Self { stash, salt, lot: Vec::new(), lot_bins: Vec::new(), lot_bytes: 0, bins }
     }
 
     pub fn add(&mut self, rows: RecordBatch, hashes: &[u64]) -> Result<()> {
-        self.lot_bins.extend(hashes.iter().map(|hash| (mix(hash.wrapping_add(self.salt)) % BINS as u64) as u8));
+        // One multiplication is enough to part from the bits that shuffles and earlier deals have used.
+        let (factor, mask) = (mix(self.salt.wrapping_add(2)) | 1, (self.bins.len() - 1) as u8);
+        self.lot_bins.extend(hashes.iter().map(|hash| (hash.wrapping_mul(factor) >> 56) as u8 & mask));
         self.lot_bytes += batch_bytes(&rows);
         self.lot.push(rows);
-        if self.lot_bins.len() >= LOT_ROWS || self.lot_bytes >= LOT_BYTES { self.deal() } else { Ok(()) }
+        if self.lot_bins.len() >= SHARE_ROWS * self.bins.len() || self.lot_bytes >= LOT_BYTES {
+            self.deal()
+        } else {
+            Ok(())
+        }
     }
 
     fn deal(&mut self) -> Result<()> {
         let Some(schema) = self.lot.first().map(RecordBatch::schema) else { return Ok(()) };
-        let mut ends = [0; BINS];
-        self.lot_bins.iter().for_each(|&bin| ends[bin as usize % BINS] += 1);
+        let mut ends = [0; 256];
+        self.lot_bins.iter().for_each(|&bin| ends[bin as usize] += 1);
         let parts = ends.iter().scan(0, |end, count| Some(std::mem::replace(end, *end + count)..*end));
         let parts: Vec<Range<usize>> = parts.collect();
         ends.iter_mut().zip(&parts).for_each(|(end, part)| *end = part.start);
         let mut order = vec![0; self.lot_bins.len()];
         for (row, &bin) in (0..).zip(&self.lot_bins) {
-            let end = &mut ends[bin as usize % BINS];
+            let end = &mut ends[bin as usize];
             order[*end] = row;
             *end += 1;
         }
@@ -178,10 +195,9 @@ impl Bins {
 }
 
 /// Puts several threads' bins together.
-pub fn merge_bins(threads: Vec<Vec<Vec<Piece>>>) -> Vec<Vec<Piece>> {
-    let mut merged = vec![Vec::new(); BINS];
-    for bins in threads {
-        merged.iter_mut().zip(bins).for_each(|(merged, bin)| merged.extend(bin));
-    }
+pub fn merge_bins<T>(threads: Vec<Vec<Vec<T>>>) -> Vec<Vec<T>> {
+    let mut threads = threads.into_iter();
+    let mut merged = threads.next().unwrap_or_default();
+    threads.for_each(|bins| merged.iter_mut().zip(bins).for_each(|(merged, bin)| merged.extend(bin)));
     merged
 }

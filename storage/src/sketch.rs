@@ -18,8 +18,13 @@ impl Sketch {
     /// Uses the low bits, because a file of a distributed table fixes the high ones.
     pub fn add(&mut self, hashes: &[u64]) {
         for hash in hashes {
-            let register = &mut self.0[*hash as usize % REGISTERS];
-            *register = (*register).max((hash >> INDEX_BITS).trailing_zeros() as u8 + 1);
+            let (register, rank) =
+                (&mut self.0[*hash as usize % REGISTERS], (hash >> INDEX_BITS).trailing_zeros() as u8 + 1);
+            // Rarely, and a store that is not made holds up no later load.
+            if rank > *register {
+                std::hint::cold_path();
+                *register = rank;
+            }
         }
     }
 

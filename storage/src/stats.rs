@@ -96,8 +96,11 @@ pub fn integer_extremes(array: &dyn Array) -> Option<(i128, i128)> {
     )
 }
 
-#[multiversion::multiversion(targets("x86_64+avx2"))]
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
 pub fn extremes<T: Integer>(values: &[T]) -> Option<(T, T)> {
-    let first = *values.first()?;
-    Some(values.iter().fold((first, first), |(min, max), &value| (min.min(value), max.max(value))))
+    let [mut min, mut max] = [*values.first()?; 2];
+    for &value in values {
+        (min, max) = (min.min(value), max.max(value));
+    }
+    Some((min, max))
 }

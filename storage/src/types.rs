@@ -73,6 +73,13 @@ pub fn compact(array: &ArrayRef) -> ArrayRef {
         .unwrap_or_else(|| Arc::clone(array))
 }
 
+/// Where a string's view goes in a table of recent ones, which has `1 << bits` places.
+#[inline(always)]
+pub fn view_slot(view: u128, bits: u32) -> usize {
+    let folded = (view as u64).rotate_left(29) ^ (view >> 64) as u64 ^ (view >> 96) as u64;
+    (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - bits)) as usize
+}
+
 /// The elements that the rows span, and offsets into just those.
 pub fn used_elements(lists: &ListArray) -> (OffsetBuffer<i32>, ArrayRef) {
     let (start, end) = (lists.offsets()[0] as usize, lists.offsets()[lists.len()] as usize);

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use arrow::compute::take_record_batch;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{filter, take_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
@@ -21,9 +22,10 @@ use crate::bucket::Bucket;
 use crate::hash::{HashRange, hash_column, hash_rows};
 use crate::manifest::{FileRef, Manifest, MicroPartition};
 use crate::sample::Sampler;
-use crate::stats::ColumnStats;
+use crate::sketch::Sketch;
+use crate::stats::{ColumnStats, integer_extremes};
 use crate::stored::{parquet_schema, stored_type, to_stored};
-use crate::types::used_bytes;
+use crate::types::{used_bytes, view_slot};
 
 pub const ROW_GROUP_ROWS: usize = 128 * 1024;
 const FILE_ROWS: u64 = 8 * ROW_GROUP_ROWS as u64;
@@ -83,6 +85,26 @@ impl OpenFile {
     }
 }
 
+/// Whether integers take few of the values in their range. If not, a dictionary saves little and is slow to make.
+fn is_sparse(values: &ArrayRef) -> Result<bool> {
+    let (mut distinct, (min, max)) = (Sketch::default(), integer_extremes(values).unwrap_or_default());
+    distinct.add(&hash_column(values)?);
+    let distinct = distinct.estimate();
+    Ok(2.0 * distinct < values.len() as f64 && (max - min) as f64 > 4.0 * distinct)
+}
+
+/// Leaves out most strings whose view has come before, which is quicker than hashing them.
+fn without_repeats(array: &ArrayRef) -> Result<ArrayRef> {
+    let Some(strings) = array.as_string_view_opt().filter(|strings| strings.null_count() == 0) else {
+        return Ok(Arc::clone(array));
+    };
+    let (views, mut seen) = (strings.views(), [u128::MAX; 256]);
+    let is_new = BooleanBuffer::collect_bool(views.len(), |row| {
+        std::mem::replace(&mut seen[view_slot(views[row], 8)], views[row]) != views[row]
+    });
+    filter(array, &BooleanArray::new(is_new, None)).map_err(Error::internal)
+}
+
 /// The writer must have been flushed.
 fn checksums(writer: &ArrowWriter<Vec<u8>>) -> String {
     let checksum = |(start, length): (u64, u64)| xxh3_64(&writer.inner()[start as usize..][..length as usize]);
@@ -109,7 +131,7 @@ impl TableWriter {
         let batch = RecordBatch::try_new(Arc::clone(&self.sample_schema), columns.to_vec()).map_err(Error::internal)?;
         for (column, array) in self.layout.columns.iter().zip(columns) {
             let summary = self.manifest.columns.entry(column.id).or_default();
-            summary.distinct.add(&hash_column(array)?);
+            summary.distinct.add(&hash_column(&without_repeats(array)?)?);
         }
         self.sampler.add(batch.clone())?;
         for (range, mut rows) in self.split(batch)? {
@@ -136,11 +158,14 @@ impl TableWriter {
 
     /// Writes as many rows as the range's open file has room for, and returns the rest.
     async fn fill(&mut self, range: usize, rows: RecordBatch) -> Result<RecordBatch> {
-        let mut file = self.open.remove(&range).map_or_else(|| self.start_file(), Ok)?;
+        let mut file = self.open.remove(&range).map_or_else(|| self.start_file(&rows), Ok)?;
         let count = rows.num_rows().min((FILE_ROWS - file.rows) as usize);
         let head = rows.slice(0, count);
         for (column, array) in self.layout.columns.iter().zip(head.columns()) {
-            file.columns.entry(column.id).or_default().merge(&ColumnStats::of(array));
+            // Parquet's writer compares the strings anyway.
+            if array.data_type() != &DataType::Utf8View {
+                file.columns.entry(column.id).or_default().merge(&ColumnStats::of(array));
+            }
             file.bytes += used_bytes(array);
         }
         file.rows += count as u64;
@@ -156,7 +181,7 @@ impl TableWriter {
         Ok(rows.slice(count, rows.num_rows() - count))
     }
 
-    fn start_file(&self) -> Result<OpenFile> {
+    fn start_file(&self, first_rows: &RecordBatch) -> Result<OpenFile> {
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::default()))
             .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
@@ -164,11 +189,13 @@ impl TableWriter {
             .set_dictionary_page_size_limit(DICTIONARY_BYTES)
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_key_value_metadata(Some(vec![KeyValue::new(FORMAT_KEY.into(), format::VERSION.to_string())]));
-        for field in self.stored_schema.fields() {
+        for (field, values) in self.stored_schema.fields().iter().zip(first_rows.columns()) {
             use DataType::*;
             if matches!(field.data_type(), Int32 | Int64 | Date32 | Decimal64(..) | Timestamp(..)) {
                 let column = ColumnPath::new(vec![field.name().clone()]);
-                properties = properties.set_column_encoding(column, Encoding::DELTA_BINARY_PACKED);
+                properties = properties
+                    .set_column_dictionary_enabled(column.clone(), is_sparse(values)?)
+                    .set_column_encoding(column, Encoding::DELTA_BINARY_PACKED);
             }
         }
         let options = ArrowWriterOptions::new()
@@ -181,6 +208,26 @@ impl TableWriter {
     async fn upload(&mut self, range: usize, mut open: OpenFile) -> Result<()> {
         open.writer.flush().map_err(Error::internal)?;
         open.writer.sync().map_err(Error::internal)?;
+        for (chunk, rows) in open
+            .writer
+            .flushed_row_groups()
+            .iter()
+            .flat_map(|group| group.columns().iter().map(|chunk| (chunk, group.num_rows() as u64)))
+        {
+            let info = chunk.column_descr().self_type().get_basic_info();
+            let is_text = info.has_id()
+                && self
+                    .sample_schema
+                    .field_with_name(&info.id().to_string())
+                    .is_ok_and(|field| field.data_type() == &DataType::Utf8View);
+            if is_text {
+                let stats = chunk.statistics().and_then(|stats| ColumnStats::from_parquet(stats, true, rows));
+                open.columns
+                    .entry(info.id() as ColumnId)
+                    .or_default()
+                    .merge(&stats.ok_or_else(|| Error::internal("a column has no statistics"))?);
+            }
+        }
         let checksums = checksums(&open.writer);
         open.writer.append_key_value_metadata(KeyValue::new(CHECKSUMS_KEY.into(), checksums));
         let row_groups = open.writer.flushed_row_groups().len() as u32;

@@ -35,6 +35,10 @@ trait Total: ArrowNativeTypeOp {
 
     /// Adds the value in each of `rows` to the total of its group. Returns whether that overflowed.
     fn add(totals: &mut [Self], array: &ArrayRef, rows: impl Iterator<Item = (usize, usize)>) -> bool;
+    /// The sum of all the values, where that can be had more quickly than by [`Self::add`].
+    fn of_all(_: &ArrayRef) -> Option<Self> {
+        None
+    }
     /// `None` if the result's type cannot hold it.
     fn finish(self) -> Option<Self>;
 }
@@ -46,19 +50,39 @@ impl Total for i128 {
     fn add(totals: &mut [Self], array: &ArrayRef, rows: impl Iterator<Item = (usize, usize)>) -> bool {
         with_integers!(
             array,
-            |values| rows.fold(false, |failed, (row, group)| {
-                let overflowed;
-                (totals[group], overflowed) = totals[group].overflowing_add(values[row].widen());
-                // Values of 64 bits cannot overflow it in any real number of rows.
-                failed | (size_of_val(&values[row]) > size_of::<i64>() && overflowed)
-            }),
+            |values| {
+                let mut failed = false;
+                for (row, group) in rows {
+                    let (total, overflowed) = totals[group].overflowing_add(values[row].widen());
+                    totals[group] = total;
+                    // Values of 64 bits cannot overflow it in any real number of rows.
+                    failed |= size_of_val(&values[row]) > size_of::<i64>() && overflowed;
+                }
+                failed
+            },
             unreachable!("the binder passes integers or numerics")
         )
+    }
+
+    fn of_all(array: &ArrayRef) -> Option<Self> {
+        let is_narrow = array.data_type().primitive_width()? <= size_of::<i64>() && array.len() < 1 << 31;
+        with_integers!(array, |values| is_narrow.then(|| sum_of_halves(values)), None)
     }
 
     fn finish(self) -> Option<Self> {
         (self.unsigned_abs() < power_of_ten(Numeric::MAX_PRECISION) as u128).then_some(self)
     }
+}
+
+/// Neither half can overflow, so this needs no carry and vectorizes.
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512vl", "x86_64+avx2"))]
+fn sum_of_halves<T: Integer>(values: &[T]) -> i128 {
+    let (mut high, mut low) = (0i64, 0u64);
+    for value in values {
+        high += value.low_bits() >> 32;
+        low += u64::from(value.low_bits() as u32);
+    }
+    (i128::from(high) << 32) + i128::from(low)
 }
 
 impl Total for f64 {
@@ -163,6 +187,7 @@ impl<T: Total> Sum<T> {
     fn plus(start: T, array: &ArrayRef) -> Result<T> {
         let mut total = [start];
         match array.nulls() {
+            None if let Some(sum) = T::of_all(array) => return start.add_checked(sum).or_else(|_| overflow()),
             None => add(&mut total, array, (0..array.len()).map(|row| (row, 0)))?,
             Some(nulls) => add(&mut total, array, nulls.valid_indices().map(|row| (row, 0)))?,
         }

@@ -214,10 +214,14 @@ pub(super) fn all() -> Vec<Builtin> {
             scale => SqlType::Numeric(Numeric::computed(24, scale.unwrap_or(6) as u8)),
         };
         all.push(
-            builtin("$extract", &[Text, source, Int8], SqlType::NUMERIC, |call| extract(call, |value| value))
+            builtin("$extract", &[Text, source, Int8], SqlType::NUMERIC, |call| extract(call, |value| value, |_| None))
                 .typed_by(typed),
         );
-        all.push(builtin("date_part", &[Text, source], Float8, |call| extract(call, Decimal::to_float)));
+        all.push(builtin("date_part", &[Text, source], Float8, |call| {
+            extract(call, Decimal::to_float, |is_future| {
+                Some(if is_future { f64::INFINITY } else { f64::NEG_INFINITY })
+            })
+        }));
     }
     all
 }
@@ -336,6 +340,10 @@ enum Field {
 }
 
 impl Field {
+    fn is_unbounded(self) -> bool {
+        matches!(self, Self::Epoch | Self::IsoYear) || matches!(self, Self::Unit(unit) if unit >= Unit::Year)
+    }
+
     fn parse(name: &str) -> Result<Self> {
         Ok(match name.to_ascii_lowercase().as_str() {
             "epoch" => Self::Epoch,
@@ -408,24 +416,42 @@ pub fn extract_scale(field: &str, source: SqlType) -> Result<u8> {
 fn extract<R: super::kernel::Output>(
     call: &Call<'_>,
     convert: impl Fn(Decimal) -> R,
+    infinity: impl Fn(bool) -> Option<R>,
 ) -> Result<arrow::array::ArrayRef> {
     let (source, mut last) = (call.types[1], LastUsed::default());
     let mut field = |name| last.get(name, || Field::parse(name)).copied();
     let supported = |value: Option<Decimal>, name: &str| {
         value
             .map(&convert)
+            .map(Some)
             .ok_or_else(|| error!(FeatureNotSupported, "unit \"{name}\" not supported for type {source}"))
     };
+    // A field that goes round has no value at infinity.
+    let infinite = |field: Field, is_future: bool| match field.is_unbounded() {
+        true => infinity(is_future)
+            .map(Some)
+            .ok_or_else(|| error!(DatetimeFieldOverflow, "a numeric cannot be infinite").hint("Use date_part.")),
+        false => Ok(None),
+    };
     match source {
-        Date => call.map::<(&str, i32), _>(|(name, days)| supported(field(name)?.of_date(civil(days)?), name)),
+        Date => call.map::<(&str, i32), _>(|(name, days)| match days {
+            i32::MIN | i32::MAX => infinite(field(name)?, days > 0),
+            _ => supported(field(name)?.of_date(civil(days)?), name),
+        }),
         Time => call.map::<(&str, i64), _>(|(name, micros)| supported(field(name)?.of_clock(micros), name)),
         INTERVAL => call.map::<(&str, Interval), _>(|(name, span)| supported(field(name)?.of_interval(span), name)),
         _ => call.map::<(&str, i64), _>(|(name, instant)| {
-            let (date, time) = split(zone_of(call).to_local(instant))?;
+            if is_infinite(instant) {
+                return infinite(field(name)?, instant > 0);
+            }
+            let local = zone_of(call).to_local(instant);
             let value = match field(name)? {
                 Field::Epoch => Field::Epoch.of_clock(instant),
                 Field::Zone => (source == TimestampTz).then(|| Decimal::integer(call.zone.offset_at(instant))),
-                field => field.of_clock(time).or_else(|| field.of_date(date)),
+                field => match field.of_clock(local.rem_euclid(MICROS_PER_DAY)) {
+                    None => field.of_date(split(local)?.0),
+                    of_clock => of_clock,
+                },
             };
             supported(value, name)
         }),

@@ -78,16 +78,21 @@ fn zip_slices<A: Copy, B: Copy, R: Copy + Default, F: Fn(A, B) -> (R, bool) + Co
     function: F,
 ) -> Option<Vec<R>> {
     let (mut results, mut failed) = (vec![R::default(); rows], false);
-    let mut apply = |result: &mut R, left, right| {
-        let failure;
-        (*result, failure) = function(left, right);
-        failed |= failure;
-    };
+    // Loops, since a closure in here could not be inlined into an iterator that lacks these features.
+    macro_rules! apply {
+        ($rows:expr, $operands:pat => $left:expr, $right:expr) => {
+            for (result, $operands) in results.iter_mut().zip($rows) {
+                let failure;
+                (*result, failure) = function($left, $right);
+                failed |= failure;
+            }
+        };
+    }
     match (left, right) {
-        (&[left], &[right]) => results.iter_mut().for_each(|result| apply(result, left, right)),
-        (&[left], _) => results.iter_mut().zip(right).for_each(|(result, &right)| apply(result, left, right)),
-        (_, &[right]) => results.iter_mut().zip(left).for_each(|(result, &left)| apply(result, left, right)),
-        _ => results.iter_mut().zip(left).zip(right).for_each(|((result, &left), &right)| apply(result, left, right)),
+        (&[left], &[right]) => apply!(0..rows, _ => left, right),
+        (&[left], _) => apply!(right, &right => left, right),
+        (_, &[right]) => apply!(left, &left => left, right),
+        _ => apply!(left.iter().zip(right), (&left, &right) => left, right),
     }
     (!failed).then_some(results)
 }

@@ -26,8 +26,9 @@ enum Like {
 }
 
 impl Like {
-    fn new(pattern: &str, escape: &str) -> Result<Self> {
-        let tokens = unescape(pattern, escape)?;
+    fn new(pattern: &str, escape: &str, ignore_case: bool) -> Result<Self> {
+        let mut tokens = unescape(pattern, escape)?;
+        tokens.iter_mut().filter(|_| ignore_case).for_each(|(next, _)| next.make_ascii_lowercase());
         if tokens.contains(&('_', false)) {
             let translate = |&(next, escaped): &(char, bool)| match next {
                 '%' if !escaped => ".*".into(),
@@ -99,7 +100,7 @@ pub(super) fn matches_like(call: &Call<'_>, ignore_case: bool) -> Result<ArrayRe
         && texts.len() == call.rows
         && [pattern, escape].iter().all(|constant| constant.len() == 1 && constant.is_valid(0))
     {
-        let like = Like::new(&fold(pattern.as_string_view().value(0)), &fold(escape.as_string_view().value(0)))?;
+        let like = Like::new(pattern.as_string_view().value(0), escape.as_string_view().value(0), ignore_case)?;
         let (texts, mut folded) = (texts.as_string_view(), String::new());
         let longest = if let Like::Pieces { middle, .. } = &like {
             middle.iter().max_by_key(|piece| piece.needle().len())
@@ -120,6 +121,6 @@ pub(super) fn matches_like(call: &Call<'_>, ignore_case: bool) -> Result<ArrayRe
     }
     let mut likes = LastUsed::default();
     call.map::<(&str, &str, &str), _>(|(text, pattern, escape)| {
-        Ok(likes.get((pattern, escape), || Like::new(&fold(pattern), &fold(escape)))?.matches(&fold(text)))
+        Ok(likes.get((pattern, escape), || Like::new(pattern, escape, ignore_case))?.matches(&fold(text)))
     })
 }

@@ -39,7 +39,12 @@ pub(super) fn all() -> Vec<Builtin> {
         ),
         builtin("concat", &[], Text, |call| concat(call, false)).variadic().sees_nulls(),
         builtin("concat_ws", &[Text], Text, |call| concat(call, true)).variadic().sees_nulls(),
-        builtin("length", &[Text], Int4, rowwise!(|text: &str| text.chars().count() as i32)),
+        builtin(
+            "length",
+            &[Text],
+            Int4,
+            rowwise!(|text: &str| if text.is_ascii() { text.len() } else { text.chars().count() } as i32),
+        ),
         builtin("length", &[Bytea], Int4, rowwise!(|bytes: &[u8]| bytes.len() as i32)),
         builtin("octet_length", &[Text], Int4, rowwise!(|text: &str| text.len() as i32)),
         builtin("octet_length", &[Bytea], Int4, rowwise!(|bytes: &[u8]| bytes.len() as i32)),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, StringViewArray};
+use arrow::array::{ArrayRef, AsArray, BinaryViewArray, BooleanArray, StringViewArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
@@ -46,7 +46,7 @@ impl KeyColumn {
         Ok(match (&self.data_type, &self.converter) {
             (_, Some(converter)) => {
                 let rows = converter.convert_columns(std::slice::from_ref(array)).for_client()?;
-                self.strings.intern((0..array.len()).map(|row| rows.row(row).data())).into()
+                self.strings.intern(&Vec::from_iter(rows.iter().map(|row| row.data()))).into()
             }
             (DataType::Boolean, _) => array.as_boolean().values().iter().map(i64::from).collect(),
             (DataType::Utf8View, _) => {

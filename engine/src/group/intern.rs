@@ -4,8 +4,9 @@ use std::hash::{BuildHasher, Hasher};
 
 use arrow::array::{ArrayBuilder, BinaryViewArray, BinaryViewBuilder};
 use arrow::buffer::Buffer;
+use staddle_storage::types::view_slot;
 
-use super::slots::Slots;
+use super::slots::{FETCHED_ROWS, Slots};
 
 const RECENT_BITS: u32 = 12;
 
@@ -22,12 +23,6 @@ pub struct Interner {
     era: u32,
 }
 
-#[inline(always)]
-fn recent_position(view: u128) -> usize {
-    let folded = (view as u64).rotate_left(29) ^ (view >> 64) as u64 ^ (view >> 96) as u64;
-    (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize
-}
-
 impl Interner {
     pub fn memory_bytes(&self) -> usize {
         self.strings.allocated_size() + self.slots.memory_bytes()
@@ -41,36 +36,47 @@ impl Interner {
         }
         let (mut numbers, mut unknown) = (vec![0; views.len()], Vec::new());
         for (row, (number, &view)) in numbers.iter_mut().zip(views.iter()).enumerate() {
-            match self.recent[recent_position(view)] {
+            match self.recent[view_slot(view, RECENT_BITS)] {
                 (known, found, era) if known == view && era == self.era => *number = found.into(),
                 _ => unknown.push(row),
             }
         }
-        let found = self.intern(unknown.iter().map(|&row| strings.value(row)));
+        // Loads that wait for nothing, since the strings may lie anywhere.
+        let texts: Vec<&[u8]> = unknown.iter().map(|&row| strings.value(row)).collect();
+        std::hint::black_box(
+            texts.iter().fold(0, |sum, text| sum ^ text.first().unwrap_or(&0) ^ text.last().unwrap_or(&0)),
+        );
+        let found = self.intern(&texts);
         for (row, number) in unknown.into_iter().zip(found) {
             numbers[row] = number;
-            self.recent[recent_position(views[row])] = (views[row], number as u32, self.era);
+            self.recent[view_slot(views[row], RECENT_BITS)] = (views[row], number as u32, self.era);
         }
         numbers
     }
 
-    pub fn intern<'a>(&mut self, strings: impl Iterator<Item = &'a [u8]> + Clone) -> Vec<i64> {
-        let hash = |bytes: &[u8]| {
+    pub fn intern(&mut self, strings: &[&[u8]]) -> Vec<i64> {
+        let hash = |bytes: &&[u8]| {
             let mut hasher = self.hasher.build_hasher();
             hasher.write(bytes);
             hasher.finish()
         };
-        let hashes: Vec<u64> = strings.clone().map(hash).collect();
-        self.slots.prepare(self.strings.len() + hashes.len(), &hashes);
-        let number = |(bytes, hash): (&[u8], u64)| {
-            let new = self.strings.len() as u32;
-            let found = self.slots.find_or_add(hash, new, |known| self.strings.get_value(known) == bytes);
-            if found == new {
-                self.strings.append_value(bytes);
+        let (hashes, mut numbers): (Vec<u64>, _) =
+            (strings.iter().map(hash).collect(), Vec::with_capacity(strings.len()));
+        self.slots.reserve(self.strings.len() + hashes.len());
+        for (strings, hashes) in strings.chunks(FETCHED_ROWS).zip(hashes.chunks(FETCHED_ROWS)) {
+            if !self.strings.is_empty() {
+                self.slots.fetch(hashes, |known| self.strings.get_value(known).last().copied().unwrap_or(0).into());
             }
-            i64::from(found)
-        };
-        strings.zip(hashes).map(number).collect()
+            for (&bytes, &hash) in strings.iter().zip(hashes) {
+                let new = self.strings.len() as u32;
+                let found = self.slots.find_or_add(hash, new, |known| self.strings.get_value(known) == bytes);
+                if found == new {
+                    self.strings.append_value(bytes);
+                }
+                numbers.push(found.into());
+            }
+        }
+        numbers
     }
 
     /// By number.

@@ -12,7 +12,7 @@ use staddle_storage::hash::mix;
 use staddle_storage::stats::extremes;
 
 use super::column::KeyColumn;
-use super::slots::Slots;
+use super::slots::{FETCHED_ROWS, Slots};
 
 /// An array is used if it is this small, or not much larger than the keys, or paid for by the rows seen.
 const ALWAYS_DIRECT: usize = 1 << 12;
@@ -171,7 +171,7 @@ impl Keys {
             }
             (None, None) => {
                 let mut slots = Slots::default();
-                slots.prepare(self.count().max(self.expected), &[]);
+                slots.reserve(self.count().max(self.expected));
                 hashes(&self.words)
                     .into_iter()
                     .zip(0..)
@@ -234,27 +234,42 @@ fn look_up_direct(numbers: &mut [u32], known: &mut Vec<u64>, keys: &[u64]) -> Ve
 
 fn look_up_hashed(slots: &mut Slots, known: &mut [Vec<u64>], keys: &[Vec<u64>]) -> Vec<usize> {
     let hashes = hashes(keys);
-    slots.prepare(known[0].len() + hashes.len(), &hashes);
-    if let ([known], [keys]) = (&mut *known, keys) {
-        let mut numbers = vec![0; keys.len()];
-        for ((number, &key), hash) in numbers.iter_mut().zip(keys).zip(hashes) {
-            *number = slots.find_or_add(hash, known.len() as u32, |other| known[other] == key) as usize;
-            if *number == known.len() {
-                known.push(key);
+    slots.reserve(known[0].len() + hashes.len());
+    // The usual widths get loops of their own.
+    match (known, keys) {
+        ([known], [keys]) => number_each(slots, &hashes, [known], &[keys.as_slice()]),
+        ([first, second], [left, right]) => {
+            number_each(slots, &hashes, [first, second], &[left.as_slice(), right.as_slice()])
+        }
+        (known, keys) => {
+            number_each(slots, &hashes, Vec::from_iter(known), &Vec::from_iter(keys.iter().map(Vec::as_slice)))
+        }
+    }
+}
+
+#[inline(always)]
+fn number_each<'a>(
+    slots: &mut Slots,
+    hashes: &[u64],
+    mut known: impl AsMut<[&'a mut Vec<u64>]>,
+    keys: &[&[u64]],
+) -> Vec<usize> {
+    let (known, mut numbers) = (known.as_mut(), vec![0; hashes.len()]);
+    for start in (0..hashes.len()).step_by(FETCHED_ROWS) {
+        let rows = start..hashes.len().min(start + FETCHED_ROWS);
+        slots.fetch(&hashes[rows.clone()], |other| {
+            known.iter().fold(0, |sum, words| sum ^ words.get(other).unwrap_or(&0))
+        });
+        for row in rows {
+            let new = known[0].len();
+            let is_same = |other: usize| known.iter().zip(keys).all(|(known, keys)| known[other] == keys[row]);
+            numbers[row] = slots.find_or_add(hashes[row], new as u32, is_same) as usize;
+            if numbers[row] == new {
+                known.iter_mut().zip(keys).for_each(|(known, keys)| known.push(keys[row]));
             }
         }
-        return numbers;
     }
-    let number = |(row, hash): (usize, u64)| {
-        let new = known[0].len() as u32;
-        let found =
-            slots.find_or_add(hash, new, |other| known.iter().zip(keys).all(|(known, keys)| known[other] == keys[row]));
-        if found == new {
-            known.iter_mut().zip(keys).for_each(|(known, keys)| known.push(keys[row]));
-        }
-        found as usize
-    };
-    hashes.into_iter().enumerate().map(number).collect()
+    numbers
 }
 
 #[cfg(test)]

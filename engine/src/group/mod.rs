@@ -10,34 +10,35 @@
 mod column;
 mod intern;
 mod keys;
+mod merge;
 mod slots;
 mod table;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
 use futures::future::ready;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
-use parking_lot::Mutex;
+
 use serde::{Deserialize, Serialize};
 use staddle_catalog::{Error, Result};
-use staddle_storage::hash::hash_rows;
 
 pub(crate) use self::keys::Keys;
+use self::merge::{Grouped, Pass};
 use self::table::Table;
 pub(crate) use self::table::Totals;
 use crate::Expression;
-use crate::error::{ForClient, out_of_memory};
+use crate::error::ForClient;
 use crate::operator::{Batches, Run, in_batches};
-use crate::stash::{Bins, Piece, merge_bins};
+use crate::stash::{BINS, merge_bins};
 
-/// Bins are merged together until they have this many rows.
-const TASK_ROWS: usize = 16 * 1024;
-/// Rows that are still together after being dealt out this often are a few huge groups.
-const MAX_DEALS: u64 = 4;
+/// With more groups than this, growing a thread's table is slower than dealing its rows out.
+const MAX_LOCAL_GROUPS: f64 = 2e6;
+/// From this many rows, there are more bins, so that each one's table still fits a core's cache.
+const MANY_ROWS: f64 = 6e6;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HashAggregate {
@@ -50,6 +51,9 @@ pub struct HashAggregate {
     /// A position in `keys` that has many values. Dealing by it alone is quicker, and leaves each bin fewer values
     /// of the keys that follow from it.
     pub varied_key: Option<usize>,
+    /// For one worker.
+    pub estimated_rows: f64,
+    pub estimated_groups: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,16 +87,17 @@ struct Shape {
     /// Both start with the keys.
     states: SchemaRef,
     values: SchemaRef,
-    /// Whether a row is cheaply made into the state of a group of its own.
+    /// Whether a table may let rows go without grouping them.
     can_pass: bool,
+    expects_few_groups: bool,
+    bins: usize,
 }
 
-/// Bins to merge, and how often their rows have been dealt out.
-type Task = (Vec<Piece>, u64);
-
-enum Grouped {
-    Finished(RecordBatch),
-    Dealt(Vec<Vec<Piece>>),
+impl Shape {
+    fn keys_of(&self, form: Form, rows: &RecordBatch) -> Vec<ArrayRef> {
+        let column = |(position, &key)| Arc::clone(rows.column(if form == Form::Rows { key } else { position }));
+        self.keys.iter().enumerate().map(column).collect()
+    }
 }
 
 impl HashAggregate {
@@ -122,16 +127,29 @@ impl HashAggregate {
             values.push(built.field());
             calls.push((Arc::new(built), first..states.len()));
         }
-        let can_pass = calls.iter().all(|(call, _)| call.groups_accumulator_supported() && !call.is_distinct());
+        // A partial step must make each such row into a state, which only some functions do cheaply.
+        let can_pass = self.step != Step::Partial
+            || calls.iter().all(|(call, _)| call.groups_accumulator_supported() && !call.is_distinct());
         let [states, values] = [states, values].map(|fields| Arc::new(Schema::new(fields)));
-        Ok(Shape { keys: self.keys.clone(), varied_key: self.varied_key, calls, states, values, can_pass })
+        let (expects_few_groups, bins) =
+            (self.estimated_groups <= MAX_LOCAL_GROUPS, if self.estimated_rows < MANY_ROWS { BINS } else { 4 * BINS });
+        Ok(Shape {
+            keys: self.keys.clone(),
+            varied_key: self.varied_key,
+            calls,
+            states,
+            values,
+            can_pass,
+            expects_few_groups,
+            bins,
+        })
     }
 
     /// `None` if the groups do not fit in memory.
     pub(crate) async fn totals(&self, mut input: Batches, run: &Run) -> Result<Option<Totals>> {
-        let mut table = Table::new(&Arc::new(self.shape()?), Form::Rows, true, run)?;
+        let mut table = Table::new(&Arc::new(self.shape()?), true, run)?;
         while let Some(rows) = input.try_next().await? {
-            if table.add(rows)?.is_some() {
+            if table.add(Form::Rows, rows)?.is_some() {
                 return Ok(None);
             }
             tokio::task::coop::consume_budget().await;
@@ -140,36 +158,25 @@ impl HashAggregate {
     }
 
     pub(crate) fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
-        let shape = Arc::new(self.shape()?);
+        let pass = Pass { shape: Arc::new(self.shape()?), run: run.detached(), deals: 0 };
         if self.step == Step::Partial {
-            return partial(Table::new(&shape, Form::Rows, false, &run)?, run);
+            return partial(Table::new(&pass.shape, false, &run)?, run);
         }
+        let form = if self.step == Step::Final { Form::States } else { Form::Rows };
+        let tagged = move |input: Batches| input.map_ok(move |rows| (form, rows)).boxed();
         if self.step == Step::Final || run.partitions == 1 {
-            let table =
-                Table::new(&shape, if self.step == Step::Final { Form::States } else { Form::Rows }, false, &run)?;
-            let grouped =
-                group(table, run.input(0, run.partition)?, Some(Form::Values), 0, Arc::clone(&shape), run.clone());
-            return Ok(grouped.map_ok(move |grouped| finish(grouped, 0, shape, run)).try_flatten_stream().boxed());
+            let grouped = pass.clone().group(tagged(run.input(0, run.partition)?), true, 0);
+            return Ok(grouped.map_ok(|grouped| pass.finish(grouped)).try_flatten_stream().boxed());
         }
-        let shared_shape = Arc::clone(&shape);
+        let first = pass.clone();
         let tasks = run.once(|run| async move {
-            let start = |input| {
-                Ok(group(
-                    Table::new(&shared_shape, Form::Rows, false, &run)?,
-                    input,
-                    None,
-                    0,
-                    Arc::clone(&shared_shape),
-                    run.clone(),
-                ))
-            };
-            let threads = run.on_every_thread(0, start).await?;
+            let threads = run.on_every_thread(0, |input| Ok(first.clone().group(tagged(input), false, 0))).await?;
             let bins = threads
                 .into_iter()
                 .filter_map(|grouped| if let Grouped::Dealt(bins) = grouped { Some(bins) } else { None });
-            Ok(Arc::new(Mutex::new(tasks(merge_bins(bins.collect()), 1))))
+            Ok(first.tasks(merge_bins(bins.collect())))
         })?;
-        Ok(tasks.map_ok(move |tasks| merge(tasks, shape, run)).try_flatten_stream().boxed())
+        Ok(tasks.map_ok(|tasks| pass.merge(tasks)).try_flatten_stream().boxed())
     }
 }
 
@@ -178,75 +185,9 @@ fn partial(table: Table, run: Run) -> Result<Batches> {
     let states = input.scan(table, move |table, rows| {
         let _busy = run.busy.timer();
         ready(Some(rows.and_then(|rows| match rows {
-            Some(rows) => table.add(rows),
+            Some(rows) => table.add(Form::Rows, rows)?.map(|(form, rows)| table.as_states(form, rows)).transpose(),
             None => table.take(Form::States).map(Some),
         })))
     });
     Ok(states.try_filter_map(|states| ready(Ok(states))).map_ok(in_batches).try_flatten().boxed())
-}
-
-/// Finishes the groups only if asked for a `result`, and if the table kept them all.
-async fn group(
-    mut table: Table,
-    mut input: Batches,
-    result: Option<Form>,
-    deals: u64,
-    shape: Arc<Shape>,
-    run: Run,
-) -> Result<Grouped> {
-    let mut bins = None;
-    let deal = |states: RecordBatch, bins: &mut Option<Bins>| {
-        if deals == MAX_DEALS {
-            return Err(out_of_memory());
-        }
-        let by = shape.varied_key.filter(|_| deals == 0).map_or(0..shape.keys.len(), |key| key..key + 1);
-        let hashes = hash_rows(&states.columns()[by], states.num_rows())?;
-        bins.get_or_insert_with(|| Bins::new(&run, deals)).add(states, &hashes)
-    };
-    while let Some(rows) = input.try_next().await? {
-        let _busy = run.busy.timer();
-        table.add(rows)?.into_iter().try_for_each(|states| deal(states, &mut bins))?;
-        tokio::task::coop::consume_budget().await;
-    }
-    let _busy = run.busy.timer();
-    if let Some(form) = result.filter(|_| bins.is_none()) {
-        return table.take(form).map(Grouped::Finished);
-    }
-    deal(table.take(Form::States)?, &mut bins)?;
-    bins.map_or(Ok(Vec::new()), Bins::finish).map(Grouped::Dealt)
-}
-
-fn tasks(bins: Vec<Vec<Piece>>, deals: u64) -> Vec<Task> {
-    let mut tasks: Vec<Task> = Vec::new();
-    for bin in bins {
-        match tasks.last_mut() {
-            Some((pieces, _)) if deals == 1 && pieces.iter().map(|piece| piece.rows).sum::<usize>() < TASK_ROWS => {
-                pieces.extend(bin)
-            }
-            _ => tasks.push((bin, deals)),
-        }
-    }
-    tasks
-}
-
-fn finish(grouped: Grouped, deals: u64, shape: Arc<Shape>, run: Run) -> Batches {
-    match grouped {
-        Grouped::Finished(groups) => in_batches(groups),
-        Grouped::Dealt(bins) => merge(Arc::new(Mutex::new(tasks(bins, deals + 1))), shape, run),
-    }
-}
-
-fn merge(tasks: Arc<Mutex<Vec<Task>>>, shape: Arc<Shape>, run: Run) -> Batches {
-    let merged = stream::iter(std::iter::from_fn(move || tasks.lock().pop())).then(move |(pieces, deals)| {
-        let (shape, run) = (Arc::clone(&shape), run.clone());
-        async move {
-            let mut table = Table::new(&shape, Form::States, true, &run)?;
-            table.expect(pieces.iter().map(|piece| piece.rows).sum());
-            let states = stream::iter(pieces).map(|piece| piece.read());
-            let grouped =
-                group(table, states.boxed(), Some(Form::Values), deals, Arc::clone(&shape), run.clone()).await?;
-            Ok::<_, Error>(finish(grouped, deals, shape, run))
-        }
-    });
-    merged.try_flatten().boxed()
 }

@@ -1,7 +1,9 @@
 //! A hash table of numbers, whose keys are kept elsewhere.
 
 /// A table this large is not in the processor's nearest caches.
-const FAR_SLOTS: usize = 32 * 1024;
+const FAR_SLOTS: usize = 128 * 1024;
+/// As many as stay in the nearest cache between being fetched and being used.
+pub const FETCHED_ROWS: usize = 256;
 
 /// Linear probing, at most half full. A slot has the high half of a hash, then a number plus one.
 pub struct Slots {
@@ -20,8 +22,8 @@ impl Slots {
         size_of_val(self.slots.as_slice())
     }
 
-    /// Makes room for `count` numbers in all, and starts to fetch the slots that `hashes` will need.
-    pub fn prepare(&mut self, count: usize, hashes: &[u64]) {
+    /// Makes room for `count` numbers in all.
+    pub fn reserve(&mut self, count: usize) {
         if 2 * count > self.slots.len() {
             let length = (2 * count).next_power_of_two();
             let old = std::mem::replace(&mut self.slots, vec![0; length]);
@@ -30,9 +32,20 @@ impl Slots {
                 self.find_or_add(slot, slot as u32 - 1, |_| false);
             }
         }
+    }
+
+    /// Loads the slots of `hashes`, and then by `touch` their keys. These loads wait for nothing, so their cache
+    /// misses overlap.
+    #[inline(always)]
+    pub fn fetch(&self, hashes: &[u64], touch: impl Fn(usize) -> u64) {
         if self.slots.len() >= FAR_SLOTS {
-            // Loads that wait for nothing, so that their cache misses overlap.
-            std::hint::black_box(hashes.iter().fold(0, |sum, hash| sum ^ self.slots[(hash >> self.shift) as usize]));
+            let slot = |hash: &u64| self.slots[(hash >> self.shift) as usize];
+            std::hint::black_box(hashes.iter().fold(0, |sum, hash| sum ^ slot(hash)));
+            let likely =
+                |hash: &u64| std::hint::select_unpredictable((slot(hash) ^ hash) >> 32 == 0, slot(hash) as u32, 0);
+            std::hint::black_box(
+                hashes.iter().fold(0, |sum, hash| sum ^ touch(likely(hash).saturating_sub(1) as usize)),
+            );
         }
     }
 

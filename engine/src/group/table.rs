@@ -1,5 +1,6 @@
 //! One thread's groups, and when to let go of them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -36,7 +37,6 @@ fn accumulator(call: &Arc<AggregateFunctionExpr>) -> Result<Box<dyn GroupsAccumu
 
 pub(super) struct Table {
     shape: Arc<Shape>,
-    input: Form,
     keys: Keys,
     accumulators: Vec<Box<dyn GroupsAccumulator>>,
     memory: MemoryReservation,
@@ -47,10 +47,10 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub fn new(shape: &Arc<Shape>, input: Form, is_last: bool, run: &Run) -> Result<Self> {
+    pub fn new(shape: &Arc<Shape>, is_last: bool, run: &Run) -> Result<Self> {
         let (keys, accumulators) = Self::empty(shape)?;
         let (memory, review_at) = (run.reserve_memory("grouping"), (!is_last).then_some(CACHED_GROUPS));
-        Ok(Self { shape: Arc::clone(shape), input, keys, accumulators, memory, rows: 0, review_at, rows_to_pass: 0 })
+        Ok(Self { shape: Arc::clone(shape), keys, accumulators, memory, rows: 0, review_at, rows_to_pass: 0 })
     }
 
     fn empty(shape: &Shape) -> Result<(Keys, Vec<Box<dyn GroupsAccumulator>>)> {
@@ -62,37 +62,40 @@ impl Table {
         self.keys.expected = rows.min(MAX_EXPECTED_GROUPS);
     }
 
-    /// The keys' columns, and each call's.
-    fn split(&self, rows: &RecordBatch) -> Result<(Vec<ArrayRef>, Vec<Vec<ArrayRef>>)> {
-        let Shape { keys, calls, .. } = &*self.shape;
-        if self.input == Form::States {
-            let states = calls.iter().map(|(_, columns)| rows.columns()[columns.clone()].to_vec());
-            return Ok((rows.columns()[..keys.len()].to_vec(), states.collect()));
-        }
-        let arguments = |(call, _): &(Arc<AggregateFunctionExpr>, _)| {
-            call.expressions().iter().map(|argument| argument.evaluate(rows)?.into_array(rows.num_rows())).collect()
+    /// For each call.
+    fn inputs(&self, form: Form, rows: &RecordBatch) -> Result<Vec<Vec<ArrayRef>>> {
+        let inputs = |(call, state): &(Arc<AggregateFunctionExpr>, Range<usize>)| match form {
+            Form::Rows => {
+                call.expressions().iter().map(|argument| argument.evaluate(rows)?.into_array(rows.num_rows())).collect()
+            }
+            _ => Ok(rows.columns()[state.clone()].to_vec()),
         };
-        let arguments = calls.iter().map(arguments).collect::<datafusion::common::Result<_>>().for_client()?;
-        Ok((keys.iter().map(|&key| Arc::clone(rows.column(key))).collect(), arguments))
+        self.shape.calls.iter().map(inputs).collect::<datafusion::common::Result<_>>().for_client()
     }
 
-    /// Gives the states that it will not keep.
-    pub fn add(&mut self, rows: RecordBatch) -> Result<Option<RecordBatch>> {
-        let ((mut keys, values), count) = (self.split(&rows)?, rows.num_rows());
+    pub fn as_states(&self, form: Form, rows: RecordBatch) -> Result<RecordBatch> {
+        if form == Form::States {
+            return Ok(rows);
+        }
+        let mut columns = self.shape.keys_of(form, &rows);
+        for (accumulator, values) in self.accumulators.iter().zip(self.inputs(form, &rows)?) {
+            columns.extend(accumulator.convert_to_state(&values, None).for_client()?);
+        }
+        batch(&self.shape.states, columns, rows.num_rows())
+    }
+
+    /// Gives what it will not keep.
+    pub fn add(&mut self, form: Form, rows: RecordBatch) -> Result<Option<(Form, RecordBatch)>> {
+        let count = rows.num_rows();
         if self.rows_to_pass > 0 {
             self.rows_to_pass = self.rows_to_pass.saturating_sub(count);
-            if self.input == Form::States {
-                return Ok(Some(rows));
-            }
-            for (accumulator, values) in self.accumulators.iter().zip(values) {
-                keys.extend(accumulator.convert_to_state(&values, None).for_client()?);
-            }
-            return batch(&self.shape.states, keys, count).map(Some);
+            return Ok(Some((form, rows)));
         }
+        let (keys, values) = (self.shape.keys_of(form, &rows), self.inputs(form, &rows)?);
         let known = self.keys.count();
         let groups = self.keys.number(&keys, count)?;
         for (accumulator, values) in self.accumulators.iter_mut().zip(values) {
-            match self.input {
+            match form {
                 Form::States => accumulator.merge_batch(&values, &groups, self.keys.count()),
                 _ => accumulator.update_batch(&values, &groups, None, self.keys.count()),
             }
@@ -100,7 +103,7 @@ impl Table {
         }
         self.rows += count;
         let keeps = self.has_room() && self.is_worth_keeping(&groups, known);
-        if keeps { Ok(None) } else { self.take(Form::States).map(Some) }
+        if keeps { Ok(None) } else { self.take(Form::States).map(|states| Some((Form::States, states))) }
     }
 
     fn has_room(&mut self) -> bool {
@@ -119,7 +122,9 @@ impl Table {
         let Some(review_at) = self.review_at.as_mut().filter(|at| self.keys.count() >= **at) else { return true };
         let revisits = groups.iter().filter(|&&group| group < known).count();
         let has_reduced = 2 * self.rows >= 3 * self.keys.count();
-        if revisits * ROWS_PER_REVISIT >= groups.len() || !has_reduced && revisits > 1 && self.keys.is_narrow() {
+        // Skewed keys are revisited too, but their tail has no end.
+        let may_converge = self.shape.expects_few_groups && revisits * ROWS_PER_REVISIT >= groups.len();
+        if may_converge || 4 * revisits >= 3 * groups.len() || !has_reduced && revisits > 1 && self.keys.is_narrow() {
             *review_at *= 2;
             return true;
         }
@@ -166,7 +171,6 @@ pub struct Totals {
 impl Totals {
     /// The rows must be among those that were added.
     pub fn groups_of(&mut self, rows: &RecordBatch) -> Result<Vec<usize>> {
-        let keys: Vec<ArrayRef> = self.table.shape.keys.iter().map(|&key| Arc::clone(rows.column(key))).collect();
-        self.table.keys.number(&keys, rows.num_rows())
+        self.table.keys.number(&self.table.shape.keys_of(Form::Rows, rows), rows.num_rows())
     }
 }

@@ -16,7 +16,7 @@ use super::probe::Prober;
 use super::{HashJoin, JoinKey, Lone};
 use crate::Expression;
 use crate::operator::{Batches, Run};
-use crate::stash::{Bins, Piece, merge_bins};
+use crate::stash::{BINS, Bins, Piece, merge_bins};
 
 /// Taken even if the pool has none to give, or no query could end.
 const ASSURED_BYTES: usize = 8 << 20;
@@ -31,7 +31,7 @@ async fn deal_side(
     run: Run,
 ) -> Result<Vec<Vec<Piece>>> {
     // Not the salt of a grouping, whose rows may come next or before.
-    let mut bins = Bins::new(&run, u64::MAX);
+    let mut bins = Bins::new(&run, BINS, u64::MAX);
     while let Some(rows) = input.try_next().await? {
         let _busy = run.busy.timer();
         let keys: Vec<_> = join.keys.iter().map(|key| side(key).evaluate(&rows)).collect::<Result<_>>()?;

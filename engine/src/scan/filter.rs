@@ -29,7 +29,7 @@ pub struct ScanFilter {
 
 impl ScanFilter {
     /// Takes the cheapest way that applies: comparing codes, judging each distinct value once, or
-    /// decoding the selected rows.
+    /// decoding the selected rows. `hot` has just its own columns.
     pub(super) fn apply(
         &self,
         hot: &[Arc<HotColumn>],
@@ -37,20 +37,20 @@ impl ScanFilter {
         selection: &mut Selection,
     ) -> Result<()> {
         if let &[column] = self.columns.as_slice() {
-            if self.ranges.as_ref().is_some_and(|ranges| hot[column].retain_between(ranges, selection)) {
+            if self.ranges.as_ref().is_some_and(|ranges| hot[0].retain_between(ranges, selection)) {
                 return Ok(());
             }
             // An entry that fails may be in no selected row, so an error here proves nothing.
             if let Some(Ok((verdicts, keep_nulls))) =
-                self.judge_entries(&hot[column], &types[column].1, selection.count() / 4)
+                self.judge_entries(&hot[0], &types[column].1, selection.count() / 4)
             {
-                hot[column].retain_entries(&verdicts, keep_nulls, selection);
+                hot[0].retain_entries(&verdicts, keep_nulls, selection);
                 return Ok(());
             }
         }
         let mut cursor = 0;
         while let Some(rows) = selection.next_rows(&mut cursor, if self.is_simple { DENSE } else { 1.0 }) {
-            let arrays = self.columns.iter().map(|&column| hot[column].read(&rows, &types[column].1)).collect();
+            let arrays = self.columns.iter().zip(hot).map(|(&column, hot)| hot.read(&rows, &types[column].1)).collect();
             selection.retain(&rows, &self.condition.test_columns(arrays, rows.count())?);
         }
         Ok(())
@@ -94,8 +94,9 @@ impl Share {
         if self.ownership.readers(range) == [self.worker] {
             return Ok(());
         }
-        let read =
-            |rows: &Rows| self.key.iter().map(|&column| hot[column].read(rows, &types[column].1)).collect::<Vec<_>>();
+        let read = |rows: &Rows| {
+            self.key.iter().zip(hot).map(|(&column, hot)| hot.read(rows, &types[column].1)).collect::<Vec<_>>()
+        };
         let mut cursor = 0;
         while let Some(rows) = selection.next_batch(&mut cursor) {
             let hashes = hash_rows(&read(&rows), rows.count())?;

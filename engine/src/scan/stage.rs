@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, MAX_INLINE_VIEW_LEN, StringViewArray};
 use arrow::datatypes::{DataType, Date32Type, Time64MicrosecondType, TimestampMicrosecondType};
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
@@ -48,6 +48,19 @@ impl StageScan {
     }
 }
 
+fn has_zero_byte(strings: &StringViewArray) -> bool {
+    const ONES: u128 = u128::MAX / 0xff;
+    let may_have = |(row, &view): (usize, &u128)| match view as u32 {
+        // The text is in the view. With every other byte set, a borrow shows a zero.
+        length @ ..=MAX_INLINE_VIEW_LEN => {
+            let text = view >> 32 | u128::MAX << (8 * length);
+            text.wrapping_sub(ONES) & !text & ONES << 7 != 0
+        }
+        _ => memchr::memchr(0, strings.value(row).as_bytes()).is_some(),
+    } && strings.is_valid(row);
+    strings.views().iter().enumerate().any(may_have)
+}
+
 /// Parquet can hold values that SQL's types cannot.
 pub fn check_values(array: &ArrayRef) -> Result<()> {
     match array.data_type() {
@@ -67,7 +80,7 @@ pub fn check_values(array: &ArrayRef) -> Result<()> {
             let mut times = array.as_primitive::<Time64MicrosecondType>().iter().flatten();
             if times.all(|micros| (0..=MICROS_PER_DAY).contains(&micros)) { Ok(()) } else { Err(out_of_range("time")) }
         }
-        DataType::Utf8View if array.as_string_view().iter().flatten().any(|text| text.as_bytes().contains(&0)) => {
+        DataType::Utf8View if has_zero_byte(array.as_string_view()) => {
             bail!(CharacterNotInRepertoire, "invalid byte sequence for encoding \"UTF8\": 0x00")
         }
         _ => Ok(()),

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow::array::{RecordBatch, new_null_array};
+use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::physical_plan::metrics::Count;
@@ -24,11 +24,10 @@ use staddle_storage::types::arrow_type;
 
 use super::fetch::{Fetch, Fetched};
 use super::{ScanFilter, Share, metric};
-use crate::error::ForClient;
+
 use crate::join::{FilterId, KeyFilter};
 use crate::operator::{Batches, Run};
 use crate::runtime::QueryRuntime;
-use crate::values::{Zone, parse_scalar};
 
 /// A join's filter that keeps more than this share of rows costs more than it saves. It is high because a join
 /// that finds a match for every row need not copy any.
@@ -60,6 +59,8 @@ pub struct TableScan {
     /// Filters that joins may publish, and the column that each applies to.
     pub join_filters: Vec<(FilterId, usize)>,
     pub share: Option<Share>,
+    /// For a top-k that wants the greatest values, which are most often the latest.
+    pub backwards: bool,
 }
 
 impl TableScan {
@@ -68,7 +69,10 @@ impl TableScan {
             let files = self.files.iter().enumerate();
             let row_groups = files
                 .flat_map(|(index, scanned)| (0..scanned.file.row_groups as usize).map(move |group| (index, group)));
-            Queue { row_groups: row_groups.collect(), next: AtomicUsize::new(0) }
+            Queue {
+                row_groups: if self.backwards { row_groups.rev().collect() } else { row_groups.collect() },
+                next: AtomicUsize::new(0),
+            }
         });
         let join_filters =
             self.join_filters.iter().map(|&(id, column)| JoinFilter { id, column, ..JoinFilter::default() });
@@ -166,14 +170,14 @@ impl Scanner {
                     .collect();
                 return self.run.batch(arrays, rows.count()).map(Some);
             }
-            let Some(fetched) = self.next_fetched().await? else { return Ok(None) };
+            let Some(mut fetched) = self.next_fetched().await? else { return Ok(None) };
+            self.current = self.open(&mut fetched).await?;
             let counts = fetched.counts;
             if fetched.columns.is_some() {
                 self.is_waiting_on_bucket = counts.bytes_fetched > 0 && self.runtime.storage.bucket.is_remote();
             }
-            self.current = self.open(fetched).await?;
             self.counters.row_groups.add(1);
-            self.counters.row_groups_read.add(self.current.is_some().into());
+            self.counters.row_groups_read.add(fetched.columns.is_some().into());
             self.counters.bytes_read.add(counts.bytes_fetched);
             self.counters.cache_hits.add(counts.cache_hits);
             self.counters.cache_misses.add(counts.cache_misses);
@@ -188,7 +192,9 @@ impl Scanner {
         }
         let keys = self.join_filters.iter().filter_map(|filter| Some((filter.column, filter.keys.clone()?))).collect();
         let (scan, storage) = (Arc::clone(&self.scan), Arc::clone(&self.runtime.storage));
-        Some(Fetch { scan, storage, columns: Arc::clone(&self.columns), keys, file, row_group })
+        // A second request would cost more than the columns that no row turns out to need.
+        let first = (0..if self.is_waiting_on_bucket { self.columns.len() } else { 0 }).collect();
+        Some(Fetch { scan, storage, columns: Arc::clone(&self.columns), keys, file, row_group, first })
     }
 
     async fn next_fetched(&mut self) -> Result<Option<Fetched>> {
@@ -206,63 +212,60 @@ impl Scanner {
         }
     }
 
-    async fn open(&mut self, Fetched { file, row_group, footer, columns, .. }: Fetched) -> Result<Option<RowGroup>> {
-        let Some(mut columns) = columns else { return Ok(None) };
-        let (scan, storage) = (Arc::clone(&self.scan), Arc::clone(&self.runtime.storage));
-        let ScanFile { file, first_row_id, deletions } = &scan.files[file];
-        let (first_row, rows) = (footer.first_row(row_group), footer.rows(row_group));
-        for (position, &(id, sql_type)) in scan.columns.iter().enumerate().filter(|(_, (id, _))| !footer.has(*id)) {
-            let made = match scan.backfills.iter().find(|(column, _)| *column == id) {
-                _ if id == ROW_ID => HotColumn::counting(*first_row_id as i64 + first_row as i64, rows),
-                Some((_, text)) => {
-                    HotColumn::encode(parse_scalar(text, sql_type, Zone::UTC)?.to_array_of_size(rows).for_client()?)
-                }
-                None => HotColumn::encode(new_null_array(&arrow_type(sql_type), rows)),
-            };
-            columns.insert(position, Arc::new(made));
+    /// A column is got only once some row has passed the filters before the first that needs it.
+    async fn open(&mut self, fetched: &mut Fetched) -> Result<Option<RowGroup>> {
+        if fetched.columns.is_none() {
+            return Ok(None);
         }
-        let mut selection = Selection::all(rows);
+        let (scan, row_group) = (Arc::clone(&self.scan), fetched.fetch.row_group);
+        let ScanFile { file, deletions, .. } = &scan.files[fetched.fetch.file];
+        let mut selection = Selection::all(fetched.footer.rows(row_group));
         if let Some(deletions) = deletions {
-            selection.remove(&*storage.reader.deleted_rows(file, deletions).await?, first_row as u32);
+            let deleted = self.runtime.storage.reader.deleted_rows(file, deletions).await?;
+            selection.remove(&deleted, fetched.footer.first_row(row_group) as u32);
         }
         // The planner puts the cheap filters first. Joins' filters are cheaper than the rest.
-        let (cheap, costly) =
-            scan.filters.split_at(scan.filters.iter().take_while(|filter| filter.ranges.is_some()).count());
-        cheap.iter().try_for_each(|filter| filter.apply(&columns, &self.columns, &mut selection))?;
-        self.apply_join_filters(&columns, &mut selection);
-        for filter in costly {
-            if !selection.is_empty() {
-                filter.apply(&columns, &self.columns, &mut selection)?;
+        let cheap = scan.filters.iter().take_while(|filter| filter.ranges.is_some()).count();
+        for turn in 0..=scan.filters.len() {
+            if turn == cheap && !selection.is_empty() {
+                self.apply_join_filters(fetched, &mut selection).await?;
+            }
+            if let Some(filter) = scan.filters.get(turn).filter(|_| !selection.is_empty()) {
+                filter.apply(&fetched.at(&filter.columns).await?, &self.columns, &mut selection)?;
             }
         }
-        if let Some(share) = &scan.share {
-            share.apply(file.range, &columns, &self.columns, &mut selection)?;
+        if let Some(share) = scan.share.as_ref().filter(|_| !selection.is_empty()) {
+            share.apply(file.range, &fetched.at(&share.key).await?, &self.columns, &mut selection)?;
         }
-        let has_nulls =
-            columns[..self.run.schema.fields().len()].iter().map(|column| column.has_nulls_in(&selection)).collect();
+        if selection.is_empty() {
+            return Ok(None);
+        }
+        let columns = fetched.at(&Vec::from_iter(0..self.run.schema.fields().len())).await?;
+        let has_nulls = columns.iter().map(|column| column.has_nulls_in(&selection)).collect();
         Ok(Some(RowGroup { columns, selection, has_nulls, cursor: 0 }))
     }
 
-    fn apply_join_filters(&mut self, columns: &[Arc<HotColumn>], selection: &mut Selection) {
+    async fn apply_join_filters(&mut self, fetched: &mut Fetched, selection: &mut Selection) -> Result<()> {
         let rank = |filter: &JoinFilter| {
             filter.pass_rate - f64::from(filter.keys.as_ref().is_some_and(|keys| keys.is_range()))
         };
         self.join_filters.sort_by(|left, right| rank(left).total_cmp(&rank(right)));
         let at_first = selection.count();
-        for filter in &self.join_filters {
-            filter.keys.iter().for_each(|keys| keys.drop_nulls(&columns[filter.column], selection));
-        }
-        let mut left = selection.count();
+        let mut left = at_first;
         for filter in &mut self.join_filters {
-            let Some(keys) = &filter.keys else { continue };
+            let Some(keys) = filter.keys.as_ref().filter(|_| left > 0) else { continue };
             filter.row_groups += 1;
-            if left == 0 || filter.pass_rate > USEFUL_PASS_RATE && filter.row_groups % RETRY_INTERVAL != 0 {
-                continue;
+            for column in fetched.at(&[filter.column]).await? {
+                keys.drop_nulls(&column, selection);
+                left = selection.count();
+                if left > 0 && (filter.pass_rate <= USEFUL_PASS_RATE || filter.row_groups % RETRY_INTERVAL == 0) {
+                    keys.apply(&column, selection);
+                    let before = std::mem::replace(&mut left, selection.count());
+                    filter.pass_rate = 0.25 * filter.pass_rate + 0.75 * left as f64 / before as f64;
+                }
             }
-            keys.apply(&columns[filter.column], selection);
-            let before = std::mem::replace(&mut left, selection.count());
-            filter.pass_rate = 0.25 * filter.pass_rate + 0.75 * left as f64 / before as f64;
         }
         self.counters.dropped_by_joins.add(at_first - left);
+        Ok(())
     }
 }

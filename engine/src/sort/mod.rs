@@ -1,7 +1,7 @@
 //! Sorting one partition's rows.
 //!
-//! Rows that fit in memory are sorted as integers: see [`order`]. If they turn out not to, they are handed to
-//! DataFusion's sort, which spills.
+//! As many rows as fit in memory are sorted as integers: see [`order`]. If that is not all of them, each such run
+//! goes to disk, and the runs are merged.
 
 mod order;
 mod sieve;
@@ -10,29 +10,32 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{SortOptions, take_record_batch};
-use arrow::datatypes::{Schema, SchemaRef};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use arrow::datatypes::Schema;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, UnboundedMemoryPool};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet};
+use datafusion::physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use staddle_catalog::{Error, Result};
 use staddle_storage::BATCH_ROWS;
-use staddle_storage::types::compact;
 
 pub use self::sieve::Sieve;
 use crate::concat::concat_rows;
 use crate::error::{ForClient, ForDataFusion};
 use crate::operator::{Batches, Run};
-use crate::stash::{SPILLED_BYTES, batch_bytes};
+use crate::stash::{Piece, Stash, batch_bytes, compacted};
 
 /// For the integers that are sorted, and those they are made from.
 const KEY_BYTES_PER_ROW: usize = 48;
+/// Taken even if the pool has none to give, or no query could end.
+const ASSURED_BYTES: usize = 4 << 20;
+/// A merge holds a piece of each of its runs, which the pool is not charged for.
+const PIECE_BYTES: usize = 128 << 10;
+const MAX_MERGED_RUNS: usize = 64;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct SortKey {
@@ -58,62 +61,71 @@ impl Sort {
 
     async fn sort(self: Arc<Self>, run: Run) -> Result<Batches> {
         let (mut input, memory) = (run.input(0, run.partition)?, run.reserve_memory("sort"));
-        let (mut batches, mut count) = (Vec::new(), 0);
+        let (mut batches, mut count, mut stash, mut runs) = (Vec::new(), 0, Stash::new(&run), Vec::new());
         while let Some(rows) = input.try_next().await? {
             let bytes = 2 * batch_bytes(&rows) + rows.num_rows() * KEY_BYTES_PER_ROW;
+            let fits = memory.size() < ASSURED_BYTES || run.has_spare_memory(bytes) && count < i32::MAX as usize;
+            if !fits {
+                runs.push(spill(self.sorted(std::mem::take(&mut batches), &run)?, &mut stash).await?);
+                memory.free();
+                count = 0;
+            }
+            memory.grow(bytes);
             count += rows.num_rows();
             batches.push(rows);
-            if count > i32::MAX as usize || !run.has_spare_memory(bytes) || memory.try_grow(bytes).is_err() {
-                return self.sort_on_disk(stream::iter(batches).map(Ok).chain(input).boxed(), &run);
-            }
         }
-        let _busy = run.busy.timer();
-        let rows = concat_rows(&run.schema, &batches)?;
-        drop(batches);
-
-        let order = UInt32Array::from(order::order(&rows, &self.0)?);
-        memory.resize(batch_bytes(&rows) + count * size_of::<u32>());
-        let busy = run.busy.clone();
-        let batches = stream::iter((0..count).step_by(BATCH_ROWS)).map(move |start| {
-            let (_busy, _memory) = (busy.timer(), &memory);
-            let sorted = take_record_batch(&rows, &order.slice(start, BATCH_ROWS.min(count - start))).for_client()?;
-            RecordBatch::try_new(sorted.schema(), sorted.columns().iter().map(compact).collect()).for_client()
-        });
-        Ok(batches.boxed())
+        let last = self.sorted(batches, &run)?;
+        if runs.is_empty() {
+            memory.shrink(memory.size() / 2);
+            return Ok(last.inspect(move |_| _ = &memory).boxed());
+        }
+        runs.push(spill(last, &mut stash).await?);
+        drop(memory);
+        while runs.len() > MAX_MERGED_RUNS {
+            let merged = self.merge(runs.drain(..MAX_MERGED_RUNS).collect(), &run)?;
+            runs.push(spill(merged, &mut stash).await?);
+        }
+        self.merge(runs, &run)
     }
 
-    fn sort_on_disk(&self, rows: Batches, run: &Run) -> Result<Batches> {
-        let handed = Arc::new(Handed { schema: Arc::clone(&run.schema), rows: Mutex::new(Some(rows)) });
-        let source = StreamingTableExec::try_new(Arc::clone(&run.schema), vec![handed], None, [], false, None);
-        let ordering = self.ordering(&run.schema).ok_or_else(|| Error::internal("a sort without keys"))?;
-        let (sort, spilled) = (SortExec::new(ordering, Arc::new(source.for_client()?)), run.counter(SPILLED_BYTES));
-        let sorted = run.execute(&sort, 0)?.inspect(move |_| {
-            let bytes = sort.metrics().and_then(|metrics| metrics.spilled_bytes()).unwrap_or(0);
-            spilled.add(bytes.saturating_sub(spilled.value()));
+    fn sorted(&self, batches: Vec<RecordBatch>, run: &Run) -> Result<Batches> {
+        let (_busy, busy) = (run.busy.timer(), run.busy.clone());
+        let rows = concat_rows(&run.schema, &batches)?;
+        drop(batches);
+        let order = UInt32Array::from(order::order(&rows, &self.0)?);
+        let sorted = stream::iter((0..order.len()).step_by(BATCH_ROWS)).map(move |start| {
+            let _busy = busy.timer();
+            compacted(&take_record_batch(&rows, &order.slice(start, BATCH_ROWS.min(order.len() - start))).for_client()?)
         });
         Ok(sorted.boxed())
     }
-}
 
-/// Rows for one of DataFusion's operators to read, once.
-struct Handed {
-    schema: SchemaRef,
-    rows: Mutex<Option<Batches>>,
-}
-
-impl std::fmt::Debug for Handed {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Handed")
+    fn merge(&self, runs: Vec<Vec<Piece>>, run: &Run) -> Result<Batches> {
+        let read = |pieces: Vec<Piece>| -> SendableRecordBatchStream {
+            let rows = stream::iter(pieces).map(|piece| piece.read().for_datafusion());
+            Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&run.schema), rows))
+        };
+        let ordering = self.ordering(&run.schema).ok_or_else(|| Error::internal("a sort without keys"))?;
+        let pool: Arc<dyn MemoryPool> = Arc::new(UnboundedMemoryPool::default());
+        let merge = StreamingMergeBuilder::new()
+            .with_streams(runs.into_iter().map(read).collect())
+            .with_schema(Arc::clone(&run.schema))
+            .with_expressions(&ordering)
+            .with_metrics(BaselineMetrics::new(&ExecutionPlanMetricsSet::new(), 0))
+            .with_batch_size(BATCH_ROWS)
+            .with_reservation(MemoryConsumer::new("merge").register(&pool));
+        Ok(merge.build().for_client()?.map(|rows| compacted(&rows.for_client()?)).boxed())
     }
 }
 
-impl PartitionStream for Handed {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
+async fn spill(mut sorted: Batches, stash: &mut Stash) -> Result<Vec<Piece>> {
+    let mut pieces = Vec::new();
+    while let Some(rows) = sorted.try_next().await? {
+        let length = (rows.num_rows() * PIECE_BYTES / batch_bytes(&rows).max(1)).max(1);
+        for start in (0..rows.num_rows()).step_by(length) {
+            pieces.push(stash.spill_piece(&rows.slice(start, length.min(rows.num_rows() - start)))?);
+        }
+        tokio::task::coop::consume_budget().await;
     }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let rows = stream::iter(self.rows.lock().take()).flatten().map(ForDataFusion::for_datafusion);
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), rows))
-    }
+    Ok(pieces)
 }

@@ -1,7 +1,9 @@
 //! The common window functions. Each operator gives its input's columns, then one for each call.
 
+mod held;
 mod running;
 mod totals;
 
+pub use held::HeldRows;
 pub use running::{Running, RunningCall, RunningWindow};
 pub use totals::WindowTotals;

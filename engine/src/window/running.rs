@@ -5,11 +5,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array};
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, UInt64Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::compute::concat_batches;
+use arrow::compute::take;
 use arrow::datatypes::DataType;
-use datafusion::execution::memory_pool::MemoryReservation;
+
 use datafusion::logical_expr::Operator;
 use futures::future::ready;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -22,7 +22,7 @@ use crate::Expression;
 use crate::error::ForClient;
 use crate::functions::conditional::compare;
 use crate::operator::{Batches, Run, in_batches};
-use crate::stash::batch_bytes;
+use crate::stash::{Piece, Stash};
 use crate::values::decimal::power_of_ten;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -62,11 +62,11 @@ struct Marked {
 struct Progress {
     window: Arc<RunningWindow>,
     run: Run,
-    /// The latest row that was given out, and the latest that came in.
-    last_given: Option<RecordBatch>,
-    last_seen: Option<RecordBatch>,
-    held: Vec<RecordBatch>,
-    memory: MemoryReservation,
+    /// The latest row, with its calls' values.
+    last: Option<RecordBatch>,
+    /// The latest row and its peers before it, whose values may still change.
+    held: Vec<Piece>,
+    stash: Stash,
     /// For each call: its value so far, and the rows of the partition so far.
     carried: Vec<(Option<i128>, i128)>,
 }
@@ -74,11 +74,9 @@ struct Progress {
 impl RunningWindow {
     pub(crate) fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let input = run.input(0, run.partition)?.map_ok(Some).chain(stream::once(ready(Ok(None))));
-        let (memory, carried) = (run.reserve_memory("window"), vec![(None, 0); self.calls.len()]);
-        let mut progress =
-            Progress { window: self, run, last_given: None, last_seen: None, held: Vec::new(), memory, carried };
-        let outputs = input.try_filter_map(move |rows| ready(progress.next(rows)));
-        Ok(outputs.map_ok(in_batches).try_flatten().boxed())
+        let (stash, carried) = (Stash::new(&run), vec![(None, 0); self.calls.len()]);
+        let mut progress = Progress { window: self, run, last: None, held: Vec::new(), stash, carried };
+        Ok(input.map(move |rows| progress.next(rows?)).try_flatten().boxed())
     }
 
     fn mark(&self, rows: RecordBatch, previous: Option<&RecordBatch>) -> Result<Marked> {
@@ -101,44 +99,47 @@ impl RunningWindow {
     }
 }
 
-fn last_row(rows: &RecordBatch) -> Option<RecordBatch> {
-    Some(rows.slice(rows.num_rows().checked_sub(1)?, 1))
-}
-
 impl Progress {
     /// `None` is the end of the input.
-    fn next(&mut self, rows: Option<RecordBatch>) -> Result<Option<RecordBatch>> {
+    fn next(&mut self, rows: Option<RecordBatch>) -> Result<Batches> {
         let busy = self.run.busy.clone();
         let _busy = busy.timer();
-        let mut complete = Vec::new();
-        match rows {
-            Some(rows) if rows.num_rows() == 0 => {}
-            Some(rows) if self.window.calls.iter().any(|call| call.includes_peers) => {
-                let previous = std::mem::replace(&mut self.last_seen, last_row(&rows));
-                let start = self.window.mark(rows.clone(), previous.as_ref())?.peers.set_indices().last();
-                if let Some(start) = start {
-                    complete = std::mem::take(&mut self.held);
-                    complete.push(rows.slice(0, start));
-                    self.memory.free();
-                }
-                let rest = rows.slice(start.unwrap_or(0), rows.num_rows() - start.unwrap_or(0));
-                self.memory.try_grow(2 * batch_bytes(&rest)).for_client()?;
-                self.held.push(rest);
-            }
-            Some(rows) => complete.push(rows),
-            None => complete = std::mem::take(&mut self.held),
+        let Some(rows) = rows else { return Ok(self.release(self.last.clone())) };
+        let (count, mut columns) = (rows.num_rows(), rows.columns().to_vec());
+        if count == 0 {
+            return Ok(stream::empty().boxed());
         }
-        if complete.iter().all(|rows| rows.num_rows() == 0) {
-            return Ok(None);
-        }
-        let rows = concat_batches(complete[0].schema_ref(), &complete).for_client()?;
-        let previous = std::mem::replace(&mut self.last_given, last_row(&rows));
-        let marked = self.window.mark(rows, previous.as_ref())?;
-        let mut columns = marked.rows.columns().to_vec();
+        let marked = self.window.mark(rows, self.last.as_ref())?;
         for (call, carried) in self.window.calls.iter().zip(&mut self.carried) {
             columns.push(call.evaluate(&marked, carried, self.run.schema.field(columns.len()).data_type())?);
         }
-        self.run.batch(columns, marked.rows.num_rows()).map(Some)
+        let rows = self.run.batch(columns, count)?;
+        let previous = self.last.replace(rows.slice(count - 1, 1));
+        if !self.window.calls.iter().any(|call| call.includes_peers) {
+            return Ok(in_batches(rows));
+        }
+        let starts = || marked.peers.set_indices();
+        let released = match starts().next() {
+            Some(first) => self.release(first.checked_sub(1).map(|row| rows.slice(row, 1)).or(previous)),
+            None => stream::empty().boxed(),
+        };
+        let settled = starts().last().unwrap_or(0);
+        self.held.push(self.stash.keep(rows.slice(settled, count - settled))?);
+        Ok(released.chain(in_batches(rows.slice(0, settled))).boxed())
+    }
+
+    /// Gives the held rows the values of their `last` peer.
+    fn release(&mut self, last: Option<RecordBatch>) -> Batches {
+        let (window, run) = (Arc::clone(&self.window), self.run.clone());
+        let settle = move |piece: Piece| {
+            let (mut columns, first) = (piece.read()?.columns().to_vec(), UInt32Array::from(vec![0; piece.rows]));
+            let calls = window.calls.iter().zip(columns.len() - window.calls.len()..);
+            for ((_, column), last) in calls.filter(|(call, _)| call.includes_peers).zip(last.iter().cycle()) {
+                columns[column] = take(last.column(column), &first, None).for_client()?;
+            }
+            run.batch(columns, piece.rows)
+        };
+        stream::iter(std::mem::take(&mut self.held)).map(settle).boxed()
     }
 }
 

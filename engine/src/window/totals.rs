@@ -13,7 +13,7 @@ use staddle_storage::hash::hash_rows;
 use crate::error::{ForClient, out_of_memory};
 use crate::group::{HashAggregate, Totals};
 use crate::operator::{Batches, Run};
-use crate::stash::{Bins, Piece, Stash};
+use crate::stash::{BINS, Bins, Piece, Stash};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct WindowTotals(pub HashAggregate);
@@ -28,7 +28,7 @@ impl WindowTotals {
         if let Some(totals) = self.totals(&pieces, &run).await? {
             return Ok(with_totals(pieces, totals, run));
         }
-        let mut bins = Bins::new(&run, 0);
+        let mut bins = Bins::new(&run, BINS, 0);
         for piece in pieces {
             let rows = piece.read()?;
             let keys: Vec<_> = self.0.keys.iter().map(|&key| Arc::clone(rows.column(key))).collect();

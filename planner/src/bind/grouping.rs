@@ -1,5 +1,7 @@
 //! `GROUP BY`, with grouping sets.
 
+use datafusion::common::JoinType;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use sqlparser::ast::{self, GroupByExpr};
 use staddle_catalog::{Error, Result, bail, error};
@@ -261,6 +263,23 @@ impl Binder<'_> {
                 plans::aggregate(plan, keys, calls.into_iter().map(AggregateCall::into_expr).collect())?,
                 counts,
             );
+        }
+        // Each value that must be distinct gets a pass over the input, and the results are joined.
+        if let Some(value) = calls.iter().rfind(|call| call.distinct).map(|call| call.arguments.clone())
+            && calls.iter().all(|call| call.distinct || combiner(&call.function).is_some())
+            && keys.iter().all(|key| column_name(key).is_some())
+            && self.can_copy(&plan, calls.iter().filter(|call| call.distinct).count())
+            && !plan.exists(|node| Ok(matches!(node, LogicalPlan::Limit(_)))).unwrap_or(true)
+        {
+            let own: Vec<AggregateCall> =
+                calls.extract_if(.., |call| call.distinct && call.arguments == value).collect();
+            let renamed: Vec<String> = keys.iter().map(|_| self.fresh_name("key")).collect();
+            let outputs = keys.iter().zip(&renamed).map(|(key, name)| key.clone().alias(name));
+            let outputs = outputs.chain(own.iter().map(|call| column(&call.name))).collect();
+            let own = plans::project(self.aggregate(plan.clone(), keys.clone(), own)?, outputs)?;
+            let same =
+                keys.iter().zip(renamed).map(|(key, name)| plans::not_distinct(key.clone(), column(name))).collect();
+            return plans::join(self.aggregate(plan, keys, calls)?, own, JoinType::Inner, same);
         }
         // Only `count` can find distinct values itself. The others are shown just the first of each.
         for call in calls.iter_mut().filter(|call| call.distinct && !call.counts()) {

@@ -1,6 +1,7 @@
 //! Computing several grouping sets. Either way the keys get new columns, and a number says which set a row is of.
 
 use datafusion::common::JoinType;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 use staddle_catalog::{Result, SqlType};
 use staddle_engine::error::ForClient;
@@ -15,6 +16,7 @@ use crate::regroup::combiner;
 
 /// Each set is a branch of the plan, with a copy of the input.
 const MAX_ROLLED_UP_SETS: usize = 16;
+const MAX_COPIED_STEPS: usize = 2000;
 
 /// Groups, and the columns that hold the calls' results.
 #[derive(Clone)]
@@ -36,6 +38,17 @@ impl Binder<'_> {
             && !keys.is_empty()
             && keys.iter().all(|key| column_name(key).is_some())
             && calls.iter().all(|call| !call.distinct && combiner(&call.function).is_some())
+            && self.can_copy(plan, sets.len())
+    }
+
+    /// Whether so many copies of a plan are affordable, and will agree.
+    pub(super) fn can_copy(&self, plan: &LogicalPlan, copies: usize) -> bool {
+        let mut steps = 0;
+        let is_too_large = |_: &LogicalPlan| {
+            steps += copies;
+            Ok(steps > MAX_COPIED_STEPS)
+        };
+        plan.exists(is_too_large).is_ok_and(|is_too_large| !is_too_large)
             && is_shared_if_repeated(plan)
             && !is_volatile(plan)
             && outer_columns(plan).is_empty()

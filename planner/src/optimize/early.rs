@@ -195,7 +195,14 @@ pub fn aggregate_early(aggregate: &Aggregate, estimator: &mut Estimator) -> Resu
         below = &join.right;
         wanted.extend(columns_in(&join.filter));
         let keys: Names = wanted.iter().filter(|name| has_column(below, name)).cloned().collect();
-        let Some(split) = Split::new(&grouping, below).filter(|_| !keys.is_empty()) else { continue };
+        // The two zeros are one key, but an expression above could tell them apart.
+        let is_float = |name: &String| {
+            below.schema().fields().find(name).is_some_and(|(_, field)| field.data_type().is_floating())
+        };
+        let Some(split) = Split::new(&grouping, below).filter(|_| !keys.is_empty() && !keys.iter().any(is_float))
+        else {
+            continue;
+        };
         // Joins' filters drop most of the rows that the joins above would.
         let (facts, groups) = (estimator.of(below).rows.min(rows), estimator.groups(&keys));
         let share = (2.0 * groups / facts).min(HOPED_SHARE);

@@ -126,7 +126,7 @@ impl Estimator {
     }
 
     /// How many combinations of values there can be. A table's columns have no more than it has rows.
-    pub(super) fn groups(&self, columns: &plans::Names) -> f64 {
+    pub fn groups(&self, columns: &plans::Names) -> f64 {
         let (mut by_scan, mut others) = (std::collections::BTreeMap::new(), 1.0);
         for name in columns {
             match self.scanned.get(name) {

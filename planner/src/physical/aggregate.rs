@@ -57,21 +57,25 @@ pub(super) fn native_call(
     Ok(AggregateCall { name, function: function.into(), arguments, distinct })
 }
 
-fn native(keys: &[String], calls: &[&Expr], input: &Rows, estimator: &Estimator) -> Result<HashAggregate> {
+pub(super) fn native(
+    keys: &[String],
+    calls: Vec<AggregateCall>,
+    input: &Rows,
+    estimator: &Estimator,
+) -> Result<HashAggregate> {
     let is_number =
         |key: &String| input.plan.schema().field_with_name(key).is_ok_and(|field| field.data_type().is_primitive());
     let variety = |key: &String| estimator.distinct(&plans::column(key)).filter(|&count| count >= MIN_VARIED_VALUES);
     let varied = (0..keys.len()).filter_map(|key| Some((key, (is_number(&keys[key]), variety(&keys[key])? as u64))));
     let varied_key = varied.max_by_key(|(_, merit)| *merit).map(|(key, _)| key);
-    let lower = |call: &&Expr| {
-        let (name, call) = plans::as_aggregate(call)?;
-        native_call(name.into(), call.func.name(), &call.params.args, call.params.distinct, input)
-    };
-    let calls = calls.iter().map(lower).collect::<Result<_>>()?;
     Ok(HashAggregate {
         rows: Schema::clone(&input.plan.schema()),
         keys: input.positions(keys)?,
-        calls, step: Step::Whole, varied_key,
+        calls,
+        step: Step::Whole,
+        varied_key,
+        estimated_rows: input.estimate / estimator.workers as f64,
+        estimated_groups: estimator.groups(&keys.iter().cloned().collect()).min(input.estimate),
     })
 }
 
@@ -93,9 +97,12 @@ impl Planner<'_> {
         let used = columns_in(calls.iter().copied().chain(&aggregate.group_expr));
         let input = self.plan(&aggregate.input, &used, &filters_on(&keys, filters))?;
         let (schema, is_together) = (input.plan.schema(), input.is_together_by(&keys));
-        let ours = (self.options.native && !keys.is_empty())
-            .then(|| native(&keys, &calls, &input, &self.estimator))
-            .transpose()?;
+        let as_ours = |call: &&Expr| {
+            let (name, call) = plans::as_aggregate(call)?;
+            native_call(name.into(), call.func.name(), &call.params.args, call.params.distinct, &input)
+        };
+        let ours = || native(&keys, calls.iter().map(as_ours).collect::<Result<_>>()?, &input, &self.estimator);
+        let ours = (self.options.native && !keys.is_empty()).then(ours).transpose()?;
         let theirs = calls.iter().filter(|_| ours.is_none()).map(|call| lower(call, &input));
         let theirs: Vec<_> = theirs.collect::<Result<_>>()?;
         let take_step = |step, mut rows: Rows| -> Result<Rows> {

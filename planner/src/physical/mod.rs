@@ -176,6 +176,8 @@ struct Planner<'a> {
     counter: u32,
     stages: usize,
     options: Options,
+    /// The filters that keep the greatest values.
+    descending: Vec<FilterId>,
     /// The plans that are computed once, each with the columns that its readers have asked for.
     kept: Vec<(Arc<LogicalPlan>, Names)>,
 }
@@ -196,6 +198,7 @@ impl<'a> Planner<'a> {
                 counter: 0,
                 stages: 0,
                 options,
+                descending: Vec::new(),
                 kept: kept.into_iter().map(|plan| (plan, Names::new())).collect(),
             },
         ))

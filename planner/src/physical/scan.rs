@@ -149,6 +149,7 @@ impl Planner<'_> {
             read.iter().map(|&position| (source.column_id(position), source.columns[position].1)).collect();
         let backfills: Vec<_> =
             table.columns.iter().filter_map(|column| Some((column.id, column.backfill.clone()?))).collect();
+        let backwards = join_filters.iter().any(|(id, _)| self.descending.contains(id));
         let scans = shares.into_iter().enumerate().map(|(worker, files)| {
             let share = key_slots.clone().map(|key| Share { key, ownership: self.ownership.clone(), worker });
             TableScan {
@@ -159,6 +160,7 @@ impl Planner<'_> {
                 filters: filters.clone(),
                 join_filters: join_filters.clone(),
                 share,
+                backwards,
             }
             .into()
         });

@@ -109,6 +109,7 @@ impl Planner<'_> {
         let bound = first
             .filter(|_| self.options.native && top.is_some() && is_plain_scan(&sort.input))
             .map(|name| (self.next_number(), name.to_owned()));
+        self.descending.extend(bound.iter().filter(|_| !sort.expr[0].asc).map(|(id, _)| *id));
         let input = self.plan(&sort.input, &used, &[filters, bound.as_slice()].concat())?;
         let input = self.sieve(input, &[], &sort.expr, top, bound.map(|(id, _)| id))?;
         let input = self.only(input, &used, true)?;

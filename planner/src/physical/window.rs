@@ -13,11 +13,11 @@ use staddle_catalog::{Error, Result};
 use staddle_engine::aggregate::for_groups;
 use staddle_engine::error::ForClient;
 use staddle_engine::functions::cast::is_lossless;
-use staddle_engine::group::{HashAggregate, Step};
-use staddle_engine::operator::Plan;
-use staddle_engine::window::{Running, RunningCall, RunningWindow, WindowTotals};
 
-use super::aggregate::{argument, filters_on, names_of, native_call};
+use staddle_engine::operator::Plan;
+use staddle_engine::window::{HeldRows, Running, RunningCall, RunningWindow, WindowTotals};
+
+use super::aggregate::{argument, filters_on, names_of, native, native_call};
 use super::sort::{describe, sort_keys};
 use super::{JoinFilter, Planner, Rows, expression};
 use crate::explain::list;
@@ -28,10 +28,14 @@ type Call = (String, Box<WindowFunction>);
 fn is_total(call: &WindowFunction) -> bool {
     let frame = &call.params.window_frame;
     matches!(call.fun, WindowFunctionDefinition::AggregateUDF(_))
-        && call.params.order_by.is_empty()
         && frame.start_bound.is_unbounded()
-        && (frame.end_bound.is_unbounded()
-            || frame.units != WindowFrameUnits::Rows && frame.end_bound == WindowFrameBound::CurrentRow)
+        && match call.params.order_by.is_empty() {
+            true => {
+                frame.end_bound.is_unbounded()
+                    || frame.units != WindowFrameUnits::Rows && frame.end_bound == WindowFrameBound::CurrentRow
+            }
+            false => frame.end_bound.is_unbounded() && matches!(call.fun.name(), "count" | "exact_sum" | "min" | "max"),
+        }
 }
 
 fn running(call: &WindowFunction, input: &Rows) -> Option<RunningCall> {
@@ -120,13 +124,7 @@ impl Planner<'_> {
                 native_call(name.clone(), for_groups(call.fun.name()), &call.params.args, false, &rows)
             };
             let calls = calls.iter().map(lower).collect::<Result<_>>()?;
-            let totals = HashAggregate {
-                rows: Schema::clone(&rows.plan.schema()),
-                keys: rows.positions(&keys)?,
-                calls,
-                step: Step::Whole,
-                varied_key: None,
-            };
+            let totals = native(&keys, calls, &rows, &self.estimator)?;
             rows.then_ours(WindowTotals(totals), schema)
         } else {
             let rows = self.sort_partitions(rows, &order, None)?;
@@ -175,7 +173,8 @@ fn general_window(rows: Rows, calls: &[Call]) -> Result<Rows> {
     let plan: Plan = if functions.iter().all(|function| function.uses_bounded_memory()) {
         Arc::new(BoundedWindowAggExec::try_new(functions, input, InputOrderMode::Sorted, true).for_client()?)
     } else {
-        Arc::new(WindowAggExec::try_new(functions, input, true).for_client()?)
+        let held = rows.clone().then_ours(HeldRows, input.schema()).plan;
+        Arc::new(WindowAggExec::try_new(functions, held, true).for_client()?)
     };
     Ok(rows.then(plan))
 }

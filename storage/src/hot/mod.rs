@@ -10,8 +10,10 @@ mod selection;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringViewArray, UInt32Array};
-use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBatch, StringViewArray, UInt32Array, make_view,
+};
+use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::take;
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -20,10 +22,11 @@ use self::codes::Codes;
 pub use self::selection::{Rows, Selection};
 use crate::ipc::Batch;
 use crate::stats::integer_extremes;
-use crate::types::{Integer, native_array};
+use crate::types::{Integer, native_array, view_slot};
 use crate::with_integers;
 
 const MAX_DICTIONARY_ENTRIES: usize = 48 * 1024;
+const TRIAL_ENTRIES: usize = 8 * 1024;
 /// Past this many ranges of codes, one look-up beats a comparison with each.
 pub const MAX_RUNS: usize = 6;
 
@@ -46,6 +49,8 @@ enum Encoding {
         entries: Stored,
         codes: Codes,
     },
+    /// Strings end to end, with offsets, which take a quarter of the room of views.
+    Text(Stored),
     Plain(Stored),
 }
 
@@ -54,7 +59,7 @@ impl HotColumn {
         let present = array.nulls().filter(|nulls| nulls.null_count() > 0);
         let present = present.map(|nulls| Stored(Arc::new(BooleanArray::new(nulls.inner().clone(), None))));
         let encoding = match array.as_string_view_opt() {
-            Some(strings) => dictionary(strings),
+            Some(strings) => dictionary(strings).or_else(|| text(strings)),
             None => offsets(&array),
         };
         Self { encoding: encoding.unwrap_or(Encoding::Plain(Stored(array))), present }
@@ -70,7 +75,7 @@ impl HotColumn {
         let values = match &self.encoding {
             Encoding::Offsets { codes, .. } => codes.memory_bytes(),
             Encoding::Dictionary { entries, codes } => entries.0.get_array_memory_size() + codes.memory_bytes(),
-            Encoding::Plain(array) => array.0.get_array_memory_size(),
+            Encoding::Text(array) | Encoding::Plain(array) => array.0.get_array_memory_size(),
         };
         size_of::<Self>() + values + self.present().map_or(0, |present| present.len() / 8)
     }
@@ -91,7 +96,13 @@ impl HotColumn {
 
     /// Whether any of the selected rows is NULL.
     pub fn has_nulls_in(&self, selection: &Selection) -> bool {
-        self.present().is_some_and(|present| selection.words.iter().zip(present.bit_chunks().iter_padded()).any(|(selected, present)| selected & !present != 0))
+        self.present().is_some_and(|present| {
+            selection
+                .words
+                .iter()
+                .zip(present.bit_chunks().iter_padded())
+                .any(|(selected, present)| selected & !present != 0)
+        })
     }
 
     fn read_with(&self, present: Option<&BooleanBuffer>, rows: &Rows, data_type: &DataType) -> ArrayRef {
@@ -125,6 +136,19 @@ impl HotColumn {
                 Arc::new(unsafe {
                     StringViewArray::new_unchecked(views.into(), entries.data_buffers().to_vec(), nulls())
                 })
+            }
+            (Encoding::Text(texts), _) => {
+                let texts = texts.0.as_binary::<i32>();
+                let (offsets, bytes) = (texts.value_offsets(), texts.values());
+                let view = |row: usize| {
+                    make_view(&bytes[offsets[row] as usize..offsets[row + 1] as usize], 0, offsets[row] as u32)
+                };
+                let views: Vec<u128> = match rows {
+                    Rows::Run(run) => run.clone().map(view).collect(),
+                    Rows::Picked(rows) => rows.iter().map(|&row| view(row as usize)).collect(),
+                };
+                // SAFETY: each view is of one whole string that was copied from a valid array.
+                Arc::new(unsafe { StringViewArray::new_unchecked(views.into(), vec![bytes.clone()], nulls()) })
             }
             (Encoding::Plain(array), Rows::Run(run)) => array.0.slice(run.start, run.len()),
             (Encoding::Plain(array), Rows::Picked(rows)) => {
@@ -235,23 +259,23 @@ fn dictionary(strings: &StringViewArray) -> Option<Encoding> {
     let limit = MAX_DICTIONARY_ENTRIES.min(strings.len().div_ceil(2));
     // Parquet's reader gives equal strings equal views where a page has a dictionary, so most rows are
     // found without reading their bytes.
-    let mut by_view: foldhash::HashMap<u128, u16> = Default::default();
+    let mut by_view = vec![(u128::MAX, 0u16); 1 << 12];
     let mut by_text: foldhash::HashMap<&str, u16> = Default::default();
     let mut codes = Vec::with_capacity(strings.len());
     for (row, view) in strings.views().iter().enumerate() {
+        let recent = &mut by_view[view_slot(*view, 12)];
         if strings.is_null(row) {
             codes.push(0);
-        } else if let Some(&code) = by_view.get(view) {
-            codes.push(code);
+        } else if recent.0 == *view {
+            codes.push(recent.1);
         } else {
             let next = by_text.len() as u16;
             let code = *by_text.entry(strings.value(row)).or_insert(next);
-            if by_text.len() > limit {
+            // If the first few hardly repeat, the rest are not worth hashing.
+            if by_text.len() > limit || by_text.len() == TRIAL_ENTRIES && 8 * row < 9 * TRIAL_ENTRIES {
                 return None;
             }
-            if by_view.len() < MAX_DICTIONARY_ENTRIES {
-                by_view.insert(*view, code);
-            }
+            *recent = (*view, code);
             codes.push(code);
         }
     }
@@ -263,6 +287,18 @@ fn dictionary(strings: &StringViewArray) -> Option<Encoding> {
     let entries = StringViewArray::from_iter_values(entries.iter().map(|(text, _)| text)).gc();
     let codes = Codes::new(codes.iter().map(|&code| ranks[code as usize]), max);
     Some(Encoding::Dictionary { entries: Stored(Arc::new(entries)), codes })
+}
+
+fn text(strings: &StringViewArray) -> Option<Encoding> {
+    let bytes =
+        Some(strings.lengths().map(|length| length as usize).sum()).filter(|&bytes| bytes <= i32::MAX as usize)?;
+    let (mut values, mut offsets) = (Vec::with_capacity(bytes), Vec::with_capacity(strings.len() + 1));
+    offsets.push(0);
+    for text in strings.bytes_iter() {
+        values.extend_from_slice(text);
+        offsets.push(values.len() as i32);
+    }
+    Some(Encoding::Text(Stored(Arc::new(BinaryArray::new(OffsetBuffer::new(offsets.into()), values.into(), None)))))
 }
 
 /// An array that can go to the disk cache.
