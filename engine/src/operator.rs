@@ -19,6 +19,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
 };
+use datafusion_distributed::DistributedTaskContext;
 use futures::future::{BoxFuture, Shared};
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
@@ -31,7 +32,7 @@ use crate::codec::Packed;
 use crate::compute::Compute;
 use crate::error::{ForClient, ForDataFusion, from_panic};
 use crate::group::HashAggregate;
-use crate::join::HashJoin;
+use crate::join::{HashJoin, OwnShare};
 use crate::kept::{KeepRows, KeptRows, With};
 use crate::route::Route;
 use crate::runtime::QueryRuntime;
@@ -75,6 +76,7 @@ operators!(
     HeldRows,
     KeepRows,
     KeptRows,
+    OwnShare,
     Packed,
     Route,
     RunningWindow,
@@ -150,6 +152,23 @@ impl Run {
 
     pub fn runtime(&self) -> Result<Arc<QueryRuntime>> {
         self.context.session_config().get_extension().ok_or_else(|| Error::internal("only workers can reach storage"))
+    }
+
+    /// Its position among the query's workers.
+    pub fn worker(&self) -> usize {
+        DistributedTaskContext::from_ctx(&self.context).task_index
+    }
+
+    /// Has the scans in an input that is needed later start on their first requests to a remote bucket.
+    pub fn read_ahead(&self, input: usize) {
+        let Some(runtime) = self.runtime().ok().filter(|runtime| runtime.storage.bucket.is_remote()) else { return };
+        let mut unvisited = vec![&self.inputs[input]];
+        while let Some(plan) = unvisited.pop() {
+            if let Some(node @ OperatorExec { operator: Operator::TableScan(scan), .. }) = plan.downcast_ref() {
+                node.shared.get_or_init(|| Arc::new(scan.started_early(&runtime, node.partitions())));
+            }
+            unvisited.extend(plan.children());
+        }
     }
 
     pub fn counter(&self, name: &'static str) -> Count {

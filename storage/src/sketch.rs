@@ -34,8 +34,8 @@ impl Sketch {
 
     pub fn estimate(&self) -> f64 {
         let registers = REGISTERS as f64;
-        // Two to the power of minus the rank, made from its exponent.
-        let harmonic: f64 = self.0.iter().map(|&rank| f64::from_bits((1023 - u64::from(rank)) << 52)).sum();
+        // In fixed point, which vectorizes.
+        let harmonic = self.0.iter().map(|&rank| 1u64 << (52 - rank.min(52))).sum::<u64>() as f64 / (1u64 << 52) as f64;
         let estimate = 0.7213 / (1.0 + 1.079 / registers) * registers * registers / harmonic;
         let empty = self.0.iter().filter(|&&rank| rank == 0).count() as f64;
         if estimate <= 2.5 * registers && empty > 0.0 { registers * (registers / empty).ln() } else { estimate }

@@ -15,6 +15,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 use serde::{Deserialize, Serialize};
 use staddle_catalog::{Column, ColumnId, Error, Result, format};
+use tokio::task::JoinHandle;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -70,6 +71,8 @@ pub struct TableWriter {
     sampler: Sampler,
     manifest: Manifest,
     inline_bytes: usize,
+    /// A file, and its size, that is on its way while the next is written.
+    uploading: Option<(usize, JoinHandle<Result<()>>)>,
 }
 
 struct OpenFile {
@@ -123,7 +126,7 @@ impl TableWriter {
         let sample_schema =
             schema(|column| Field::new(column.id.to_string(), crate::types::arrow_type(column.sql_type), true));
         let (open, sampler, manifest) = Default::default();
-        Self { bucket, layout, stored_schema, sample_schema, open, sampler, manifest, inline_bytes: 0 }
+        Self { bucket, layout, stored_schema, sample_schema, open, sampler, manifest, inline_bytes: 0, uploading: None }
     }
 
     /// `columns` are in the layout's order, with the Arrow types of their SQL types.
@@ -250,7 +253,9 @@ impl TableWriter {
             self.inline_bytes += bytes.len();
             file.inline = Some(bytes.into());
         } else {
-            self.bucket.put(&file.path, bytes).await?;
+            self.finish_upload().await?;
+            let (bucket, path) = (Arc::clone(&self.bucket), file.path.clone());
+            self.uploading = Some((bytes.len(), tokio::spawn(async move { bucket.put(&path, bytes).await })));
         }
         for (id, stats) in &open.columns {
             self.manifest.columns.entry(*id).or_default().stats.merge(stats);
@@ -259,8 +264,13 @@ impl TableWriter {
         Ok(())
     }
 
+    async fn finish_upload(&mut self) -> Result<()> {
+        let Some((_, upload)) = self.uploading.take() else { return Ok(()) };
+        upload.await.map_err(Error::internal)?
+    }
+
     pub fn memory_bytes(&self) -> usize {
-        self.open.values().map(OpenFile::memory_bytes).sum()
+        self.open.values().map(OpenFile::memory_bytes).chain(self.uploading.as_ref().map(|(bytes, _)| *bytes)).sum()
     }
 
     /// Frees memory by finishing the largest open file early.
@@ -268,7 +278,7 @@ impl TableWriter {
         let largest = self.open.iter().max_by_key(|(_, file)| file.memory_bytes()).map(|(range, _)| *range);
         match largest.and_then(|range| self.open.remove_entry(&range)) {
             Some((range, file)) => self.upload(range, file).await,
-            None => Ok(()),
+            None => self.finish_upload().await,
         }
     }
 
@@ -287,6 +297,7 @@ impl TableWriter {
     /// Returns once every file is durable or in the manifest.
     pub async fn finish(mut self) -> Result<Manifest> {
         self.close_files().await?;
+        self.finish_upload().await?;
         Ok(Manifest { sample: self.sampler.finish()?, ..self.manifest })
     }
 }

@@ -28,6 +28,8 @@ pub const QUERY_HEADER: &str = "staddle-query";
 // Shares of the memory limit. The rest is for batches in flight and the allocator's slack.
 const CACHE_SHARE: f64 = 0.5;
 const QUERY_SHARE: f64 = 0.35;
+/// The program itself and the disk cache's buffers, which come out of the cache's share.
+const PROGRAM_BYTES: usize = 128 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -56,7 +58,10 @@ impl Worker {
                 .map_err(|cause| error!(IoError, "cannot make \"{}\": {cause}", leftovers.display()))?;
         }
         let share = |share: f64| (limits.memory_bytes as f64 * share) as usize;
-        let size = CacheSize { memory_bytes: share(CACHE_SHARE), disk_bytes: limits.disk_cache_bytes as usize };
+        let size = CacheSize {
+            memory_bytes: share(CACHE_SHARE) - PROGRAM_BYTES.min(share(CACHE_SHARE) / 4),
+            disk_bytes: limits.disk_cache_bytes as usize,
+        };
         let storage = WorkerStorage {
             reader: PartitionReader::open(Arc::clone(&bucket), &cache, size).await?,
             bucket: Arc::clone(&bucket),

@@ -5,10 +5,10 @@ use std::fmt;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 
-/// DataFusion's names for the memory in which it merges a sort's batches, and sorted partitions.
-const MERGES: [&str; 2] = ["ExternalSorterMerge", "SortPreservingMergeExec"];
-/// Merging needs a batch of each input, however small the pool.
-const MIN_MERGE_BYTES: usize = 32 << 20;
+/// DataFusion's name for the memory in which a sort merges its batches.
+const SORT_MERGE: &str = "ExternalSorterMerge";
+/// Merging sorted partitions takes a batch of each, however small the pool.
+const PARTITION_MERGE: &str = "SortPreservingMergeExec";
 /// A sort reserves twice its batches' size, so their merge needs a little over half of its share.
 const MERGE_SHARE: f64 = 0.6;
 
@@ -24,8 +24,7 @@ pub struct QueryPool {
 
 impl QueryPool {
     pub fn new(bytes: usize, threads: usize) -> Self {
-        let merge_allowance = MIN_MERGE_BYTES.max(((bytes / threads) as f64 * MERGE_SHARE) as usize);
-        Self { fair: FairSpillPool::new(bytes), merge_allowance }
+        Self { fair: FairSpillPool::new(bytes), merge_allowance: ((bytes / threads) as f64 * MERGE_SHARE) as usize }
     }
 }
 
@@ -57,8 +56,10 @@ impl MemoryPool for QueryPool {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
-        let is_merge = MERGES.iter().any(|name| reservation.consumer().name().starts_with(name));
-        if is_merge && reservation.size() + additional <= self.merge_allowance {
+        let name = reservation.consumer().name();
+        if name.starts_with(PARTITION_MERGE)
+            || name.starts_with(SORT_MERGE) && reservation.size() + additional <= self.merge_allowance
+        {
             self.fair.grow(reservation, additional);
             return Ok(());
         }
@@ -82,12 +83,12 @@ mod tests {
 
     #[test]
     fn a_full_pool_admits_a_merge_up_to_its_allowance_and_nothing_else() {
-        let pool: Arc<dyn MemoryPool> = Arc::new(QueryPool::new(1000 << 20, 2));
+        let pool: Arc<dyn MemoryPool> = Arc::new(QueryPool::new(1000, 2));
         let reserve = |name: &str| MemoryConsumer::new(name).register(&pool);
         let (join, other, merge) = (reserve("join"), reserve("write"), reserve("ExternalSorterMerge[0]"));
-        join.try_grow(1000 << 20).unwrap();
+        join.try_grow(1000).unwrap();
         assert!(other.try_grow(1).is_err());
-        merge.try_grow(300 << 20).unwrap();
+        merge.try_grow(300).unwrap();
         assert!(merge.try_grow(1).is_err());
     }
 }

@@ -13,6 +13,7 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility,
 };
 use staddle_catalog::{Numeric, error};
+use staddle_storage::stats::integer_extremes;
 use staddle_storage::types::{Integer, canonical, native_array, native_values};
 use staddle_storage::with_integers;
 
@@ -29,12 +30,19 @@ pub fn float_sum() -> Arc<AggregateUDF> {
     Arc::clone(&SUM)
 }
 
+const FEW_GROUPS: usize = 128;
+const COPIES: usize = 4;
+
 /// What a sum is kept in.
 trait Total: ArrowNativeTypeOp {
     const NAME: &str;
 
     /// Adds the value in each of `rows` to the total of its group. Returns whether that overflowed.
     fn add(totals: &mut [Self], array: &ArrayRef, rows: impl Iterator<Item = (usize, usize)>) -> bool;
+    /// Like [`Self::add`] for every row. Returns false, having done nothing, unless it can do that more quickly.
+    fn add_to_few(_: &mut [Self], _: &ArrayRef, _: &[usize]) -> bool {
+        false
+    }
     /// The sum of all the values, where that can be had more quickly than by [`Self::add`].
     fn of_all(_: &ArrayRef) -> Option<Self> {
         None
@@ -62,6 +70,38 @@ impl Total for i128 {
             },
             unreachable!("the binder passes integers or numerics")
         )
+    }
+
+    /// Neighbouring rows add to different copies of a total, so that none waits for the one before.
+    fn add_to_few(totals: &mut [Self], array: &ArrayRef, groups: &[usize]) -> bool {
+        let cannot_overflow = |(min, max): (i128, i128)| {
+            min.unsigned_abs().max(max.unsigned_abs()) <= (i64::MAX as usize / groups.len()) as u128
+        };
+        if totals.len() > FEW_GROUPS
+            || groups.len() < 8 * FEW_GROUPS
+            || !integer_extremes(array).is_some_and(cannot_overflow)
+        {
+            return false;
+        }
+        let mut parts = [[0i64; COPIES]; FEW_GROUPS];
+        with_integers!(
+            array,
+            |values| {
+                let (chunks, rest) = groups.as_chunks::<COPIES>();
+                for (groups, values) in chunks.iter().zip(values.as_chunks::<COPIES>().0) {
+                    (0..COPIES).for_each(|copy| parts[groups[copy] % FEW_GROUPS][copy] += values[copy].low_bits());
+                }
+                rest.iter()
+                    .zip(&values[groups.len() - rest.len()..])
+                    .for_each(|(&group, value)| parts[group][0] += value.low_bits());
+            },
+            return false
+        );
+        totals
+            .iter_mut()
+            .zip(parts)
+            .for_each(|(total, parts)| *total = total.saturating_add(parts.iter().sum::<i64>().into()));
+        true
     }
 
     fn of_all(array: &ArrayRef) -> Option<Self> {
@@ -258,6 +298,9 @@ impl<T: Total> GroupsAccumulator for Sums<T> {
             (self.filled, self.all_filled) = (vec![true; self.totals.len()], false);
         }
         self.totals.resize(group_count, T::ZERO);
+        if self.all_filled && T::add_to_few(&mut self.totals, &values[0], groups) {
+            return Ok(());
+        }
         if self.all_filled {
             return add(&mut self.totals, &values[0], groups.iter().copied().enumerate());
         }

@@ -1,7 +1,10 @@
 //! String functions. Positions count characters, from 1. Case follows the `C` collation: only ASCII
 //! letters have one.
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, MAX_INLINE_VIEW_LEN, StringViewArray};
+use arrow::buffer::Buffer;
 use md5::{Digest, Md5};
 use staddle_catalog::SqlType::{Bool, Bytea, Char, Int4, Int8, Text};
 use staddle_catalog::{Result, bail};
@@ -58,8 +61,8 @@ pub(super) fn all() -> Vec<Builtin> {
             }),
         ),
         builtin("bit_length", &[Text], Int4, rowwise!(|text: &str| text.len() as i32 * 8)),
-        unary("upper", rowwise!(|text: &str| text.to_ascii_uppercase())),
-        unary("lower", rowwise!(|text: &str| text.to_ascii_lowercase())),
+        unary("upper", |call| Ok(with_bytes_changed(call, <[u8]>::make_ascii_uppercase))),
+        unary("lower", |call| Ok(with_bytes_changed(call, <[u8]>::make_ascii_lowercase))),
         unary("initcap", rowwise!(|text: &str| initcap(text))),
         unary("reverse", rowwise!(|text: &str| text.chars().rev().collect::<String>())),
         unary("md5", rowwise!(|text: &str| hex::encode(Md5::digest(text)))),
@@ -199,6 +202,26 @@ pub(super) fn first(text: &str, count: i64) -> &str {
         Some(start) if start.is_ascii() => start,
         _ => &text[..text.char_indices().nth(count).map_or(text.len(), |(at, _)| at)],
     }
+}
+
+/// `change` must turn ASCII letters into others, and leave every other byte.
+fn with_bytes_changed(call: &Call<'_>, change: impl Fn(&mut [u8])) -> ArrayRef {
+    let (views, buffers, nulls) = call.arrays[0].as_string_view().gc().into_parts();
+    let change_view = |view: &u128| {
+        let mut bytes = view.to_le_bytes();
+        change(&mut bytes[4..]);
+        // After its first four bytes, a long string's view says where the rest are.
+        let text = if *view as u32 > MAX_INLINE_VIEW_LEN { u128::from(u32::MAX) << 32 } else { u128::MAX };
+        u128::from_le_bytes(bytes) & text | view & !text
+    };
+    let change_buffer = |buffer: &Buffer| {
+        let mut bytes = buffer.to_vec();
+        change(&mut bytes);
+        Buffer::from(bytes)
+    };
+    let (views, buffers) = (views.iter().map(change_view).collect(), Vec::from_iter(buffers.iter().map(change_buffer)));
+    // SAFETY: strings and their prefixes changed alike, in no length, and are still UTF-8.
+    Arc::new(unsafe { StringViewArray::new_unchecked(views, buffers, nulls) })
 }
 
 /// All but the first `count` characters.

@@ -1,6 +1,7 @@
 //! Numbering distinct strings.
 
 use std::hash::{BuildHasher, Hasher};
+use std::ops::Range;
 
 use arrow::array::{ArrayBuilder, BinaryViewArray, BinaryViewBuilder};
 use arrow::buffer::Buffer;
@@ -34,10 +35,18 @@ impl Interner {
             (self.buffers, self.era) = (buffers.to_vec(), self.era + 1);
             self.recent.resize(1 << RECENT_BITS, (0, 0, 0));
         }
-        let (mut numbers, mut unknown) = (vec![0; views.len()], Vec::new());
-        for (row, (number, &view)) in numbers.iter_mut().zip(views.iter()).enumerate() {
-            match self.recent[view_slot(view, RECENT_BITS)] {
-                (known, found, era) if known == view && era == self.era => *number = found.into(),
+        // A few first, so that the rest of even the first batch is found among the recent.
+        let (mut numbers, few) = (vec![0; views.len()], views.len().min(FETCHED_ROWS));
+        [0..few, few..views.len()].into_iter().for_each(|rows| self.number_rows(strings, rows, &mut numbers));
+        numbers
+    }
+
+    fn number_rows(&mut self, strings: &BinaryViewArray, rows: Range<usize>, numbers: &mut [i64]) {
+        let (views, mut unknown): (&[u128], _) = (strings.views(), Vec::new());
+        let (recent, current) = (&self.recent[..1 << RECENT_BITS], self.era);
+        for ((row, number), &view) in rows.clone().zip(&mut numbers[rows.clone()]).zip(&views[rows]) {
+            match recent[view_slot(view, RECENT_BITS)] {
+                (known, found, era) if known == view && era == current => *number = found.into(),
                 _ => unknown.push(row),
             }
         }
@@ -46,12 +55,10 @@ impl Interner {
         std::hint::black_box(
             texts.iter().fold(0, |sum, text| sum ^ text.first().unwrap_or(&0) ^ text.last().unwrap_or(&0)),
         );
-        let found = self.intern(&texts);
-        for (row, number) in unknown.into_iter().zip(found) {
+        for (row, number) in unknown.into_iter().zip(self.intern(&texts)) {
             numbers[row] = number;
             self.recent[view_slot(views[row], RECENT_BITS)] = (views[row], number as u32, self.era);
         }
-        numbers
     }
 
     pub fn intern(&mut self, strings: &[&[u8]]) -> Vec<i64> {

@@ -2,6 +2,8 @@
 
 /// A table this large is not in the processor's nearest caches.
 const FAR_SLOTS: usize = 128 * 1024;
+/// Up to this size it grows fourfold, since growing is slow and so are collisions.
+const MAX_HASTY_SLOTS: usize = 512 * 1024;
 /// As many as stay in the nearest cache between being fetched and being used.
 pub const FETCHED_ROWS: usize = 256;
 
@@ -25,12 +27,16 @@ impl Slots {
     /// Makes room for `count` numbers in all.
     pub fn reserve(&mut self, count: usize) {
         if 2 * count > self.slots.len() {
-            let length = (2 * count).next_power_of_two();
-            let old = std::mem::replace(&mut self.slots, vec![0; length]);
+            let length = (2 * count).next_power_of_two().max(MAX_HASTY_SLOTS.min(4 * self.slots.len()));
+            let mut old = std::mem::replace(&mut self.slots, vec![0; length]);
             self.shift = 64 - length.trailing_zeros();
-            for slot in old.into_iter().filter(|&slot| slot != 0) {
-                self.find_or_add(slot, slot as u32 - 1, |_| false);
+            // Without a branch, which would be mispredicted at every other slot.
+            let mut filled = 0;
+            for at in 0..old.len() {
+                old[filled] = old[at];
+                filled += usize::from(old[at] != 0);
             }
+            old[..filled].iter().for_each(|&slot| _ = self.find_or_add(slot, slot as u32 - 1, |_| false));
         }
     }
 

@@ -124,7 +124,7 @@ impl Table {
         let has_reduced = 2 * self.rows >= 3 * self.keys.count();
         // Skewed keys are revisited too, but their tail has no end.
         let may_converge = self.shape.expects_few_groups && revisits * ROWS_PER_REVISIT >= groups.len();
-        if may_converge || 4 * revisits >= 3 * groups.len() || !has_reduced && revisits > 1 && self.keys.is_narrow() {
+        if may_converge || 8 * revisits >= 7 * groups.len() || !has_reduced && revisits > 1 && self.keys.is_narrow() {
             *review_at *= 2;
             return true;
         }

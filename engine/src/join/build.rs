@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::execution::memory_pool::MemoryReservation;
 use staddle_catalog::{Result, bail};
 
-use super::keys::{Coder, IntegerKey};
+use super::keys::Coder;
 use super::table::JoinTable;
 use super::{HashJoin, KeyFilter, Lone};
 use crate::concat::concat_rows;
@@ -62,11 +62,13 @@ impl Build {
     pub fn publish_filters(&self, join: &HashJoin, run: &Run) -> Result<()> {
         for (id, values) in join.keys.iter().zip(&self.keys).filter_map(|(key, values)| Some((key.filter?, values))) {
             let filter = match (&self.coder, self.table.bitmap()) {
-                _ if values.len() == values.null_count() => Some(KeyFilter::NOTHING),
-                (Coder::Packed(digits), Some(bitmap)) if let [(min, count)] = digits[..] => {
+                (Coder::Packed(digits), Some(bitmap))
+                    if let [(min, count)] = digits[..]
+                        && values.null_count() < values.len() =>
+                {
                     Some(KeyFilter::of_table(min, count, bitmap))
                 }
-                _ => IntegerKey::new(values).map(|key| KeyFilter::new(&key)),
+                _ => KeyFilter::of_values(values),
             };
             if let Some(filter) = filter {
                 run.runtime()?.publish_filter(id, Arc::new(filter));

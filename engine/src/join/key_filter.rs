@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use staddle_storage::hot::{HotColumn, Selection};
 use staddle_storage::stats::ColumnStats;
 
@@ -75,7 +76,16 @@ impl KeyFilter {
         }
     }
 
-    pub(super) fn new(key: &IntegerKey) -> Self {
+    /// `None` if they are not integers.
+    pub(super) fn of_values(values: &ArrayRef) -> Option<Self> {
+        if values.null_count() == values.len() {
+            Some(Self::NOTHING)
+        } else {
+            IntegerKey::new(values).map(|key| Self::new(&key))
+        }
+    }
+
+    fn new(key: &IntegerKey) -> Self {
         let (min, max) = key.bounds();
         let span = max.wrapping_sub(min) as u64;
         let members = match Bitmap::is_affordable(span, key.len()) {

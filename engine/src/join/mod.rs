@@ -7,6 +7,7 @@
 mod build;
 mod key_filter;
 mod keys;
+mod own_share;
 mod probe;
 mod spill;
 mod table;
@@ -19,6 +20,7 @@ use staddle_catalog::Result;
 
 use self::build::Build;
 pub use self::key_filter::{FilterId, KeyFilter};
+pub use self::own_share::OwnShare;
 use crate::Expression;
 use crate::operator::{Batches, Run};
 use crate::stash::{Piece, Stash};
@@ -86,6 +88,7 @@ impl HashJoin {
     }
 
     async fn prepare(self: Arc<Self>, run: Run) -> Result<Prepared> {
+        run.read_ahead(1);
         let pieces = run.on_every_thread(0, |input| Ok(Stash::new(&run).keep_all(input))).await?.concat();
         let memory = run.reserve_memory("join");
         if !pieces.iter().all(Piece::is_in_memory)

@@ -26,8 +26,8 @@ pub struct Fetch {
     pub keys: Vec<(usize, Arc<KeyFilter>)>,
     pub file: usize,
     pub row_group: usize,
-    /// The positions of the columns to get now.
-    pub first: Arc<[usize]>,
+    /// Otherwise none is got until it is asked for.
+    pub every_column: bool,
 }
 
 pub struct Fetched {
@@ -43,7 +43,7 @@ impl Fetch {
         let mut counts = ReadCounts::default();
         let footer = self.storage.reader.footer(&self.scan.files[self.file].file, &mut counts).await?;
         let columns = self.may_match(&footer).then(|| vec![None; self.columns.len()]);
-        let first = Arc::clone(&self.first);
+        let first = Vec::from_iter(0..if self.every_column { self.columns.len() } else { 0 });
         let mut fetched = Fetched { fetch: self, footer, columns, counts };
         fetched.get(&first).await?;
         Ok(fetched)

@@ -14,6 +14,7 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::physical_plan::metrics::Count;
 use futures::StreamExt;
 use futures::future::OptionFuture;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use staddle_catalog::{ColumnId, Error, Result, SqlType};
 use staddle_storage::deletion::Deletions;
@@ -35,7 +36,7 @@ const USEFUL_PASS_RATE: f64 = 0.99;
 /// A filter that is switched off is tried again on every so many row groups, in case the data changes.
 const RETRY_INTERVAL: usize = 32;
 /// For each thread, over all the row groups on their way. Each is a megabyte or two.
-const MAX_COLUMNS_AHEAD: usize = 48;
+const MAX_COLUMNS_AHEAD: usize = 64;
 
 /// Not stored: the `bigint` position of a row among all those in the table's files.
 pub const ROW_ID: ColumnId = 0;
@@ -64,16 +65,30 @@ pub struct TableScan {
 }
 
 impl TableScan {
+    fn queue(&self) -> Queue {
+        let files = self.files.iter().enumerate();
+        let row_groups =
+            files.flat_map(|(index, scanned)| (0..scanned.file.row_groups as usize).map(move |group| (index, group)));
+        Queue {
+            row_groups: if self.backwards { row_groups.rev().collect() } else { row_groups.collect() },
+            next: AtomicUsize::new(0),
+            columns: self.columns.iter().map(|&(id, sql_type)| (id, arrow_type(sql_type))).collect(),
+            early: Mutex::default(),
+        }
+    }
+
+    /// With its first row groups on their way. They are fetched whatever the joins' filters turn out to be.
+    pub(crate) fn started_early(self: &Arc<Self>, runtime: &QueryRuntime, partitions: usize) -> Queue {
+        let mut queue = self.queue();
+        let fetches =
+            std::iter::from_fn(|| queue.take(self, runtime, Vec::new(), true)).take(partitions * queue.ahead());
+        let early = fetches.map(|fetch| SpawnedTask::spawn(fetch.run())).collect();
+        *queue.early.get_mut() = early;
+        queue
+    }
+
     pub(crate) fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
-        let queue = run.shared(|| {
-            let files = self.files.iter().enumerate();
-            let row_groups = files
-                .flat_map(|(index, scanned)| (0..scanned.file.row_groups as usize).map(move |group| (index, group)));
-            Queue {
-                row_groups: if self.backwards { row_groups.rev().collect() } else { row_groups.collect() },
-                next: AtomicUsize::new(0),
-            }
-        });
+        let queue = run.shared(|| self.queue());
         let join_filters =
             self.join_filters.iter().map(|&(id, column)| JoinFilter { id, column, ..JoinFilter::default() });
         let runtime = run.runtime()?;
@@ -82,7 +97,6 @@ impl TableScan {
             // Finding out first would cost a round trip.
             is_waiting_on_bucket: runtime.storage.bucket.is_remote(),
             runtime,
-            columns: self.columns.iter().map(|&(id, sql_type)| (id, arrow_type(sql_type))).collect(),
             join_filters: join_filters.collect(),
             ahead: VecDeque::new(),
             current: None,
@@ -95,9 +109,31 @@ impl TableScan {
     }
 }
 
-struct Queue {
+pub(crate) struct Queue {
     row_groups: Vec<(usize, usize)>,
     next: AtomicUsize,
+    columns: Arc<[(ColumnId, DataType)]>,
+    early: Mutex<VecDeque<SpawnedTask<Result<Fetched>>>>,
+}
+
+impl Queue {
+    /// How many row groups a thread may have on their way.
+    fn ahead(&self) -> usize {
+        MAX_COLUMNS_AHEAD.div_ceil(self.columns.len().max(1))
+    }
+
+    /// Asking for `every_column` at once saves round trips, though no row may turn out to need some.
+    fn take(
+        &self,
+        scan: &Arc<TableScan>,
+        runtime: &QueryRuntime,
+        keys: Vec<(usize, Arc<KeyFilter>)>,
+        every_column: bool,
+    ) -> Option<Fetch> {
+        let &(file, row_group) = self.row_groups.get(self.next.fetch_add(1, Ordering::Relaxed))?;
+        let (scan, storage) = (Arc::clone(scan), Arc::clone(&runtime.storage));
+        Some(Fetch { scan, storage, columns: Arc::clone(&self.columns), keys, file, row_group, every_column })
+    }
 }
 
 #[derive(Default)]
@@ -146,7 +182,6 @@ struct Scanner {
     run: Run,
     runtime: Arc<QueryRuntime>,
     queue: Arc<Queue>,
-    columns: Arc<[(ColumnId, DataType)]>,
     join_filters: Vec<JoinFilter>,
     is_waiting_on_bucket: bool,
     /// Dropping one stops it.
@@ -186,25 +221,23 @@ impl Scanner {
     }
 
     fn take_from_queue(&mut self) -> Option<Fetch> {
-        let &(file, row_group) = self.queue.row_groups.get(self.queue.next.fetch_add(1, Ordering::Relaxed))?;
         for filter in &mut self.join_filters {
             filter.keys = self.runtime.filter(filter.id);
         }
         let keys = self.join_filters.iter().filter_map(|filter| Some((filter.column, filter.keys.clone()?))).collect();
-        let (scan, storage) = (Arc::clone(&self.scan), Arc::clone(&self.runtime.storage));
-        // A second request would cost more than the columns that no row turns out to need.
-        let first = (0..if self.is_waiting_on_bucket { self.columns.len() } else { 0 }).collect();
-        Some(Fetch { scan, storage, columns: Arc::clone(&self.columns), keys, file, row_group, first })
+        self.queue.take(&self.scan, &self.runtime, keys, self.is_waiting_on_bucket)
     }
 
     async fn next_fetched(&mut self) -> Result<Option<Fetched>> {
         // A fair share, or one thread would be left with all of a small table.
         let share = self.queue.row_groups.len().div_ceil(self.run.partitions);
-        while self.is_waiting_on_bucket
-            && self.ahead.len() < share.min(MAX_COLUMNS_AHEAD.div_ceil(self.columns.len().max(1)))
-            && let Some(fetch) = self.take_from_queue()
-        {
-            self.ahead.push_back(SpawnedTask::spawn(fetch.run()));
+        while self.ahead.len() < share.min(self.queue.ahead()) {
+            let early = self.queue.early.lock().pop_front();
+            let start = || {
+                self.is_waiting_on_bucket.then(|| self.take_from_queue())?.map(|fetch| SpawnedTask::spawn(fetch.run()))
+            };
+            let Some(task) = early.or_else(start) else { break };
+            self.ahead.push_back(task);
         }
         match self.ahead.pop_front() {
             Some(task) => task.join_unwind().await.map_err(Error::internal)?.map(Some),
@@ -231,11 +264,11 @@ impl Scanner {
                 self.apply_join_filters(fetched, &mut selection).await?;
             }
             if let Some(filter) = scan.filters.get(turn).filter(|_| !selection.is_empty()) {
-                filter.apply(&fetched.at(&filter.columns).await?, &self.columns, &mut selection)?;
+                filter.apply(&fetched.at(&filter.columns).await?, &self.queue.columns, &mut selection)?;
             }
         }
         if let Some(share) = scan.share.as_ref().filter(|_| !selection.is_empty()) {
-            share.apply(file.range, &fetched.at(&share.key).await?, &self.columns, &mut selection)?;
+            share.apply(file.range, &fetched.at(&share.key).await?, &self.queue.columns, &mut selection)?;
         }
         if selection.is_empty() {
             return Ok(None);

@@ -21,10 +21,16 @@ use crate::plans::{as_binary, as_function, column, column_name};
 use crate::source::{Origin, Source, schema_of};
 
 const PROBES: i128 = 256;
-const MARGIN_DAYS: i64 = 2;
+const MARGIN_DAYS: i128 = 2;
+/// Within the years 1 to 9999, a date's text sorts as the date does.
+const PLAIN_DAYS: std::ops::Range<i128> = -719_000..2_932_000;
+
+fn per_day(sql_type: SqlType) -> i128 {
+    if sql_type == Date { 1 } else { MICROS_PER_DAY.into() }
+}
 
 /// The column that `value` never descends with, and whether that is so even where clocks go back.
-fn rising_with(mut value: &Expr) -> Option<(&str, bool)> {
+fn rising_with(mut value: &Expr, has_plain_years: impl Fn(&str) -> bool) -> Option<(&str, bool)> {
     let (is_time, mut is_exact) = (|held: SqlType| matches!(held, Date | Timestamp | TimestampTz), true);
     while let Some((function, arguments)) = as_function(value) {
         let (from, to) = (function.types.first().copied()?, function.returns);
@@ -34,6 +40,13 @@ fn rising_with(mut value: &Expr) -> Option<(&str, bool)> {
         };
         value = match (function.name.as_str(), arguments) {
             ("$cast" | "$assign", [operand]) if is_time(from) && is_time(to) || from.is_number() && to.is_number() => {
+                operand
+            }
+            ("$cast", [operand])
+                if matches!(from, Date | Timestamp)
+                    && to == SqlType::Text
+                    && has_plain_years(column_name(operand)?) =>
+            {
                 operand
             }
             ("date_trunc", [Expr::Literal(..), operand]) if is_time(to) => operand,
@@ -92,10 +105,19 @@ fn ranges(condition: &Expr, scan: &TableScan) -> Option<(Vec<Expr>, bool)> {
     let (value, operator, constant) =
         if left.as_literal().is_some() { (right, operator.swap()?, left) } else { (left, operator, right) };
     as_function(value).and(constant.as_literal())?;
-    let ((name, is_exact), source) = (rising_with(value)?, Source::of(scan).ok()?);
-    let (Origin::Table { manifest, .. }, position) = (&source.origin, source.position(name)?) else { return None };
-    let (sql_type, (min, max)) =
-        (source.columns[position].1, manifest.stats(source.column_id(position))?.integer_bounds()?);
+    let source = Source::of(scan).ok()?;
+    let Origin::Table { manifest, .. } = &source.origin else { return None };
+    let describe = |name: &str| {
+        let position = source.position(name)?;
+        Some((position, source.columns[position].1, manifest.stats(source.column_id(position))?.integer_bounds()?))
+    };
+    let has_plain_years = |name: &str| {
+        describe(name).is_some_and(|(_, sql_type, (min, max))| {
+            [min, max].iter().all(|end| PLAIN_DAYS.contains(&(end / per_day(sql_type))))
+        })
+    };
+    let (name, is_exact) = rising_with(value, has_plain_years)?;
+    let (position, sql_type, (min, max)) = describe(name)?;
     let data_type = Some(arrow_type(sql_type)).filter(|held| held.primitive_width().is_some_and(|width| width <= 8))?;
     let first = |operator| {
         let test = binary_expr(value.clone(), operator, constant.clone());
@@ -108,8 +130,8 @@ fn ranges(condition: &Expr, scan: &TableScan) -> Option<(Vec<Expr>, bool)> {
         LtEq => (min, first(Gt)?),
         _ => return None,
     };
-    let margin = if is_exact { 0 } else { MARGIN_DAYS * if sql_type == Date { 1 } else { MICROS_PER_DAY } };
-    let (low, high) = ((low - i128::from(margin)).max(min), (end - 1 + i128::from(margin)).min(max));
+    let margin = if is_exact { 0 } else { MARGIN_DAYS * per_day(sql_type) };
+    let (low, high) = ((low - margin).max(min), (end - 1 + margin).min(max));
     let held = |value: i128| ScalarValue::try_from_array(&array_of([value].into_iter(), &data_type), 0).ok().map(lit);
     let ranges = if low > high {
         vec![column(name).lt(held(min)?)]

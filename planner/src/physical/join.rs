@@ -14,8 +14,9 @@ use arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::JoinType;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Operator};
 use staddle_catalog::{Error, Result, SqlType};
+use staddle_engine::Expression;
 use staddle_engine::functions::cast::is_lossless;
-use staddle_engine::join::{HashJoin, JoinKey, Keep, Lone, Side};
+use staddle_engine::join::{FilterId, HashJoin, JoinKey, Keep, Lone, OwnShare, Side};
 use staddle_engine::operator::OperatorExec;
 
 use super::exchange::columns_of;
@@ -25,6 +26,9 @@ use crate::plans::{Names, as_binary, as_function, column_name, columns_in, combi
 use crate::source::Movement;
 
 const HELD_VALUE_BYTES: f64 = 12.0;
+/// A build side that has more of its table's rows makes a poor filter.
+const MAX_FILTER_SHARE: f64 = 0.5;
+const MIN_ROWS_PER_BROADCAST_KEY: f64 = 2.5;
 const BUILD: usize = 0;
 const PROBE: usize = 1;
 
@@ -148,11 +152,15 @@ impl Planner<'_> {
             [&join.left, &join.right].map(|side| self.estimator.of(side).movement),
         );
         let stages_before = self.stages;
-        let (sides, placement) = self.meet(sides, &keys, keep, &meeting)?;
+        let early_filters = self.filters_worth_a_broadcast(join, &sides, &keys, &own_filters, &meeting)?;
+        let is_filtered_early = !early_filters.is_empty();
+        let (sides, placement) = self.meet(sides, &keys, keep, &meeting, early_filters)?;
         // A worker that has only its share of the keys can filter only its own share of the rows.
         let has_all_keys = matches!(meeting, Meeting::Broadcast) || self.workers() == 1;
         let is_usable = |id: &u32| {
-            if sides[PROBE].remote_filters.contains(id) {
+            if is_filtered_early {
+                false
+            } else if sides[PROBE].remote_filters.contains(id) {
                 has_all_keys
             } else {
                 sides[PROBE].local_filters.contains(id)
@@ -233,16 +241,50 @@ impl Planner<'_> {
         }
     }
 
+    /// A shuffled join's filters cannot reach a scan in an earlier stage, unless every worker gets all the keys.
+    fn filters_worth_a_broadcast(
+        &self,
+        join: &Join,
+        sides: &[Rows; 2],
+        keys: &[Key],
+        filters: &[Option<JoinFilter>],
+        meeting: &Meeting,
+    ) -> Result<Vec<(FilterId, Expression)>> {
+        let ([build, probe], Meeting::ByKeys(layout)) = (sides, meeting) else { return Ok(Vec::new()) };
+        let [built, probed] = [&join.left, &join.right].map(|side| self.estimator.of(side));
+        let is_worth_it = built.rows <= built.table_rows * MAX_FILTER_SHARE
+            && built.rows * self.workers() as f64 * MIN_ROWS_PER_BROADCAST_KEY <= probed.table_rows
+            && ![built.movement, probed.movement].contains(&Some(Movement::Shuffle));
+        let moves = !layouts(probe, keys, PROBE).contains(layout);
+        let reaches = |id: &FilterId| probe.remote_filters.contains(id) || moves && probe.local_filters.contains(id);
+        let filtered = keys.iter().zip(filters).filter_map(|(key, filter)| Some((filter.as_ref()?.0, key)));
+        let filtered = filtered.filter(|(id, _)| is_worth_it && reaches(id));
+        filtered.map(|(id, key)| Ok((id, expression(key.values[BUILD].clone(), &build.plan.schema())?))).collect()
+    }
+
     fn meet(
         &mut self,
         [build, probe]: [Rows; 2],
         keys: &[Key],
         keep: Keep,
         meeting: &Meeting,
+        early_filters: Vec<(FilterId, Expression)>,
     ) -> Result<([Rows; 2], Placement)> {
         let sides = match meeting {
             Meeting::OnOneWorker => return Ok(([self.gather(build)?, self.gather(probe)?], Placement::Single)),
             Meeting::Broadcast => [self.broadcast(build)?, probe],
+            Meeting::ByKeys(layout) if !early_filters.is_empty() => {
+                let everywhere = self.broadcast(build)?;
+                let (rows, key) = self.with_key_columns(everywhere, keys, layout, BUILD)?;
+                let share =
+                    OwnShare { key: rows.positions(&key)?, ownership: self.ownership.clone(), filters: early_filters };
+                let schema = rows.plan.schema();
+                let rows = Rows { placement: Placement::Spread(vec![key]), ..rows.then_ours(share, schema) };
+                [
+                    self.note(rows, "Publish join filters, and keep own share", Vec::new()),
+                    self.lay_out(probe, keys, layout, PROBE)?,
+                ]
+            }
             Meeting::ByKeys(layout) => {
                 [self.lay_out(build, keys, layout, BUILD)?, self.lay_out(probe, keys, layout, PROBE)?]
             }
@@ -268,6 +310,18 @@ impl Planner<'_> {
         if layouts(&rows, keys, side).iter().any(|existing| existing == layout) {
             return Ok(rows);
         }
+        let (rows, key) = self.with_key_columns(rows, keys, layout, side)?;
+        self.shuffle(rows, &key)
+    }
+
+    /// Adds, after the others, a column for each key that is computed. Also gives the keys' columns.
+    fn with_key_columns(
+        &mut self,
+        rows: Rows,
+        keys: &[Key],
+        layout: &[usize],
+        side: usize,
+    ) -> Result<(Rows, Vec<String>)> {
         let mut outputs = columns_of(&rows);
         let mut name_of = |key: &Key| {
             key.hashed_column(side).map(str::to_owned).unwrap_or_else(|| {
@@ -277,8 +331,7 @@ impl Planner<'_> {
             })
         };
         let names: Vec<String> = layout.iter().map(|&key| name_of(&keys[key])).collect();
-        let rows = self.compute(rows, Vec::new(), outputs, false)?;
-        self.shuffle(rows, &names)
+        Ok((self.compute(rows, Vec::new(), outputs, false)?, names))
     }
 }
 
