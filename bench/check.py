@@ -15,9 +15,9 @@ from bench.loading import load_statements
 from bench.queries import Queries
 from bench.seaweedfs import seaweedfs
 from bench.server import Server, Session
-from bench.suites import LAYOUTS
 
 DEPLOYMENTS = ("embedded", "seaweedfs")
+LAYOUTS = ("plain", "keys")
 SEAWEEDFS_WORKERS = 3
 
 

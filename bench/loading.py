@@ -19,10 +19,10 @@ def load_statements(dataset: Dataset, layout: str) -> list[str]:
             statements.append(f"CREATE TABLE {table} AS SELECT * FROM @src/{path.name}")
             continue
         key = dataset.suite.distribution_keys.get(table)
-        distribution = f"BY ({key})" if key else "REPLICATED"
+        distribution = "" if layout == "clustered" else f" DISTRIBUTED BY ({key})" if key else " DISTRIBUTED REPLICATED"
         order = dataset.suite.cluster_keys.get(table)
         clustering = f" CLUSTER BY ({order})" if order else ""
-        statements.append(f"CREATE TABLE {table} ({definitions(path)}) DISTRIBUTED {distribution}{clustering}")
+        statements.append(f"CREATE TABLE {table} ({definitions(path)}){distribution}{clustering}")
         statements.append(f"COPY INTO {table} FROM @src/{path.name}")
     return statements
 

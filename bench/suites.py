@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-LAYOUTS = ("plain", "keys")
+# "clustered" suits one worker, and "keys" adds the distribution that suits several.
+LAYOUTS = ("plain", "clustered", "keys")
 
 
 @dataclass(frozen=True)

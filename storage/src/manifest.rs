@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::types::used_bytes;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use quick_cache::Weighter;
 use quick_cache::sync::Cache;
+use quick_cache::{OptionsBuilder, Weighter};
 use serde::{Deserialize, Serialize};
 use staddle_catalog::{ColumnId, ManifestRef, ObjectId, Result, format};
 use uuid::Uuid;
@@ -131,7 +132,9 @@ struct ByMemory;
 
 impl Weighter<Vec<String>, Arc<Manifest>> for ByMemory {
     fn weight(&self, _: &Vec<String>, manifest: &Arc<Manifest>) -> u64 {
-        let sample = manifest.sample.rows().map_or(0, |rows| rows.get_array_memory_size());
+        // Not by its buffers: a sample that was read has one, which each column would be charged for.
+        let sample: usize =
+            manifest.sample.rows().iter().flat_map(|rows| rows.columns()).map(|column| used_bytes(column)).sum();
         let deletions: usize = manifest.deletions.values().map(Deletions::memory_bytes).sum();
         (sample + deletions + (manifest.partitions.len() * 128 + 1024) * (manifest.columns.len() + 1)) as u64
     }
@@ -171,7 +174,16 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Manifests {
     pub fn new(bucket: Arc<Bucket>) -> Self {
-        Self { bucket, cache: Cache::with_weighter(4096, CACHE_BYTES, ByMemory), held: Arc::default() }
+        // One shard, or a large table's manifest would not fit in its own.
+        let options =
+            OptionsBuilder::new().estimated_items_capacity(4096).weight_capacity(CACHE_BYTES).shards(1).build();
+        let cache = Cache::with_options(
+            options.expect("the options are complete"),
+            ByMemory,
+            Default::default(),
+            Default::default(),
+        );
+        Self { bucket, cache, held: Arc::default() }
     }
 
     pub fn hold(&self, manifest: Manifest, stamp: u64) -> Held {

@@ -1,25 +1,35 @@
 //! Counting distinct values in a kilobyte, with HyperLogLog. The error is about 3%.
 
+use std::sync::OnceLock;
+
 use serde::{Deserialize, Serialize};
 
 const INDEX_BITS: u32 = 10;
 const REGISTERS: usize = 1 << INDEX_BITS;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Sketch(#[serde(with = "serde_bytes")] Vec<u8>);
+#[serde(transparent)]
+pub struct Sketch {
+    #[serde(with = "serde_bytes")]
+    registers: Vec<u8>,
+    /// Every plan asks for it.
+    #[serde(skip)]
+    estimate: OnceLock<f64>,
+}
 
 impl Default for Sketch {
     fn default() -> Self {
-        Self(vec![0; REGISTERS])
+        Self { registers: vec![0; REGISTERS], estimate: OnceLock::new() }
     }
 }
 
 impl Sketch {
     /// Uses the low bits, because a file of a distributed table fixes the high ones.
     pub fn add(&mut self, hashes: &[u64]) {
+        self.estimate.take();
         for hash in hashes {
             let (register, rank) =
-                (&mut self.0[*hash as usize % REGISTERS], (hash >> INDEX_BITS).trailing_zeros() as u8 + 1);
+                (&mut self.registers[*hash as usize % REGISTERS], (hash >> INDEX_BITS).trailing_zeros() as u8 + 1);
             // Rarely, and a store that is not made holds up no later load.
             if rank > *register {
                 std::hint::cold_path();
@@ -29,15 +39,21 @@ impl Sketch {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.0.iter_mut().zip(&other.0).for_each(|(ours, theirs)| *ours = (*ours).max(*theirs));
+        self.estimate.take();
+        self.registers.iter_mut().zip(&other.registers).for_each(|(ours, theirs)| *ours = (*ours).max(*theirs));
     }
 
     pub fn estimate(&self) -> f64 {
+        *self.estimate.get_or_init(|| self.count())
+    }
+
+    fn count(&self) -> f64 {
         let registers = REGISTERS as f64;
         // In fixed point, which vectorizes.
-        let harmonic = self.0.iter().map(|&rank| 1u64 << (52 - rank.min(52))).sum::<u64>() as f64 / (1u64 << 52) as f64;
+        let harmonic =
+            self.registers.iter().map(|&rank| 1u64 << (52 - rank.min(52))).sum::<u64>() as f64 / (1u64 << 52) as f64;
         let estimate = 0.7213 / (1.0 + 1.079 / registers) * registers * registers / harmonic;
-        let empty = self.0.iter().filter(|&&rank| rank == 0).count() as f64;
+        let empty = self.registers.iter().filter(|&&rank| rank == 0).count() as f64;
         if estimate <= 2.5 * registers && empty > 0.0 { registers * (registers / empty).ln() } else { estimate }
     }
 }

@@ -39,6 +39,7 @@ trait Total: ArrowNativeTypeOp {
 
     /// Adds the value in each of `rows` to the total of its group. Returns whether that overflowed.
     fn add(totals: &mut [Self], array: &ArrayRef, rows: impl Iterator<Item = (usize, usize)>) -> bool;
+    fn each(array: &ArrayRef) -> Vec<Self>;
     /// Like [`Self::add`] for every row. Returns false, having done nothing, unless it can do that more quickly.
     fn add_to_few(_: &mut [Self], _: &ArrayRef, _: &[usize]) -> bool {
         false
@@ -70,6 +71,10 @@ impl Total for i128 {
             },
             unreachable!("the binder passes integers or numerics")
         )
+    }
+
+    fn each(array: &ArrayRef) -> Vec<Self> {
+        with_integers!(array, |values| values.iter().map(|value| value.widen()).collect(), Vec::new())
     }
 
     /// Neighbouring rows add to different copies of a total, so that none waits for the one before.
@@ -136,6 +141,10 @@ impl Total for f64 {
             totals[group] += values[row];
             failed || totals[group].is_infinite() && before.is_finite() && values[row].is_finite()
         })
+    }
+
+    fn each(array: &ArrayRef) -> Vec<Self> {
+        native_values(array).to_vec()
     }
 
     fn finish(self) -> Option<Self> {
@@ -325,9 +334,7 @@ impl<T: Total> GroupsAccumulator for Sums<T> {
     }
 
     fn convert_to_state(&self, values: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
-        let mut totals = vec![T::ZERO; values[0].len()];
-        add(&mut totals, &values[0], (0..values[0].len()).map(|row| (row, row)))?;
-        Ok(vec![native_array(totals, counted_rows(&values[0], filter), &self.data_type)])
+        Ok(vec![native_array(T::each(&values[0]), counted_rows(&values[0], filter), &self.data_type)])
     }
 
     fn size(&self) -> usize {

@@ -134,9 +134,20 @@ fn cast(call: &Call<'_>, truncate: bool) -> Result<ArrayRef> {
             cast(&Call { arrays, types, returns: to.sql_type(), zone, rows: elements.len() }, truncate)
         }),
         (Jsonb, _) => json::cast_to(call),
+        // As the sum of integers is.
+        (Numeric(wide), Int8)
+            if !wide.is_narrow()
+                && wide.scale == 0
+                && let Some(integers) =
+                    call.zip(|value: i128, _: i128| (value as i64, i64::try_from(value).is_err())) =>
+        {
+            Ok(integers)
+        }
         (Int2 | Int4 | Int8 | Numeric(_) | Oid(_), Int2 | Int4 | Int8 | Numeric(_) | Oid(_)) => {
             call.map(|(value,): (Decimal,)| Ok(value))
         }
+        (Int4, Float8) if let Some(floats) = call.zip(|value: i32, _: i32| (f64::from(value), false)) => Ok(floats),
+        (Int8, Float8) if let Some(floats) = call.zip(|value: i64, _: i64| (value as f64, false)) => Ok(floats),
         (Int2 | Int4 | Int8 | Numeric(_), Float8) => call.map(|(value,): (Decimal,)| Ok(value.to_float())),
         (Int2 | Int4 | Int8 | Numeric(_), Float4) => call.map(|(value,): (Decimal,)| Ok(value.to_float() as f32)),
         (Float4, Float8) => call.map(|(value,): (f32,)| Ok(f64::from(value))),

@@ -17,7 +17,8 @@ use super::slots::{FETCHED_ROWS, Slots};
 /// An array is used if it is this small, or not much larger than the keys, or paid for by the rows seen.
 const ALWAYS_DIRECT: usize = 1 << 12;
 const DIRECT_PER_KEY: usize = 16;
-const MAX_SPARSE_DIRECT: usize = 1 << 22;
+const MAX_SPARSE_DIRECT: usize = 1 << 19;
+const NARROW_BITS: u32 = 22;
 
 /// Where an integer goes in a packed key.
 #[derive(Clone, Copy, Default)]
@@ -151,7 +152,7 @@ impl Keys {
 
     /// Whether there can never be more keys like these than an array is kept for.
     pub fn is_narrow(&self) -> bool {
-        self.direct_length(usize::MAX).is_some()
+        self.fields.iter().map(|field| field.bits).sum::<u32>() <= NARROW_BITS
     }
 
     /// The length of an array that every key could index, if that is worth having.

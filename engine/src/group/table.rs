@@ -25,7 +25,7 @@ const ASSURED_BYTES: usize = 8 << 20;
 /// A table grows if one row in this many still finds a group from an earlier batch.
 const ROWS_PER_REVISIT: usize = 16;
 /// After rows have proved distinct, this many times as many are passed on unexamined.
-const PASSING_FACTOR: usize = 16;
+const PASSING_FACTOR: usize = 32;
 
 fn accumulator(call: &Arc<AggregateFunctionExpr>) -> Result<Box<dyn GroupsAccumulator>> {
     if call.groups_accumulator_supported() {

@@ -42,9 +42,22 @@ pub fn division_by_zero() -> Error {
 
 /// Halves round away from zero.
 fn divide_rounding(dividend: i128, divisor: i128) -> i128 {
-    let quotient = dividend / divisor;
+    // The processor divides narrow numbers itself.
+    let quotient = match (u64::try_from(dividend), u64::try_from(divisor)) {
+        (Ok(dividend), Ok(divisor)) => (dividend / divisor).into(),
+        _ => dividend / divisor,
+    };
     let remainder = (dividend - quotient * divisor).unsigned_abs();
     quotient + if remainder >= divisor.unsigned_abs() - remainder { dividend.signum() * divisor.signum() } else { 0 }
+}
+
+/// Narrow factors, which most are, need no check.
+#[inline]
+fn product(left: i128, right: i128) -> Option<i128> {
+    match (i64::try_from(left), i64::try_from(right)) {
+        (Ok(left), Ok(right)) => Some(i128::from(left) * i128::from(right)),
+        _ => left.checked_mul(right),
+    }
 }
 
 /// `dividend * 10^exponent / divisor`, rounded, through 256 bits.
@@ -126,19 +139,20 @@ impl Decimal {
 
     /// Keeps the `significant` digits that the float can be trusted for.
     pub fn from_float(value: f64, significant: usize, scale: u8) -> Result<Self> {
-        // Scaled by an exact power of ten, the value is off by far less than this, so it rounds as its digits would.
-        const SAFELY_FROM_HALF: f64 = 0.37;
+        if value == 0.0 {
+            return Ok(Self { digits: 0, scale });
+        }
+        // These powers of ten are exact as floats, and a fused multiplication tells how far a product is off.
         let places = (significant as i32 - 1).saturating_sub(value.abs().log10().floor() as i32);
         if let Ok(places @ ..=22) = u8::try_from(places) {
-            let scaled = value * power_of_ten(places) as f64;
-            let has_all_digits = (power_of_ten(significant as u8 - 1) as f64 + 1.0
-                ..power_of_ten(significant as u8) as f64)
-                .contains(&scaled.abs());
-            if has_all_digits && (scaled - scaled.round()).abs() < SAFELY_FROM_HALF {
-                return Ok(Self {
-                    digits: Self { digits: (scaled.round() as i64).into(), scale: places }.at_scale(scale)?,
-                    scale,
-                });
+            let (power, least) = (
+                power_of_ten(places / 2) as i64 as f64 * power_of_ten(places - places / 2) as i64 as f64,
+                power_of_ten(significant as u8 - 1) as u64,
+            );
+            let digits = (value * power + 0.5f64.copysign(value)) as i64;
+            let error = value.mul_add(power, -(digits as f64));
+            if (least + 1..10 * least).contains(&digits.unsigned_abs()) && error.abs() < 0.499 {
+                return Ok(Self { digits: Self { digits: digits.into(), scale: places }.at_scale(scale)?, scale });
             }
         }
         Self::parse(&format!("{value:.*e}", significant - 1), Some(scale))
@@ -157,7 +171,7 @@ impl Decimal {
     pub fn at_scale(self, scale: u8) -> Result<i128> {
         match scale.cmp(&self.scale) {
             Ordering::Equal => Ok(self.digits),
-            Ordering::Greater => self.digits.checked_mul(power_of_ten(scale - self.scale)).ok_or_else(overflow),
+            Ordering::Greater => product(self.digits, power_of_ten(scale - self.scale)).ok_or_else(overflow),
             Ordering::Less => Ok(divide_rounding(self.digits, power_of_ten(self.scale - scale))),
         }
     }
@@ -199,19 +213,20 @@ impl Decimal {
 
     pub fn multiply(self, other: Self, scale: u8) -> Result<Self> {
         let exponent = i32::from(scale) - i32::from(self.scale) - i32::from(other.scale);
-        let digits = match self.digits.checked_mul(other.digits) {
+        let digits = match product(self.digits, other.digits) {
             Some(product) if exponent == 0 => product,
             _ => scale_and_divide(i256::from_i128(self.digits) * i256::from_i128(other.digits), exponent, i256::ONE)?,
         };
         Ok(Self { digits, scale })
     }
 
+    #[inline]
     pub fn divide(self, divisor: Self, scale: u8) -> Result<Self> {
         if divisor.digits == 0 {
             return Err(division_by_zero());
         }
         let exponent = i32::from(scale) - i32::from(self.scale) + i32::from(divisor.scale);
-        let digits = match POWERS_OF_TEN.get(exponent as usize).and_then(|power| self.digits.checked_mul(*power)) {
+        let digits = match POWERS_OF_TEN.get(exponent as usize).and_then(|power| product(self.digits, *power)) {
             Some(dividend) => divide_rounding(dividend, divisor.digits),
             None => scale_and_divide(i256::from_i128(self.digits), exponent, i256::from_i128(divisor.digits))?,
         };

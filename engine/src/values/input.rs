@@ -71,7 +71,7 @@ impl ColumnBuilder {
     }
 
     /// For an integer or numeric column: rounds, and checks the range.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_decimal(&mut self, value: Decimal) -> Result<()> {
         let sql_type = self.sql_type;
         let too_large = |_| error!(NumericValueOutOfRange, "{sql_type} out of range");

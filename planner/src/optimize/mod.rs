@@ -15,17 +15,12 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
-use datafusion::optimizer::{Optimizer, OptimizerContext};
+use datafusion::optimizer::{OptimizerContext, OptimizerRule};
 use staddle_catalog::Result;
 use staddle_engine::error::ForClient;
 
 pub use self::estimate::Estimator;
 pub use self::share::{Kept, is_shared_if_repeated};
-
-// DataFusion's expression simplifier is left out: it rewrites `CASE` so that a guarded division runs.
-static PUSHDOWN: LazyLock<Optimizer> = LazyLock::new(|| Optimizer::with_rules(vec![Arc::new(PushDownFilter::new())]));
-static COMMON: LazyLock<Optimizer> =
-    LazyLock::new(|| Optimizer::with_rules(vec![Arc::new(CommonSubexprEliminate::new())]));
 
 /// Every join builds its table from its left input, and every node has an estimate.
 pub struct Optimized {
@@ -57,12 +52,13 @@ pub fn optimize(plan: LogicalPlan, workers: usize, rewrites: bool) -> Result<Opt
     Ok(Optimized { plan: kept.remove(0), kept, estimator })
 }
 
+/// DataFusion's expression simplifier is left out: it rewrites `CASE` so that a guarded division runs. So is its
+/// driver, which hashes the whole plan after each rule.
 fn push_down(plan: LogicalPlan, rewrites: bool) -> Result<LogicalPlan> {
-    let run = |rules: &Optimizer, plan| {
-        rules.optimize(plan, &OptimizerContext::new().with_max_passes(1), |_, _| {}).for_client()
-    };
-    let plan = run(&PUSHDOWN, plan)?;
-    run(&COMMON, if rewrites { fold::fold(plan)? } else { plan })
+    static CONTEXT: LazyLock<OptimizerContext> = LazyLock::new(OptimizerContext::new);
+    let plan = plan.transform_down(|node| PushDownFilter::new().rewrite(node, &*CONTEXT)).for_client()?.data;
+    let plan = if rewrites { fold::fold(plan)? } else { plan };
+    Ok(CommonSubexprEliminate::new().rewrite(plan, &*CONTEXT).for_client()?.data)
 }
 
 /// DataFusion would push a filter that uses no column, such as `HAVING false`, below an aggregate
