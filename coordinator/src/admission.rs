@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use staddle_catalog::{Activity, ObjectId, Result};
 use staddle_planner::Cost;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 const MAX_SHORT_VALUES: f64 = 5e6;
 const MAX_SHORT_TIME: Duration = Duration::from_secs(1);
@@ -23,8 +23,21 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// How often the first in a queue looks for new clusters.
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
-#[derive(Default)]
-pub struct Admission(Mutex<HashMap<ObjectId, Arc<Gate>>>);
+/// Queries that may be starting at once, for each of the coordinator's cores, and for how long each counts.
+const STARTS_PER_CORE: usize = 12;
+const START_TIME: Duration = Duration::from_millis(20);
+
+pub struct Admission {
+    gates: Mutex<HashMap<ObjectId, Arc<Gate>>>,
+    starts: Semaphore,
+}
+
+impl Default for Admission {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { gates: Mutex::default(), starts: Semaphore::new(STARTS_PER_CORE * cores) }
+    }
+}
 
 /// One warehouse's queues.
 #[derive(Default)]
@@ -73,7 +86,18 @@ pub struct Ticket {
 
 impl Admission {
     pub fn of(&self, warehouse: ObjectId) -> Arc<Gate> {
-        Arc::clone(self.0.lock().entry(warehouse).or_default())
+        Arc::clone(self.gates.lock().entry(warehouse).or_default())
+    }
+
+    /// A crowd waits before it is planned, or each plan would have left the processor's caches by its turn to run.
+    pub async fn paced<T>(&self, start: impl Future<Output = T>) -> T {
+        let (permit, mut start) = (self.starts.acquire().await, pin!(start));
+        let early = tokio::time::timeout(START_TIME, start.as_mut()).await;
+        drop(permit);
+        match early {
+            Ok(outcome) => outcome,
+            Err(_) => start.await,
+        }
     }
 }
 

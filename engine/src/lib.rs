@@ -1,8 +1,8 @@
 //! What runs on rows: operators, SQL functions, and the codec that sends both to workers. Never a
 //! connection or a socket.
 //!
-//! A plan is a tree of DataFusion `ExecutionPlan`s. Some are DataFusion's own (sort,
-//! window, limit, union, repartition) and only ever see plain columns. The rest are an
+//! A plan is a tree of DataFusion `ExecutionPlan`s. Some are DataFusion's own (top-k, some
+//! windows, limit, union, repartition) and only ever see plain columns. The rest are an
 //! [`operator::Operator`]: a read-only description that can be serialized. Executing one partition of it
 //! gives a stream of batches, and the state of that run lives in the stream. What the partitions of
 //! one operator share (the queue of row groups, a join's table) is made by whichever starts first.

@@ -167,6 +167,15 @@ impl Session {
             }
             _ => {}
         }
+        let (coordinator, outcome) = (Arc::clone(&self.coordinator), self.bind_and_run(statement, parameters));
+        if matches!(statement, Statement::Query(_)) {
+            coordinator.admission.paced(Box::pin(outcome)).await
+        } else {
+            outcome.await
+        }
+    }
+
+    async fn bind_and_run(&mut self, statement: &Statement, parameters: &[Parameter]) -> Result<Outcome> {
         let mut program = self.bind_and_lock(statement, Input::of(parameters)).await?;
         if program.parameter_types.len() > parameters.len() {
             bail!(UndefinedParameter, "there is no parameter ${}", program.parameter_types.len());
