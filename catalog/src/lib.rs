@@ -6,6 +6,7 @@
 mod access;
 mod change;
 mod error;
+mod file_format;
 pub mod format;
 mod object;
 mod sequence;
@@ -17,6 +18,7 @@ mod warehouse;
 pub use access::{Grant, PUBLIC, PasswordVerifier, Power, Privilege, Rights, Role};
 pub use change::{Append, Change, Command, Expectation};
 pub use error::{Error, Field, Report, Result, SqlState};
+pub use file_format::{Compression, DateOrder, FileFormat, FileKind};
 pub use object::*;
 pub use sequence::{Counter, Progression, Sequence};
 pub use state::Catalog;

@@ -241,13 +241,7 @@ pub struct SourceColumn {
 pub struct Stage {
     pub url: String,
     pub integration: Option<ObjectId>,
-    /// Without one, a file's extension decides.
-    pub format: Option<FileFormat>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum FileFormat {
-    Parquet,
+    pub format: Option<crate::FileFormat>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -260,8 +254,21 @@ pub struct Integration {
 pub struct S3Access {
     pub endpoint: Option<String>,
     pub region: Option<String>,
-    /// Key id and secret key. Without them, requests are anonymous.
-    pub keys: Option<(Secret, Secret)>,
+    /// Azure's storage account.
+    #[serde(default)]
+    pub account: Option<String>,
+    /// Without them, requests are anonymous.
+    pub keys: Option<Credentials>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Credentials {
+    /// Key id and secret key.
+    Aws(Secret, Secret),
+    /// A service account's key, as JSON.
+    Google(Secret),
+    /// The storage account's key.
+    Azure(Secret),
 }
 
 /// Text that must not reach a log or a plan.

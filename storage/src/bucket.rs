@@ -141,10 +141,18 @@ impl Bucket {
 }
 
 /// Gives up within seconds, so that an unreachable bucket is an error and not a hang.
-pub(crate) fn s3(builder: AmazonS3Builder, url: &Url) -> Result<impl ObjectStore + use<>> {
+pub(crate) fn retries() -> RetryConfig {
+    RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(20), ..RetryConfig::default() }
+}
+
+pub(crate) fn bucket_name(url: &Url) -> Result<&str> {
     let Some(bucket) = url.host_str() else { bail!(InvalidParameterValue, "\"{url}\" names no bucket") };
-    let retry = RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(20), ..RetryConfig::default() };
-    builder.with_bucket_name(bucket).with_retry(retry).build().map_err(|cause| failure("open", url.as_str(), cause))
+    Ok(bucket)
+}
+
+pub(crate) fn s3(builder: AmazonS3Builder, url: &Url) -> Result<impl ObjectStore + use<>> {
+    let builder = builder.with_bucket_name(bucket_name(url)?).with_retry(retries());
+    builder.build().map_err(|cause| failure("open", url.as_str(), cause))
 }
 
 pub(crate) fn object_path(url: &Url) -> Result<Path> {

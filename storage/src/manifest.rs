@@ -16,7 +16,7 @@ use crate::deletion::Deletions;
 use crate::hash::HashRange;
 use crate::sample::Sample;
 use crate::sketch::Sketch;
-use crate::stage::StagedFile;
+use crate::stage::Load;
 use crate::stats::ColumnStats;
 
 const CACHE_BYTES: u64 = 256 << 20;
@@ -71,7 +71,7 @@ pub struct Manifest {
     pub columns: BTreeMap<ColumnId, ColumnSummary>,
     pub sample: Sample,
     /// The staged files that these rows were loaded from.
-    pub loaded: Vec<StagedFile>,
+    pub loaded: Vec<Load>,
 }
 
 impl Manifest {
@@ -133,7 +133,8 @@ impl Weighter<Vec<String>, Arc<Manifest>> for ByMemory {
     fn weight(&self, _: &Vec<String>, manifest: &Arc<Manifest>) -> u64 {
         let sample = manifest.sample.rows().map_or(0, |rows| rows.get_array_memory_size());
         let deletions: usize = manifest.deletions.values().map(Deletions::memory_bytes).sum();
-        (sample + deletions + (manifest.partitions.len() * 128 + 1024) * (manifest.columns.len() + 1)) as u64
+        let loads: usize = manifest.loaded.iter().map(Load::memory_bytes).sum();
+        (sample + deletions + loads + (manifest.partitions.len() * 128 + 1024) * (manifest.columns.len() + 1)) as u64
     }
 }
 

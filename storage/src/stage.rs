@@ -1,4 +1,8 @@
-//! Files outside the warehouse: listing them and reading those in Parquet.
+//! Files outside the warehouse: listing them, and reading them as bytes or as Parquet.
+
+mod cloud;
+mod history;
+mod stream;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,8 +14,6 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use object_store::aws::AmazonS3Builder;
-use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
@@ -24,8 +26,10 @@ use serde::{Deserialize, Serialize};
 use staddle_catalog::{Error, Numeric, NumericStyle, Result, S3Access, SqlType, bail, error};
 use url::Url;
 
+pub use self::history::{Load, PartReport, Rejection, Tally};
+pub use self::stream::{Input, inflate, read_failure};
 use crate::BATCH_ROWS;
-use crate::bucket::{failure, local_path, object_path, s3};
+use crate::bucket::{failure, object_path};
 use crate::types::{arrow_type, canonical};
 
 /// A file or folder, and how to reach it.
@@ -33,6 +37,14 @@ use crate::types::{arrow_type, canonical};
 pub struct Location {
     pub url: Url,
     pub access: S3Access,
+}
+
+impl Location {
+    /// `path` must be absolute.
+    pub fn local(path: &std::path::Path) -> Result<Self> {
+        let url = Url::from_file_path(path).map_err(|()| Error::internal("a relative path"))?;
+        Ok(Self { url, access: S3Access::default() })
+    }
 }
 
 /// Two are equal if they are the same content at the same place.
@@ -49,6 +61,25 @@ pub struct StagedFile {
 impl StagedFile {
     pub fn url(&self) -> String {
         format!("{}{}", self.root, self.path)
+    }
+
+    /// What tells whether it has been loaded. The same bytes uploaded again keep their tag, though not their time.
+    pub fn content(&self) -> (&str, &str, u64, Result<&str, i64>) {
+        (
+            &self.root,
+            &self.path,
+            self.bytes,
+            self.etag.as_deref().map(|tag| tag.trim_matches('"')).ok_or(self.modified_micros),
+        )
+    }
+
+    fn check_unchanged(&self, current: &ObjectMeta) -> Result<()> {
+        // Azure quotes a tag in a header, and not in a listing.
+        let [then, now] = [&self.etag, &current.e_tag].map(|tag| tag.as_deref().map(|tag| tag.trim_matches('"')));
+        if current.size != self.bytes || then != now {
+            bail!(IoError, "\"{}\" changed while it was being read", self.url());
+        }
+        Ok(())
     }
 }
 
@@ -68,24 +99,11 @@ pub struct StageReader {
 
 impl StageReader {
     pub fn open(location: &Location) -> Result<Self> {
-        let Location { url, access } = location;
-        let store: Arc<dyn ObjectStore> = match url.scheme() {
-            "file" => local_path(url).map(|_| Arc::new(LocalFileSystem::new()))?,
-            "s3" => {
-                // Nothing comes from the environment: a stage never borrows the server's identity.
-                let mut builder = AmazonS3Builder::new().with_region(access.region.as_deref().unwrap_or("us-east-1"));
-                if let Some(endpoint) = &access.endpoint {
-                    builder = builder.with_endpoint(endpoint).with_allow_http(true);
-                }
-                builder = match &access.keys {
-                    Some((id, secret)) => builder.with_access_key_id(&id.0).with_secret_access_key(&secret.0),
-                    None => builder.with_skip_signature(true),
-                };
-                Arc::new(s3(builder, url)?)
-            }
-            other => return Err(Error::unsupported(format_args!("a stage at \"{other}://\""))),
-        };
-        Ok(Self { store, url: url.clone() })
+        Ok(Self { store: cloud::connect(location)?, url: location.url.clone() })
+    }
+
+    pub(crate) fn store(&self) -> &Arc<dyn ObjectStore> {
+        &self.store
     }
 
     /// The file at the location, or else every file below it, in order of name.
@@ -169,9 +187,7 @@ impl StageReader {
         let failed = |cause| unreadable(&file.url(), cause);
         let path = Path::parse(&file.path).map_err(Error::internal)?;
         let current = self.store.head(&path).await.map_err(|cause| failure("read", &file.url(), cause))?;
-        if current.size != file.bytes || current.e_tag != file.etag {
-            bail!(IoError, "\"{}\" changed while it was being read", file.url());
-        }
+        file.check_unchanged(&current)?;
         let mut source = Source { store: Arc::clone(&self.store), path, bytes: file.bytes };
         let metadata = source.get_metadata(None).await.map_err(failed)?;
         // The writer's Arrow schema would only bring dictionaries and other layouts to undo.
