@@ -14,6 +14,7 @@ pub mod error;
 mod expression;
 pub mod functions;
 pub mod join;
+pub mod load;
 pub mod operator;
 pub mod route;
 pub mod runtime;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use staddle_storage::bucket::Bucket;
 use staddle_storage::read::PartitionReader;
+use staddle_storage::stage::PartReport;
 
 use crate::join::{FilterId, KeyFilter};
 
@@ -19,11 +20,21 @@ pub struct WorkerStorage {
 pub struct QueryRuntime {
     pub storage: Arc<WorkerStorage>,
     filters: Mutex<HashMap<FilterId, Arc<KeyFilter>>>,
+    /// From a load's scans to its writers, which pass them to the coordinator. A writer ends after its scans.
+    reports: Mutex<Vec<PartReport>>,
 }
 
 impl QueryRuntime {
     pub fn new(storage: Arc<WorkerStorage>) -> Self {
-        Self { storage, filters: Mutex::default() }
+        Self { storage, filters: Mutex::default(), reports: Mutex::default() }
+    }
+
+    pub(crate) fn report_part(&self, report: PartReport) {
+        self.reports.lock().push(report);
+    }
+
+    pub(crate) fn take_reports(&self) -> Vec<PartReport> {
+        std::mem::take(&mut *self.reports.lock())
     }
 
     pub(crate) fn publish_filter(&self, id: FilterId, filter: Arc<KeyFilter>) {

@@ -22,9 +22,9 @@ use crate::values::{Zone, text_of};
 /// More would be mostly tiny files, from a `PARTITION BY` that is too fine.
 const MAX_PARTITION_FILES: usize = 10_000;
 
-/// Each partition gives one row: the encoded manifest of what it wrote, how many rows it was given, and
-/// how many of those it was to delete. Nothing is in the table until the coordinator commits that, so a
-/// write that fails or is repeated leaves only unused files.
+/// Each partition gives one row: the encoded manifest of what it wrote, how many rows it was given, how many of
+/// those it was to delete, and the encoded reports of the staged files read for it. Nothing is in the table until
+/// the coordinator commits that, so a write that fails or is repeated leaves only unused files.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct TableWrite {
     pub table_name: String,
@@ -88,7 +88,9 @@ impl TableWrite {
             manifest.deletions = removed.into_iter().map(|(file, rows)| (files[file].1, Deletions::of(rows))).collect();
         }
         let [rows, removals] = [rows, removals].map(|count| Arc::new(Int64Array::from(vec![count as i64])));
-        run.batch(vec![Arc::new(BinaryArray::from_iter_values([format::encode(&manifest)?])), rows, removals], 1)
+        let encoded = [format::encode(&manifest)?, format::encode(&run.runtime()?.take_reports())?];
+        let [manifest, reports] = encoded.map(|bytes| Arc::new(BinaryArray::from_iter_values([bytes])));
+        run.batch(vec![manifest, rows, removals, reports], 1)
     }
 
     async fn write(

@@ -10,7 +10,7 @@ mod values;
 
 pub use filter::{ScanFilter, Share};
 pub use series::Series;
-pub use stage::{StageScan, StageSplit, check_values};
+pub use stage::{StageScan, check_values};
 pub use table::{ROW_ID, ScanFile, TableScan};
 pub use unnest::Unnest;
 pub use values::Values;

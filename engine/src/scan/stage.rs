@@ -1,7 +1,5 @@
-//! Reads Parquet files from a stage.
+//! Reads files from a stage.
 
-use std::future::ready;
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -9,42 +7,43 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Date32Type, Time64MicrosecondType, TimestampMicrosecondType};
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
-use staddle_catalog::{Error, Result, bail};
-use staddle_storage::stage::{Location, StageReader, StagedFile};
+use staddle_catalog::{Result, bail};
+use staddle_storage::stage::{Location, PartReport, StageReader};
 
+use crate::load::{Part, Purpose, Reading};
 use crate::operator::{Batches, Run};
 use crate::values::datetime::{MICROS_PER_DAY, checked_date, checked_timestamp, is_infinite, out_of_range};
+
+/// By one thread, so that small files do not each wait for a request of their own.
+const CONCURRENT_OPENS: usize = 16;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StageScan {
     pub location: Location,
-    pub splits: Vec<StageSplit>,
-}
-
-/// Part of a file, small enough that threads and workers get even shares.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StageSplit {
-    pub file: StagedFile,
-    pub row_groups: Range<usize>,
-    /// For each output column, its position in this file.
-    pub columns: Vec<usize>,
+    pub reading: Arc<Reading>,
+    /// What a thread takes at a time: part of a large file, or several small ones.
+    pub splits: Vec<Vec<Part>>,
 }
 
 impl StageScan {
     pub(crate) fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let (reader, next) = (Arc::new(StageReader::open(&self.location)?), run.shared(AtomicUsize::default));
+        let (reading, runtime) = (Arc::clone(&self.reading), run.runtime()?);
+        let open = move |part: Part| {
+            let runtime = (reading.purpose != Purpose::Query).then(|| Arc::clone(&runtime));
+            let report = move |report: PartReport| {
+                if let Some(runtime) = runtime {
+                    runtime.report_part(report);
+                }
+            };
+            part.read(Arc::clone(&reader), Arc::clone(&reading), report)
+        };
         let splits = std::iter::from_fn(move || self.splits.get(next.fetch_add(1, Ordering::Relaxed)).cloned());
-        let batches = futures::stream::iter(splits).then(move |split| {
-            let (reader, schema) = (Arc::clone(&reader), Arc::clone(&run.schema));
-            async move {
-                let batches = reader.read(&split.file, split.row_groups, split.columns, schema).await?;
-                let in_file = move |error: Error| error.context(format!("reading \"{}\"", split.file.url()));
-                Ok::<_, Error>(batches.and_then(move |batch| {
-                    ready(batch.columns().iter().try_for_each(check_values).map(|()| batch).map_err(&in_file))
-                }))
-            }
-        });
-        Ok(batches.try_flatten().boxed())
+        let read = move |parts: Vec<Part>| {
+            futures::stream::iter(parts).map(open.clone()).buffered(CONCURRENT_OPENS).try_flatten().boxed()
+        };
+        let batches = futures::stream::iter(splits).flat_map(read);
+        Ok(batches.map(move |batch| batch.and_then(|(columns, rows)| run.batch(columns, rows))).boxed())
     }
 }
 

@@ -1,0 +1,237 @@
+//! From a column's cells to Arrow values.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::ArrowNativeType;
+use serde_json::value::RawValue;
+use staddle_catalog::{Error, Numeric, Result, SqlType, bail, error};
+
+use super::infer::is_code;
+use super::spelling::{Mark, Spelling};
+use super::{Cell, Field, Form, Purpose, Reading, Syntax, csv, json};
+use crate::values::datetime::{MICROS_PER_DAY, parse_date, parse_timestamp};
+use crate::values::decimal::{Decimal, power_of_ten};
+use crate::values::json::read_string;
+use crate::values::{ColumnBuilder, Zone, client_text};
+
+pub(super) const ENCODING_HINT: &str = "Set ENCODING to the file's, such as 'windows-1252'.";
+const INFERENCE_HINT: &str = "The type was inferred from the start of the file. \
+    Create the table and use COPY INTO, or set INFER_TYPES = FALSE.";
+
+pub(super) struct Converter<'a> {
+    field: &'a Field,
+    spelling: Spelling,
+    /// Absent for a folder's name.
+    syntax: Option<Syntax>,
+    is_json: bool,
+    /// The type was not chosen by the user, so `007` is not to become 7.
+    is_inferred: bool,
+    builder: ColumnBuilder,
+    scratch: String,
+    /// By row. Each has a NULL in its place.
+    pub faults: Vec<(usize, Error)>,
+}
+
+/// Plain digits, as an integer with `scale` decimals. Anything else gives `None`, as does a leading zero.
+#[inline]
+fn quick_number(text: &[u8], scale: usize) -> Option<i64> {
+    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+    if unsigned.len() > 18 || !matches!(unsigned, [b'0'] | [b'0', b'.', ..] | [b'1'..=b'9', ..]) {
+        return None;
+    }
+    let (mut value, mut whole) = (0i64, unsigned.len());
+    for (at, &byte) in unsigned.iter().enumerate() {
+        match byte.wrapping_sub(b'0') {
+            digit @ 0..=9 => value = value * 10 + i64::from(digit),
+            _ if byte == b'.' && whole == unsigned.len() => whole = at,
+            _ => return None,
+        }
+    }
+    let padding = scale.checked_sub(unsigned.len().saturating_sub(whole + 1))?;
+    let value = value.checked_mul(10i64.checked_pow(padding as u32)?)?;
+    Some(if unsigned.len() < text.len() { -value } else { value })
+}
+
+/// Only `2030-01-31`, which the clients' parser is quick with.
+#[inline]
+fn quick_date(text: &[u8]) -> Option<i32> {
+    matches!(text, [_, _, _, _, b'-', _, _, b'-', _, _]).then(|| parse_date(client_text(text).ok()?).ok())?
+}
+
+impl<'a> Converter<'a> {
+    pub fn new(field: &'a Field, spelling: Spelling, syntax: Option<Syntax>, reading: &Reading) -> Self {
+        Self {
+            field,
+            spelling,
+            syntax,
+            is_json: !matches!(syntax, None | Some(Syntax::Csv(_))),
+            is_inferred: reading.purpose == Purpose::Query,
+            builder: ColumnBuilder::new(field.sql_type, reading.zone),
+            scratch: String::new(),
+            faults: Vec::new(),
+        }
+    }
+
+    pub fn column(&mut self, text: &[u8], cells: &[Cell]) -> ArrayRef {
+        let has_point = self.is_json || matches!(self.spelling.mark, Mark::Point | Mark::LikelyPoint);
+        let number = |digits: &[u8], scale: u8| {
+            if has_point || !digits.contains(&b'.') { quick_number(digits, scale.into()) } else { None }
+        };
+        let decimal = |digits: &[u8], numeric: Numeric| {
+            number(digits, numeric.scale).filter(|value| i128::from(*value).abs() < power_of_ten(numeric.precision))
+        };
+        let form = if self.is_json { Form::Bare } else { Form::Quoted };
+        match self.field.sql_type {
+            SqlType::Int2 => self.fill(text, cells, form, |digits| i16::try_from(number(digits, 0)?).ok()),
+            SqlType::Int4 => self.fill(text, cells, form, |digits| i32::try_from(number(digits, 0)?).ok()),
+            SqlType::Int8 => self.fill(text, cells, form, |digits| number(digits, 0)),
+            SqlType::Numeric(numeric) if numeric.is_narrow() => {
+                self.fill(text, cells, form, |digits| decimal(digits, numeric))
+            }
+            SqlType::Numeric(numeric) => {
+                self.fill(text, cells, form, |digits| decimal(digits, numeric).map(i128::from))
+            }
+            SqlType::Date => self.fill(text, cells, Form::Quoted, quick_date),
+            sql_type => {
+                for (row, cell) in cells.iter().enumerate() {
+                    let is_plain =
+                        sql_type.is_text() && (cell.form == Form::Quoted || (cell.form == Form::Bare && !self.is_json));
+                    if !(is_plain
+                        && client_text(cell.of(text)).and_then(|value| self.builder.push_string(value)).is_ok())
+                    {
+                        self.push_or_note(text, *cell, row);
+                    }
+                }
+            }
+        }
+        self.builder.finish()
+    }
+
+    /// One value, from a folder's name.
+    pub fn constant(mut self, value: Option<&str>) -> Result<ArrayRef> {
+        let cell = value.map_or(Cell::NULL, |value| Cell::new(0, value.len(), Form::Bare));
+        self.push(value.unwrap_or_default().as_bytes(), cell)?;
+        Ok(self.builder.finish())
+    }
+
+    /// Cells up to the form `plainest` are first tried with `quick`.
+    #[inline]
+    fn fill<T: ArrowNativeType>(
+        &mut self,
+        text: &[u8],
+        cells: &[Cell],
+        plainest: Form,
+        quick: impl Fn(&[u8]) -> Option<T>,
+    ) {
+        for (row, cell) in cells.iter().enumerate() {
+            match (cell.form <= plainest).then(|| quick(cell.of(text))).flatten() {
+                Some(value) => self.builder.push_native(value),
+                None => self.push_or_note(text, *cell, row),
+            }
+        }
+    }
+
+    fn push_or_note(&mut self, text: &[u8], cell: Cell, row: usize) {
+        if let Err(fault) = self.push(text, cell) {
+            self.builder.push_null();
+            self.faults
+                .push((row, if self.is_inferred && fault.hint.is_none() { fault.hint(INFERENCE_HINT) } else { fault }));
+        }
+    }
+
+    fn push(&mut self, text: &[u8], cell: Cell) -> Result<()> {
+        let sql_type = self.field.sql_type;
+        // Programs that quote every field write a missing number as "".
+        let holds_empty = self.is_json || sql_type.is_text() || sql_type == SqlType::Bytea;
+        if cell.form == Form::Null || (!holds_empty && cell.of(text).trim_ascii().is_empty()) {
+            if self.field.is_required {
+                bail!(NotNullViolation, "null value in column \"{}\" violates not-null constraint", self.field.name);
+            }
+            self.builder.push_null();
+            return Ok(());
+        }
+        let whole = if self.is_json { json::with_quotes(cell) } else { cell };
+        let mut value = client_text(whole.of(text)).map_err(|error| error.hint(ENCODING_HINT))?;
+        match (self.syntax, cell.form) {
+            (Some(Syntax::Csv(dialect)), Form::Escaped) => {
+                let mut plain = String::with_capacity(value.len());
+                csv::unescape(value, dialect, &mut plain);
+                self.push_value(&plain, self.spelling)
+            }
+            _ if !self.is_json => self.push_value(value, self.spelling),
+            _ if sql_type == SqlType::Jsonb => self.builder.push_text(value),
+            (_, Form::Bare) if value.starts_with('[') && sql_type.element().is_some() => {
+                self.builder.push_text(&array_literal(value, sql_type.element() == Some(SqlType::Jsonb))?)
+            }
+            (_, Form::Bare) => {
+                if value.starts_with(['[', '{']) {
+                    crate::values::json::parse(value)?;
+                }
+                self.push_value(value, Spelling { mark: Mark::Point, ..self.spelling })
+            }
+            _ if self.is_inferred && (sql_type.is_number() || sql_type == SqlType::Bool) => {
+                bail!(InvalidTextRepresentation, "the string {value} is not of type {sql_type}")
+            }
+            _ => self.push_value(&read_string(&mut value)?, self.spelling),
+        }
+    }
+
+    fn push_value(&mut self, value: &str, spelling: Spelling) -> Result<()> {
+        let (sql_type, trimmed) = (self.field.sql_type, value.trim());
+        let invalid = || error!(InvalidTextRepresentation, "invalid input syntax for type {sql_type}: \"{value}\"");
+        let loses = |what: &str| format!("value \"{value}\" would lose {what} as type {sql_type}");
+        match sql_type {
+            _ if sql_type.is_number() => {
+                if self.is_inferred && !self.is_json && is_code(trimmed) {
+                    return Err(invalid());
+                }
+                let Some(plain) = spelling.number(trimmed, &mut self.scratch)? else {
+                    // What is left to be read is NaN and the infinities.
+                    return if trimmed.contains('.') { Err(invalid()) } else { self.builder.push_text(trimmed) };
+                };
+                let Some(numeric) = sql_type.as_numeric() else { return self.builder.push_text(plain) };
+                let exact = Decimal::parse(plain, None)?;
+                if exact.digits % power_of_ten(exact.scale.saturating_sub(numeric.scale)) != 0 {
+                    bail!(InvalidTextRepresentation, "{}", loses("digits"));
+                }
+                self.builder.push_decimal(exact)
+            }
+            SqlType::Date | SqlType::Timestamp | SqlType::TimestampTz => {
+                let plain = spelling.date(trimmed, &mut self.scratch)?;
+                let has_time = plain.contains(':');
+                if sql_type == SqlType::Date && has_time && parse_timestamp(plain, None)? % MICROS_PER_DAY != 0 {
+                    bail!(InvalidDatetimeFormat, "{}", loses("its time"));
+                }
+                let ends_at_seconds = plain.len() == 19 && plain.as_bytes()[16] == b':';
+                if sql_type == SqlType::Timestamp
+                    && !ends_at_seconds
+                    && parse_timestamp(plain, None)? != parse_timestamp(plain, Some(Zone::UTC))?
+                {
+                    bail!(InvalidDatetimeFormat, "{}", loses("its time zone"));
+                }
+                self.builder.push_text(plain)
+            }
+            SqlType::Bool
+                if self.is_inferred && !["true", "false"].iter().any(|word| trimmed.eq_ignore_ascii_case(word)) =>
+            {
+                Err(invalid())
+            }
+            _ => self.builder.push_text(value),
+        }
+    }
+}
+
+/// A JSON array in the form of a SQL one.
+fn array_literal(array: &str, holds_json: bool) -> Result<String> {
+    let elements: Vec<&RawValue> = serde_json::from_str(array).map_err(|cause| json::malformed(cause.to_string()))?;
+    let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+    let mut written = Vec::new();
+    for element in elements {
+        let mut text = element.get();
+        written.push(match text {
+            "null" => "NULL".to_owned(),
+            _ if text.starts_with('"') && !holds_json => quoted(&read_string(&mut text)?),
+            _ => quoted(text),
+        });
+    }
+    Ok(format!("{{{}}}", written.join(",")))
+}

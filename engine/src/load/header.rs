@@ -1,0 +1,170 @@
+//! The top of a delimited file: its dialect, any title, and whether a row names the columns.
+
+use std::collections::HashSet;
+
+use csv_nose::Sniffer;
+use staddle_catalog::{FileFormat, FileKind, Result, bail, error};
+
+use super::csv::{Dialect, Tokenizer, unescape};
+use super::infer::Evidence;
+use super::window::Window;
+use super::{Cell, MAX_COLUMNS, Target};
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+const SNIFFED_BYTES: usize = 32 << 10;
+const SNIFFED_ROWS: usize = 64;
+
+pub(super) struct Head {
+    /// Absent if the file does not name its columns.
+    pub names: Option<Vec<String>>,
+    pub width: usize,
+    /// Of the text above the first row.
+    pub bytes: usize,
+}
+
+struct Row {
+    fields: Vec<String>,
+    end: usize,
+}
+
+impl Row {
+    fn values(&self) -> impl Iterator<Item = &String> {
+        self.fields.iter().filter(|field| !field.is_empty())
+    }
+
+    /// Without the empty fields at its end.
+    fn used_width(&self) -> usize {
+        self.fields.iter().rposition(|field| !field.is_empty()).map_or(0, |last| last + 1)
+    }
+}
+
+pub(super) fn dialect(text: &[u8], kind: FileKind, format: &FileFormat) -> Result<Dialect> {
+    let newline = if text.contains(&b'\r') && !text.contains(&b'\n') { b'\r' } else { b'\n' };
+    let sample = &text[..text.len().min(SNIFFED_BYTES)];
+    let present: Vec<u8> = DELIMITERS.into_iter().filter(|delimiter| sample.contains(delimiter)).collect();
+    let sniff = || match present[..] {
+        [] => None,
+        [only] => Some(only),
+        // The library would also cut at spaces and colons, which are far more often inside values.
+        _ => (Sniffer::new().sniff_bytes(sample).ok())
+            .map(|found| found.dialect.delimiter)
+            .filter(|delimiter| present.contains(delimiter))
+            .or_else(|| present.iter().copied().max_by_key(|each| memchr::memchr_iter(*each, sample).count())),
+    };
+    let delimiter = format.delimiter.or((kind == FileKind::Tsv).then_some(b'\t')).or_else(sniff).unwrap_or(b',');
+    let quote = (!format.has_no_quotes).then_some(format.quote.unwrap_or(b'"'));
+    if quote == Some(delimiter) {
+        bail!(InvalidParameterValue, "the delimiter and the quote must be different");
+    }
+    Ok(Dialect { delimiter, quote, newline, trims: !format.keeps_spaces })
+}
+
+/// The first rows that are not blank, and the last of the `skipped` lines above them.
+fn first_rows(window: &Window, dialect: Dialect, skipped: usize) -> Result<(Vec<Row>, Option<Row>)> {
+    let (text, mut cells) = (&window.text[..], Vec::new());
+    let mut tokenizer = Tokenizer::new(text, window.is_last, dialect);
+    let field = |cell: &Cell| {
+        let (raw, mut field) = (String::from_utf8_lossy(cell.of(text)), String::new());
+        if cell.form == super::Form::Escaped {
+            unescape(raw.trim(), dialect, &mut field);
+        } else {
+            field.push_str(raw.trim());
+        }
+        field
+    };
+    let (mut rows, mut last_skipped, mut at, mut count) = (Vec::new(), None, 0, 0);
+    while at < text.len() && rows.len() < SNIFFED_ROWS {
+        let Some(record) = tokenizer.record(at, &mut cells, MAX_COLUMNS) else { break };
+        let row = Row { fields: cells.iter().map(field).collect(), end: record.next };
+        (at, count) = (record.next, count + 1);
+        if count <= skipped {
+            last_skipped = Some(row);
+        } else if row.used_width() > 0 {
+            rows.push(row);
+        }
+    }
+    if count < skipped && !window.is_last {
+        bail!(ProgramLimitExceeded, "SKIP_HEADER cannot skip more than {} bytes", text.len());
+    }
+    Ok((rows, last_skipped))
+}
+
+/// Whether a column that holds numbers or dates has a word above them.
+fn stands_out(row: &Row, below: &[Row], format: &FileFormat) -> bool {
+    row.fields.iter().enumerate().any(|(position, field)| {
+        let mut column = Evidence::default();
+        below.iter().filter_map(|row| row.fields.get(position)).for_each(|value| column.add(value, true, format));
+        is_word(field, format) && column.is_typed()
+    })
+}
+
+fn is_word(field: &str, format: &FileFormat) -> bool {
+    field.contains(char::is_alphabetic)
+        && !Evidence::of(field, &FileFormat { date_order: format.date_order, ..FileFormat::default() }).is_typed()
+}
+
+/// With a `table`, a header is a row that names one of its columns. Without one, it is a row of words.
+pub(super) fn find(window: &Window, dialect: Dialect, format: &FileFormat, table: &[Target]) -> Result<Head> {
+    let (rows, skipped) = first_rows(window, dialect, format.skipped_lines.unwrap_or(0))?;
+    let usual = |row: &&Row| rows.iter().filter(|other| other.fields.len() == row.fields.len()).count();
+    let usual_width = rows.iter().max_by_key(usual).map_or(0, |row| row.fields.len());
+    let is_known = |name: &String| table.iter().any(|column| column.name.eq_ignore_ascii_case(name));
+    let is_names = |position: usize| {
+        let (row, below) = (&rows[position], &rows[position + 1..]);
+        match table {
+            [] => row.values().all(|field| is_word(field, format)) || stands_out(row, below, format),
+            _ => row.values().any(is_known),
+        }
+    };
+    // Only a header makes what is above it a title. Otherwise that is data, and fails if it is not.
+    let is_under_title = |position: usize| {
+        let (row, above) = (&rows[position], &rows[..position]);
+        let (filled, most_above) = (row.values().count(), above.iter().map(|row| row.values().count()).max());
+        let is_sure = || !table.is_empty() || stands_out(row, &rows[position + 1..], format);
+        most_above.is_some_and(|most| most < filled && (most == 1 || is_sure()))
+            && row.fields.len() == usual_width
+            && !above.iter().any(|row| row.values().all(is_known))
+            && (!table.is_empty() || row.values().filter(|field| is_word(field, format)).count() * 2 > filled)
+            && is_names(position)
+    };
+    let found = match (format.header, format.skipped_lines) {
+        (Some(false), _) | (None, Some(_)) => None,
+        _ if rows.is_empty() => None,
+        (Some(true), Some(_)) => Some(0),
+        (header, None) => (1..rows.len())
+            .find(|position| is_under_title(*position))
+            .or_else(|| (header.is_some() || is_names(0)).then_some(0)),
+    };
+    let data = &rows[found.map_or(0, |position| position + 1)..];
+    let is_header = |row: &&Row| {
+        format.header.is_none()
+            && row.used_width() > 0
+            && if table.is_empty() { row.fields.len() == usual_width } else { row.values().all(is_known) }
+    };
+    let header = found.map(|position| &rows[position]).or(skipped.as_ref().filter(is_header));
+    let bytes = found.map(|position| &rows[position]).or(skipped.as_ref()).map_or(0, |row| row.end);
+    let Some(header) = header else { return Ok(Head { names: None, width: usual_width, bytes }) };
+    if header.fields.iter().any(|name| name.contains(['\0', char::REPLACEMENT_CHARACTER])) {
+        return Err(error!(CharacterNotInRepertoire, "invalid byte sequence for encoding \"UTF8\" in the header")
+            .hint(super::convert::ENCODING_HINT));
+    }
+    // A column with neither name nor values is only a delimiter at the end of each line.
+    let width = data.iter().map(Row::used_width).fold(header.used_width(), usize::max).min(header.fields.len());
+    Ok(Head { names: Some(distinct(&header.fields[..width])), width, bytes })
+}
+
+pub(super) fn made_up_name(position: usize) -> String {
+    format!("c{}", position + 1)
+}
+
+fn distinct(names: &[String]) -> Vec<String> {
+    let mut taken = HashSet::new();
+    let own = |(position, name): (usize, &String)| {
+        let mut name = if name.is_empty() { made_up_name(position) } else { name.clone() };
+        while !taken.insert(name.clone()) {
+            name = format!("{name}_{}", position + 1);
+        }
+        name
+    };
+    names.iter().enumerate().map(own).collect()
+}
