@@ -20,6 +20,7 @@ use staddle_engine::Codec;
 use staddle_engine::error::ForClient;
 use staddle_planner::{Cost, Distributed, Explanation, Query, Write, distribute, distribute_write};
 use staddle_storage::manifest::Manifest;
+use staddle_storage::stage::PartReport;
 use staddle_worker::QUERY_HEADER;
 use tonic::codegen::http::{HeaderMap, HeaderValue};
 
@@ -55,6 +56,7 @@ pub struct Written {
     /// How many rows it added, changed or removed.
     pub rows: u64,
     pub removes_a_row_twice: bool,
+    pub reports: Vec<PartReport>,
 }
 
 pub struct Executor<'a> {
@@ -177,10 +179,13 @@ impl Executor<'_> {
 impl Running {
     /// What a write's workers wrote.
     pub async fn written(&mut self) -> Result<Written> {
-        let (mut parts, mut counts) = (Vec::<Manifest>::new(), [0; 2]);
+        let (mut parts, mut counts, mut reports) = (Vec::<Manifest>::new(), [0; 2], Vec::new());
         while let Some(batch) = self.batches.try_next().await? {
             for encoded in batch.column(0).as_binary::<i32>().iter().flatten() {
                 parts.push(format::decode(encoded, "a worker's list of files")?);
+            }
+            for encoded in batch.column(3).as_binary::<i32>().iter().flatten() {
+                reports.extend(format::decode::<Vec<PartReport>>(encoded, "a worker's report of a load")?);
             }
             for (count, column) in counts.iter_mut().zip(&batch.columns()[1..]) {
                 *count += column.as_primitive::<Int64Type>().values().iter().sum::<i64>() as u64;
@@ -188,7 +193,7 @@ impl Running {
         }
         let manifest = Manifest::merge(&parts.iter().collect::<Vec<_>>())?;
         let removes_a_row_twice = manifest.deletions.values().map(|deletions| deletions.rows).sum::<u64>() < counts[1];
-        Ok(Written { manifest, rows: counts[0], removes_a_row_twice })
+        Ok(Written { manifest, rows: counts[0], removes_a_row_twice, reports })
     }
 
     /// Runs to the end, and describes the run.

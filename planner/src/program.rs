@@ -16,7 +16,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use parking_lot::Mutex;
 use staddle_catalog::{Change, Column, Error, Object, ObjectId, Result, SqlType};
 use staddle_storage::manifest::Manifest;
-use staddle_storage::stage::StagedFile;
+use staddle_storage::stage::{Load, StagedFile};
 
 pub struct Program {
     /// To be held before the statement's snapshot is taken.
@@ -105,8 +105,7 @@ pub struct Write {
     pub table: Arc<Object>,
     /// In the bucket.
     pub folder: String,
-    /// The staged files being loaded, with the rows in each.
-    pub staged: Vec<(StagedFile, u64)>,
+    pub staged: Loading,
     /// The columns that the statement gives values for.
     pub targets: Vec<Column>,
     /// Whether its rows could have the key of another.
@@ -123,6 +122,17 @@ pub struct Write {
     /// A column of the plan.
     pub(crate) partition: Option<Expr>,
     pub(crate) removal: Option<Removal>,
+}
+
+/// The staged files that a write loads.
+#[derive(Clone, Default)]
+pub struct Loading {
+    /// The tallies of text files are empty until the workers report.
+    pub files: Vec<Load>,
+    /// What those reports must cover.
+    pub text_bytes: u64,
+    /// Loaded before.
+    pub skipped: Vec<StagedFile>,
 }
 
 #[derive(Clone)]

@@ -5,21 +5,25 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use regex::Regex;
-use staddle_catalog::{Error, ManifestRef, ObjectId, Result, error};
+use staddle_catalog::{Error, FileFormat, ManifestRef, ObjectId, Result, error};
+use staddle_engine::load::{Description, Target, describe};
 use staddle_storage::manifest::Manifest;
-use staddle_storage::stage::{FileDescription, Location, StageReader, StagedFile};
+use staddle_storage::stage::{Location, StageReader, StagedFile};
 
 use crate::Environment;
 
-const CONCURRENT_READS: usize = 16;
+const CONCURRENT_READS: usize = 32;
+/// How much of each text file is looked at, and of all together. At least one batch of each is.
+const SAMPLE_BYTES: u64 = 4 << 20;
+const ALL_SAMPLES_BYTES: u64 = 32 << 20;
 
 #[derive(Default)]
 pub struct Resources {
     pub manifests: HashMap<ObjectId, Arc<Manifest>>,
     pub listings: HashMap<String, Arc<[StagedFile]>>,
-    pub descriptions: HashMap<StagedFile, FileDescription>,
+    pub descriptions: HashMap<FileFormat, HashMap<StagedFile, Arc<Description>>>,
     /// For the objects that the statement creates.
     pub ids: Vec<ObjectId>,
     /// The names of the `WITH` queries that must be computed once for all their uses.
@@ -31,7 +35,7 @@ pub enum Need {
     Id,
     Sharing(String),
     Listing(Location),
-    Descriptions(Location, Vec<StagedFile>),
+    Descriptions(Location, Vec<StagedFile>, FileFormat, Arc<[Target]>),
 }
 
 impl Resources {
@@ -46,13 +50,16 @@ impl Resources {
                 Need::Listing(location) => {
                     self.listings.insert(location.url.to_string(), StageReader::open(&location)?.list().await?.into());
                 }
-                Need::Descriptions(location, files) => {
-                    let reader = &StageReader::open(&location)?;
-                    let describe =
-                        |file| async move { reader.describe(&file).await.map(|description| (file, description)) };
-                    let described: Vec<_> =
-                        futures::stream::iter(files).map(describe).buffered(CONCURRENT_READS).try_collect().await?;
-                    self.descriptions.extend(described);
+                Need::Descriptions(location, files, format, table) => {
+                    let (reader, shared) = (Arc::new(StageReader::open(&location)?), Arc::new(format.clone()));
+                    let bytes = SAMPLE_BYTES.min(ALL_SAMPLES_BYTES / files.len().max(1) as u64);
+                    let look = move |file: StagedFile| {
+                        describe(Arc::clone(&reader), file.clone(), Arc::clone(&shared), Arc::clone(&table), bytes)
+                            .map_ok(move |description| (file, Arc::new(description)))
+                    };
+                    let described = futures::stream::iter(files).map(look).buffered(CONCURRENT_READS).boxed();
+                    let described: Vec<_> = described.try_collect().await?;
+                    self.descriptions.entry(format).or_default().extend(described);
                 }
             }
         }

@@ -9,9 +9,11 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableSource};
 use staddle_catalog::{ColumnId, Error, Object, Result, SqlType};
 use staddle_engine::error::{ForClient, ForDataFusion};
+use staddle_engine::load::{self, Description, Purpose};
 use staddle_engine::scan::ROW_ID;
+use staddle_engine::values::Zone;
 use staddle_storage::manifest::Manifest;
-use staddle_storage::stage::{FileDescription, Location, StagedFile};
+use staddle_storage::stage::{Location, StagedFile};
 use staddle_storage::types::arrow_type;
 
 use crate::program::{Drawn, Spool};
@@ -37,15 +39,28 @@ pub enum Origin {
         manifest: Arc<Manifest>,
         label: String,
     },
-    /// Files that have the same columns.
-    Stage {
-        location: Location,
-        files: Vec<(StagedFile, FileDescription)>,
-        label: String,
-    },
+    Stage(Box<Staged>),
     Rows(Vec<RecordBatch>),
     /// Becomes a `Table` once the steps that fill it have run.
     Spool(Arc<Spool>),
+}
+
+/// Files that give the same columns.
+pub struct Staged {
+    pub location: Location,
+    pub files: Vec<StagedInput>,
+    pub fields: Vec<load::Field>,
+    pub zone: Zone,
+    pub purpose: Purpose,
+    pub label: String,
+}
+
+pub struct StagedInput {
+    pub file: StagedFile,
+    pub description: Arc<Description>,
+    /// The first fields are at these positions in the file, and the rest have these values from its folders.
+    pub columns: Vec<Option<usize>>,
+    pub folders: Vec<Option<String>>,
 }
 
 impl Source {
@@ -79,9 +94,7 @@ impl Source {
     pub fn rows(&self) -> f64 {
         match &self.origin {
             Origin::Table { manifest, .. } => manifest.rows() as f64,
-            Origin::Stage { files, .. } => {
-                files.iter().flat_map(|file| &file.1.row_groups).map(|group| group.0 as f64).sum()
-            }
+            Origin::Stage(staged) => staged.files.iter().map(|input| input.description.rows() as f64).sum(),
             Origin::Rows(batches) => batches.iter().map(|batch| batch.num_rows() as f64).sum(),
             Origin::Spool(_) => 0.0,
         }

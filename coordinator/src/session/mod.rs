@@ -178,10 +178,7 @@ impl Session {
                 self.copying_into = write.table.id;
                 self.check_writable().map(|()| Outcome::CopyIn(write.targets.clone(), options.clone()))
             }
-            (Statement::CopyInto(_), Some(write)) => {
-                let files = write.staged.clone();
-                self.run(program).await.and_then(|_| Outcome::loaded(&files))
-            }
+            (Statement::CopyInto(_), Some(write)) => self.load(&program, &write.staged.skipped).await,
             _ => Ok(match (statement, self.run(program).await?) {
                 (Statement::CopyTo { options, .. }, Outcome::Rows(rows)) => Outcome::CopyOut(rows, options.clone()),
                 (_, outcome) => outcome,

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use staddle_catalog::{Column, Error, Result, SqlType};
 use staddle_planner::parse::CopyOptions;
 use staddle_planner::{OutputColumn, Tag};
-use staddle_storage::stage::StagedFile;
+use staddle_storage::stage::{Load, StagedFile};
 
 use crate::execution::Batches;
 
@@ -28,8 +28,13 @@ pub struct Rows {
 }
 
 pub(super) const PLAN_COLUMN: [(&str, SqlType); 1] = [("QUERY PLAN", SqlType::Text)];
-pub(super) const LOAD_COLUMNS: [(&str, SqlType); 3] =
-    [("file", SqlType::Text), ("status", SqlType::Text), ("rows_loaded", SqlType::Int8)];
+pub(super) const LOAD_COLUMNS: [(&str, SqlType); 5] = [
+    ("file", SqlType::Text),
+    ("status", SqlType::Text),
+    ("rows_loaded", SqlType::Int8),
+    ("rows_rejected", SqlType::Int8),
+    ("first_error", SqlType::Text),
+];
 
 pub(super) fn describe(columns: &[(&str, SqlType)]) -> Vec<OutputColumn> {
     columns
@@ -52,13 +57,25 @@ impl Outcome {
         }))
     }
 
-    /// A row for each file that `COPY INTO` loaded.
-    pub(super) fn loaded(files: &[(StagedFile, u64)]) -> Result<Self> {
-        let arrays = vec![
-            strings(files.iter().map(|(file, _)| file.url())),
-            strings(files.iter().map(|_| "LOADED".into())),
-            Arc::new(Int64Array::from_iter_values(files.iter().map(|(_, rows)| *rows as i64))),
+    /// A row for each file that `COPY INTO` found.
+    pub(super) fn loaded(loads: &[Load], skipped: &[StagedFile]) -> Result<Self> {
+        let loaded = loads.iter().map(|load| {
+            let first = load.tally.rejections.first().map(|first| format!("line {}: {}", first.line, first.reason));
+            (load.file.url(), load.status(), [load.tally.rows, load.tally.rejected], first)
+        });
+        let mut files: Vec<_> =
+            loaded.chain(skipped.iter().map(|file| (file.url(), "SKIPPED", [0; 2], None))).collect();
+        files.sort_unstable();
+        let counts = |index: usize| -> ArrayRef {
+            Arc::new(Int64Array::from_iter_values(files.iter().map(|file| file.2[index] as i64)))
+        };
+        let arrays: Vec<ArrayRef> = vec![
+            strings(files.iter().map(|file| file.0.clone())),
+            strings(files.iter().map(|file| file.1.to_owned())),
+            counts(0),
+            counts(1),
+            Arc::new(files.iter().map(|file| file.3.as_deref()).collect::<StringViewArray>()),
         ];
-        Self::table(&LOAD_COLUMNS, arrays, format!("COPY {}", files.iter().map(|(_, rows)| rows).sum::<u64>()))
+        Self::table(&LOAD_COLUMNS, arrays, format!("COPY {}", loads.iter().map(|load| load.tally.rows).sum::<u64>()))
     }
 }

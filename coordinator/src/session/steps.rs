@@ -11,6 +11,7 @@ use staddle_planner::{Draw, DrawKind, Explanation, Program, Query, Recursion, St
 use staddle_storage::bucket::Bucket;
 use staddle_storage::deletion::Deletions;
 use staddle_storage::manifest::Manifest;
+use staddle_storage::stage::{Load, PartReport, StagedFile};
 use uuid::Uuid;
 
 use super::results::{PLAN_COLUMN, strings};
@@ -31,6 +32,9 @@ struct Run {
     keyed_files: Vec<(ObjectId, Uuid)>,
     /// By file, the rows that its writes have removed.
     removed: HashMap<Uuid, Deletions>,
+    /// Of the staged files read so far, also into spools, and then what came of them.
+    reports: Vec<PartReport>,
+    loads: Vec<Load>,
 }
 
 /// The files of a statement's spools, which go when it is over.
@@ -61,6 +65,11 @@ impl Session {
         // The stream owns the files until it is dropped.
         let batches = batches.scan(scratch, |_, batch| std::future::ready(Some(batch))).boxed();
         Ok(Outcome::Rows(Rows { columns: query.columns, batches, tag: tag.map_or(Tag::Counted("SELECT"), Tag::Plain) }))
+    }
+
+    /// `COPY INTO`
+    pub(super) async fn load(&mut self, program: &Program, skipped: &[StagedFile]) -> Result<Outcome> {
+        Outcome::loaded(&self.run_steps(&program.steps, false).await?.loads, skipped)
     }
 
     pub(super) async fn explain(&mut self, program: Program, analyze: bool, json: bool) -> Result<Outcome> {
@@ -100,6 +109,8 @@ impl Session {
             rows_written: 0,
             keyed_files: Vec::new(),
             removed: HashMap::new(),
+            reports: Vec::new(),
+            loads: Vec::new(),
         };
         for (position, step) in steps.iter().enumerate() {
             // A spool is filled on behalf of the write that follows it.
@@ -146,7 +157,8 @@ impl Session {
 
     async fn write_table(&mut self, write: &Write, run: &mut Run) -> Result<()> {
         self.check_writable()?;
-        let Written { mut manifest, rows, removes_a_row_twice } = self.write(write, run.explanations.as_mut()).await?;
+        let Written { mut manifest, rows, removes_a_row_twice, reports } =
+            self.write(write, run.explanations.as_mut()).await?;
         if removes_a_row_twice {
             let command = if write.verb == "MERGE" { write.verb } else { "ON CONFLICT DO UPDATE" };
             return Err(error!(CardinalityViolation, "{command} command cannot affect row a second time")
@@ -164,13 +176,24 @@ impl Session {
             run.keyed_files.extend(manifest.partitions.iter().map(|partition| (write.table.id, partition.file.id)));
             self.note_keyed_write(write.table.id);
         }
-        manifest.loaded = write.staged.iter().map(|(file, _)| file.clone()).collect();
+        run.reports.extend(reports);
+        // Otherwise a file would pass for loaded with rows missing from its tally.
+        if run.reports.iter().map(|report| report.range.end - report.range.start).sum::<u64>()
+            != write.staged.text_bytes
+        {
+            return Err(Error::internal("the workers' reports do not cover the files of a load"));
+        }
+        manifest.loaded.clone_from(&write.staged.files);
+        Load::settle(&mut manifest.loaded, std::mem::take(&mut run.reports));
+        run.loads.clone_from(&manifest.loaded);
         run.rows_written = rows;
         if rows > 0 || !manifest.loaded.is_empty() { self.append(write.table.id, manifest) } else { Ok(()) }
     }
 
     async fn write_scratch(&mut self, write: &Write, run: &mut Run, is_shown: bool) -> Result<Arc<Manifest>> {
-        let manifest = self.write(write, run.explanations.as_mut().filter(|_| is_shown)).await?.manifest;
+        let Written { manifest, reports, .. } =
+            self.write(write, run.explanations.as_mut().filter(|_| is_shown)).await?;
+        run.reports.extend(reports);
         let stored = manifest.partitions.iter().filter(|partition| partition.file.inline.is_none());
         run.scratch.paths.extend(stored.map(|partition| partition.file.path.clone()));
         Ok(Arc::new(manifest))

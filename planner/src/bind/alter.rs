@@ -144,7 +144,7 @@ impl Binder<'_> {
             return self.verify_additions(&object, before, rows);
         }
         // The files that it was loaded from stay loaded.
-        let staged = manifest.loaded.iter().map(|file| (file.clone(), 0)).collect();
+        let staged = crate::Loading { files: manifest.loaded.clone(), ..Default::default() };
         let write = Write { staged, ..self.table_write(&object, rows)? };
         self.define([Change::Truncate(object.id)]);
         self.steps.push(Step::Write(Box::new(write)));

@@ -21,7 +21,7 @@ use crate::source::{Origin, Source};
 
 /// Whether the order of the plan's rows is one that the user gave.
 fn has_order(plan: &LogicalPlan) -> bool {
-    let is_stored = |node: &LogicalPlan| matches!(node, LogicalPlan::TableScan(scan) if Source::of(scan).is_ok_and(|source| matches!(source.origin, Origin::Table { .. } | Origin::Stage { .. })));
+    let is_stored = |node: &LogicalPlan| matches!(node, LogicalPlan::TableScan(scan) if Source::of(scan).is_ok_and(|source| matches!(source.origin, Origin::Table { .. } | Origin::Stage(_))));
     matches!(plans::unprojected(plan), LogicalPlan::Sort(_) | LogicalPlan::Limit(_))
         || !plan.exists(|node| Ok(is_stored(node))).unwrap_or(true)
 }

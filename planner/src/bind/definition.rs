@@ -163,7 +163,7 @@ impl<'a> Binder<'a> {
                 Definition::Stage(Stage {
                     url: url.clone(),
                     integration: integration.map(|object| object.id),
-                    format: *format,
+                    format: format.clone(),
                 })
             }
             _ => Definition::Schema,

@@ -92,6 +92,10 @@ impl Binder<'_> {
                 self.reading.varies = true;
                 return Ok(relation);
             }
+            None if let Some(relation) = self.load_relation(&name)? => {
+                self.reading.varies = true;
+                return Ok(relation);
+            }
             None => self.find(Kind::Table, &name)?,
         };
         self.require(Privilege::Select, object)?;

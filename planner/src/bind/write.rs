@@ -285,7 +285,7 @@ impl Binder<'_> {
         Write {
             folder: format!("tables/{}", table.id),
             table,
-            staged: Vec::new(),
+            staged: Default::default(),
             targets: Vec::new(),
             sets_keys: false,
             must_store: false,

@@ -66,7 +66,8 @@ impl Reader<'_> {
             return Err(Error::unsupported("unloading into a stage"));
         }
         self.expect("from")?;
-        let mut copy = CopyInto { table, source: self.stage()?, pattern: None, format: None, force: false };
+        let mut copy =
+            CopyInto { table, source: self.stage()?, pattern: None, format: None, force: false, skips_bad_rows: false };
         while !self.at_end() {
             if self.assignment("pattern") {
                 copy.pattern = Some(self.value()?);
@@ -75,9 +76,11 @@ impl Reader<'_> {
             } else if self.assignment("force") {
                 copy.force = boolean_option("FORCE", Some(&self.value()?))?;
             } else if self.assignment("on_error") {
-                if !self.value()?.eq_ignore_ascii_case("abort_statement") {
-                    return Err(Error::unsupported("ON_ERROR other than ABORT_STATEMENT"));
-                }
+                copy.skips_bad_rows = match self.value()?.to_ascii_lowercase().as_str() {
+                    "continue" => true,
+                    "abort_statement" => false,
+                    _ => return Err(Error::unsupported("ON_ERROR other than ABORT_STATEMENT or CONTINUE")),
+                };
             } else {
                 return Err(self.unexpected());
             }
@@ -86,10 +89,24 @@ impl Reader<'_> {
     }
 
     pub(super) fn file_format(&mut self) -> Result<FileFormat> {
-        self.parenthesized(|reader| match reader.assigned_string("type")? {
-            Some(name) if name.eq_ignore_ascii_case("parquet") => Ok(FileFormat::Parquet),
-            Some(name) => Err(Error::unsupported(format_args!("the file format {}", name.to_uppercase()))),
-            None => Err(reader.unexpected()),
+        self.parenthesized(|reader| {
+            let mut format = FileFormat::default();
+            while *reader.peek() != Token::RParen {
+                let name = reader.identifier()?;
+                reader.symbol(Token::Eq);
+                match reader.peek().clone() {
+                    Token::LParen if reader.parser.peek_nth_token_ref(1).token == Token::RParen => {
+                        reader.parenthesized(|_| Ok(()))?
+                    }
+                    Token::LParen => {
+                        reader.optional_list(Self::value)?.iter().try_for_each(|value| format.set(&name, value))?
+                    }
+                    Token::Comma | Token::RParen => format.set(&name, "true")?,
+                    _ => format.set(&name, &reader.value()?)?,
+                }
+                reader.symbol(Token::Comma);
+            }
+            Ok(format)
         })
     }
 }

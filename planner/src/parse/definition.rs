@@ -1,7 +1,7 @@
 //! `CREATE`, `DROP` and the other statements about objects.
 
 use sqlparser::tokenizer::Token;
-use staddle_catalog::{Error, Integration, Kind, Result, S3Access, Secret, bail};
+use staddle_catalog::{Credentials, Error, Integration, Kind, Result, S3Access, Secret, bail};
 
 use super::statement::*;
 use super::{CreateTable, Reader, RoleName, keyword_text, name_parts, parse_query};
@@ -211,10 +211,16 @@ impl Reader<'_> {
                 access.endpoint = Some(self.value()?);
             } else if self.assignment("region") {
                 access.region = Some(self.value()?);
+            } else if self.assignment("account") {
+                access.account = Some(self.value()?);
             } else if self.assignment("credentials") {
                 // A syntax error would quote the text near it, which may be the secret.
                 let Ok(Some(keys)) = self.parenthesized(Self::credentials) else {
-                    bail!(SyntaxError, "CREDENTIALS must be (AWS_KEY_ID = '...' AWS_SECRET_KEY = '...')");
+                    bail!(
+                        SyntaxError,
+                        "CREDENTIALS must be (AWS_KEY_ID = '...' AWS_SECRET_KEY = '...'), \
+                         (GCS_SERVICE_ACCOUNT_KEY = '...') or (AZURE_STORAGE_KEY = '...')"
+                    );
                 };
                 access.keys = Some(keys);
             } else {
@@ -227,9 +233,15 @@ impl Reader<'_> {
         Ok(Integration { allowed_locations, access })
     }
 
-    fn credentials(&mut self) -> Result<Option<(Secret, Secret)>> {
+    fn credentials(&mut self) -> Result<Option<Credentials>> {
+        if let Some(key) = self.assigned_string("gcs_service_account_key")? {
+            return Ok(Some(Credentials::Google(Secret(key))));
+        }
+        if let Some(key) = self.assigned_string("azure_storage_key")? {
+            return Ok(Some(Credentials::Azure(Secret(key))));
+        }
         let id = self.assigned_string("aws_key_id")?;
         self.symbol(Token::Comma);
-        Ok(id.map(Secret).zip(self.assigned_string("aws_secret_key")?.map(Secret)))
+        Ok(id.zip(self.assigned_string("aws_secret_key")?).map(|(id, key)| Credentials::Aws(Secret(id), Secret(key))))
     }
 }

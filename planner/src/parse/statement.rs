@@ -162,6 +162,8 @@ pub struct CopyInto {
     pub pattern: Option<String>,
     pub format: Option<FileFormat>,
     pub force: bool,
+    /// `ON_ERROR = CONTINUE`
+    pub skips_bad_rows: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -10,6 +10,7 @@ mod join;
 mod predicate;
 mod scan;
 mod sort;
+mod stage;
 mod write;
 
 use std::sync::Arc;

@@ -7,21 +7,17 @@ use datafusion_distributed::DistributedLeafExec;
 use staddle_catalog::{Error, Result, SqlType, Table};
 use staddle_engine::error::ForClient;
 use staddle_engine::operator::{Operator, OperatorExec, Plan};
-use staddle_engine::scan::{ScanFile, ScanFilter, Share, StageScan, StageSplit, TableScan, Values};
+use staddle_engine::scan::{ScanFile, ScanFilter, Share, TableScan, Values};
 use staddle_storage::hash::file_owner;
 use staddle_storage::ipc::Batch;
 use staddle_storage::manifest::Manifest;
 use staddle_storage::prune::Condition;
-use staddle_storage::stage::{FileDescription, StagedFile};
 
 use super::predicate::{integer_range, pruning_condition};
 use super::{JoinFilter, Placement, Planner, Rows, expression};
 use crate::explain::label;
 use crate::plans::{Names, columns_in, display_name, is_simple, may_fail};
 use crate::source::{Origin, Source, schema_of};
-
-/// A staged file is shared out in parts of about this many rows.
-const SPLIT_ROWS: u64 = 256 * 1024;
 
 impl Planner<'_> {
     pub(super) fn scan(
@@ -46,18 +42,7 @@ impl Planner<'_> {
                 Ok(self.note(rows, "Values", Vec::new()))
             }
             Origin::Spool(_) => Err(Error::internal("a spool was planned before it was filled")),
-            Origin::Stage { location, files, label } => {
-                self.cost.scanned_bytes += files.iter().map(|(file, _)| file.bytes as f64).sum::<f64>();
-                let mut shares = vec![Vec::new(); self.workers()];
-                splits(files, &outputs)
-                    .into_iter()
-                    .enumerate()
-                    .for_each(|(turn, split)| shares[turn % self.workers()].push(split));
-                let scans =
-                    shares.into_iter().map(|splits| StageScan { location: location.clone(), splits }.into()).collect();
-                let rows = self.on_every_worker(scans, schema, Vec::new(), estimate, self.cluster.partitions)?;
-                Ok(self.note(rows, format!("Scan {label}"), vec![format!("files: {}", files.len())]))
-            }
+            Origin::Stage(staged) => self.scan_stage(staged, &outputs, schema, estimate),
             Origin::Table { object, manifest, label } => {
                 let table = object.as_table().ok_or_else(|| Error::internal("not a table"))?;
                 let (scans, key, mut details) = self.table_scans(scan, source, table, manifest, outputs, filters)?;
@@ -74,7 +59,7 @@ impl Planner<'_> {
         }
     }
 
-    fn on_every_worker(
+    pub(super) fn on_every_worker(
         &self,
         scans: Vec<Operator>,
         schema: arrow::datatypes::SchemaRef,
@@ -211,19 +196,4 @@ impl Planner<'_> {
 /// Such rows are few, and one thread keeps them in order.
 fn is_in_memory(manifest: &Manifest) -> bool {
     !manifest.partitions.is_empty() && manifest.partitions.iter().all(|partition| partition.file.inline.is_some())
-}
-
-fn splits(files: &[(StagedFile, FileDescription)], columns: &[usize]) -> Vec<StageSplit> {
-    let mut splits = Vec::new();
-    for (file, description) in files {
-        let (mut start, mut rows) = (0, 0);
-        for (index, (group_rows, _)) in description.row_groups.iter().enumerate() {
-            rows += group_rows;
-            if rows >= SPLIT_ROWS || index + 1 == description.row_groups.len() {
-                splits.push(StageSplit { file: file.clone(), row_groups: start..index + 1, columns: columns.to_vec() });
-                (start, rows) = (index + 1, 0);
-            }
-        }
-    }
-    splits
 }

@@ -55,7 +55,12 @@ pub fn distribute_write(write: &Write, cluster: &Cluster, analyze: bool) -> Resu
             files: removal.manifest.numbered().map(|(first, partition)| (first, partition.file.id)).collect(),
         }),
     };
-    let outputs = [("manifest", DataType::Binary), ("rows", DataType::Int64), ("removals", DataType::Int64)];
+    let outputs = [
+        ("manifest", DataType::Binary),
+        ("rows", DataType::Int64),
+        ("removals", DataType::Int64),
+        ("reports", DataType::Binary),
+    ];
     let outputs = Arc::new(Schema::new(outputs.map(|(name, data_type)| Field::new(name, data_type, false)).to_vec()));
     let plan = OperatorExec::plan(operator, vec![Arc::clone(&rows.plan)], outputs, rows.partitions());
     let rows = Rows { estimate: rows.partitions() as f64, ..rows.then(plan) };

@@ -1,0 +1,175 @@
+//! `COPY INTO` a table, and `system.load_history` and `system.load_errors`, which say what it did.
+
+use std::collections::HashSet;
+
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::lit;
+use staddle_catalog::SqlType::{Int8, Text, TimestampTz};
+use staddle_catalog::{Column, FileFormat, Filling, ObjectId, Privilege, Result, bail};
+use staddle_engine::functions::cast::{self, Context};
+use staddle_engine::load::{Description, Purpose, Target};
+use staddle_storage::stage::{Load, StagedFile, Tally};
+
+use super::Binder;
+use super::scope::{Named, Relation, Scope, Typed};
+use super::stage::instant;
+use super::staged::{Described, Groups, Shape};
+use super::write::table_of;
+use crate::parse::CopyInto;
+use crate::plans::{self, single_row};
+use crate::{Loading, Lock, Step, Write};
+
+/// Loads into one table take turns, so that each sees what the one before it loaded. They lock the table's id with
+/// this bit set, which no object has, and so keep no other statement waiting.
+const LOAD_TURN: ObjectId = 1 << 31;
+
+/// Files that have the same columns, in whatever order, share a scan.
+fn grouped(files: Described, table: &[Target]) -> Result<Groups> {
+    let mut groups = Groups::default();
+    for file in files {
+        let in_file = |error: staddle_catalog::Error| error.context(format!("loading \"{}\"", file.0.url()));
+        let targets = file.1.names().into_iter().map(|name| Target::find(table, name));
+        let targets: Vec<&Target> = targets.collect::<Result<_>>().map_err(in_file)?;
+        let names: Vec<String> = targets.iter().map(|target| target.name.clone()).collect();
+        let given: HashSet<&String> = names.iter().collect();
+        if given.len() < names.len() {
+            bail!(DuplicateColumn, "two columns of \"{}\" are for the same column of the table", file.0.url());
+        }
+        let columns = match Shape::parquet_columns(&file.1) {
+            Some(columns) => names.iter().cloned().zip(columns.into_iter().map(|column| column.1)).collect(),
+            None => (table.iter().filter(|target| given.contains(&target.name)))
+                .map(|target| (target.name.clone(), Some(target.sql_type)))
+                .collect(),
+        };
+        groups.add(file, columns, &names, |name| Target::find(table, name).ok().map(|target| target.sql_type));
+    }
+    Ok(groups)
+}
+
+impl Binder<'_> {
+    pub(super) fn copy_into(&mut self, copy: &CopyInto) -> Result<()> {
+        let object = &self.written_table(&copy.table, &[Privilege::Insert])?;
+        self.locks.push((object.id | LOAD_TURN, Lock::Exclusive));
+        let (columns, manifest) = (&table_of(object)?.columns, self.manifest(object));
+        let (location, files, of_stage) = self.data_files(&copy.source, copy.pattern.as_deref())?;
+        let kind = of_stage.kind;
+        let format = copy.format.clone().map_or(of_stage, |given| FileFormat { kind: given.kind.or(kind), ..given });
+        let loaded: HashSet<_> = manifest.loaded.iter().map(|load| load.file.content()).collect();
+        let (files, skipped): (Vec<StagedFile>, Vec<StagedFile>) =
+            files.into_iter().partition(|file| copy.force || !loaded.contains(&file.content()));
+        let target = |column: &Column| Target {
+            name: column.name.clone(),
+            sql_type: column.sql_type,
+            has_default: !matches!(column.filling, Filling::Null),
+        };
+        let table: Vec<Target> = columns.iter().map(target).collect();
+        let files = self.describe(&location, files, format, &table)?;
+        let mut staged = Loading { skipped, ..Loading::default() };
+        for (file, description) in &files {
+            let is_text = matches!(**description, Description::Text { .. });
+            let tally = Tally { rows: if is_text { 0 } else { description.rows() }, ..Tally::default() };
+            let (role, loaded_micros) = (self.rights().role, self.environment.statement_micros);
+            staged.files.push(Load { file: file.clone(), role, loaded_micros, tally });
+            staged.text_bytes += if is_text { file.bytes } else { 0 };
+        }
+        let purpose = if copy.skips_bad_rows { Purpose::LoadGoodRows } else { Purpose::Load };
+        let is_required = |name: &str| columns.iter().any(|column| column.not_null && column.name == name);
+        let mut inputs = Vec::new();
+        for group in grouped(files, &table)?.all {
+            let place = format!("loading \"{}\"", group.1[0].file.url());
+            let source = self.scan_files(&location, group, &copy.source, purpose, is_required)?;
+            inputs.push(self.match_columns(source, columns).map_err(|error| error.context(place))?);
+        }
+        let write = if inputs.is_empty() {
+            let nothing = plans::filter(single_row(), vec![lit(false)])?;
+            self.load(object, Relation { plan: nothing, scope: Scope::default() }, Vec::new())?
+        } else {
+            let source = self.union(inputs)?;
+            self.load(object, source, columns.clone())?
+        };
+        self.steps.push(Step::Write(Box::new(Write { staged, ..write })));
+        Ok(())
+    }
+
+    /// A value for each of the table's columns. Nothing in the file may be rounded to a whole number.
+    fn match_columns(&mut self, mut source: Relation, columns: &[Column]) -> Result<Relation> {
+        let given = std::mem::take(&mut source.scope.0);
+        for target in columns {
+            // A folder's name is in lower case.
+            let in_folder = |named: &&Named| {
+                named.name.eq_ignore_ascii_case(&target.name) && columns.iter().all(|other| other.name != named.name)
+            };
+            let found = given.iter().find(|named| named.name == target.name).or_else(|| given.iter().find(in_folder));
+            let value = match found {
+                Some(named) => {
+                    let mut value = named.value.clone();
+                    if target.sql_type.is_integer() && value.sql_type.is_number() && !value.sql_type.is_integer() {
+                        value = self.call("$whole", vec![value, Typed::text(&target.name)])?;
+                    }
+                    if value.sql_type.is_text() && value.sql_type != target.sql_type {
+                        self.convert(value, target.sql_type, Context::Explicit, cast::ASSIGNMENT)?
+                    } else {
+                        self.assign(value, target)?
+                    }
+                }
+                None => self.default_of(target)?,
+            };
+            source.scope.0.push(Named::new(&target.name, value));
+        }
+        source.plan =
+            self.attach_draws(source.plan, &plans::columns_in(source.scope.0.iter().map(|named| &named.value.expr)))?;
+        Ok(source)
+    }
+
+    /// Of this database's tables. Rejected rows are data, so a role sees the loads that it ran, and those of the
+    /// tables that it may read.
+    pub(super) fn load_relation(&mut self, name: &[String]) -> Result<Option<Relation>> {
+        let shows_errors = match name {
+            [schema, table] if schema == "system" && table == "load_errors" => true,
+            [schema, table] if schema == "system" && table == "load_history" => false,
+            _ => return Ok(None),
+        };
+        let (environment, mut rows) = (self.environment, Vec::new());
+        let optional = |text: &Option<String>| Typed::literal(ScalarValue::Utf8View(text.clone()), Text);
+        for schema in environment.catalog.dependents(environment.database) {
+            for table in environment.catalog.dependents(schema.id) {
+                if table.as_table().is_none_or(|table| table.data.loads == 0) {
+                    continue;
+                }
+                let (manifest, rights) = (self.manifest(table), self.rights());
+                let may_read = rights.may(Privilege::Usage, schema) && rights.may(Privilege::Select, table);
+                for load in manifest.loaded.iter().filter(|load| may_read || load.role == rights.role) {
+                    let Load { file, role, loaded_micros, tally } = load;
+                    let names =
+                        [schema.name.as_str(), &table.name, &file.url(), environment.role_name(*role)].map(Typed::text);
+                    let row = |rest: &[Typed]| [&names[..], &[instant(*loaded_micros)], rest].concat();
+                    if !shows_errors {
+                        let [bytes, loaded, rejected] =
+                            [file.bytes, tally.rows, tally.rejected].map(|count| Typed::int8(count as i64));
+                        rows.push(row(&[Typed::text(load.status()), bytes, loaded, rejected]));
+                    }
+                    for each in tally.rejections.iter().filter(|_| shows_errors) {
+                        let [code, reason, text] = [&each.code, &each.reason, &each.row].map(Typed::text);
+                        let line = Typed::int8(each.line as i64);
+                        rows.push(row(&[line, optional(&each.column), optional(&each.value), code, reason, text]));
+                    }
+                }
+            }
+        }
+        let mut columns = vec![
+            ("table_schema", Text),
+            ("table_name", Text),
+            ("file", Text),
+            ("loaded_by", Text),
+            ("loaded_at", TimestampTz),
+        ];
+        if shows_errors {
+            columns.push(("line", Int8));
+            columns.extend(["column_name", "value", "sqlstate", "reason", "rejected_row"].map(|name| (name, Text)));
+        } else {
+            columns.extend([("status", Text), ("bytes", Int8), ("rows_loaded", Int8), ("rows_rejected", Int8)]);
+        }
+        let columns = columns.into_iter().map(|(name, sql_type)| (name.into(), sql_type)).collect();
+        self.rows(rows, columns)?.renamed(name.to_vec(), &[]).map(Some)
+    }
+}
