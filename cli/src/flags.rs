@@ -24,6 +24,24 @@ pub enum Command {
     Worker(Worker),
     /// Rebuild a lost catalog from the storage alone, and stop any cluster that still uses the storage
     Restore(Node),
+    /// Load CSV, TSV, JSON or Parquet files from this machine, making their table if there is none
+    Load(Load),
+}
+
+#[derive(Args)]
+pub struct Load {
+    /// The files, which may be compressed with gzip or zstd
+    #[arg(required = true)]
+    pub files: Vec<PathBuf>,
+    /// The table to make or add to [default: one for each file, named after it]
+    #[arg(long, env = "STADDLE_TABLE")]
+    pub table: Option<String>,
+    /// The warehouse, such as postgres://staddle:PASSWORD@127.0.0.1:5439/staddle
+    #[arg(long, env = "STADDLE_URL", hide_env_values = true)]
+    pub url: String,
+    /// An option of FILE_FORMAT, such as DATE_FORMAT=DD/MM/YYYY or DELIMITER=';'. May be repeated
+    #[arg(long, short, env = "STADDLE_OPTION", value_name = "NAME=VALUE")]
+    pub option: Vec<String>,
 }
 
 #[derive(Args)]

@@ -4,6 +4,7 @@ mod address;
 mod children;
 mod demo;
 mod flags;
+mod load;
 mod roles;
 
 use std::io::IsTerminal;
@@ -49,6 +50,7 @@ async fn run(command: Command) -> staddle_catalog::Result<()> {
         Command::Demo(flags) => roles::start(flags, true).await,
         Command::Coordinator(flags) => roles::coordinator(flags).await,
         Command::Restore(flags) => roles::restore(flags).await,
+        Command::Load(flags) => load::run(flags).await,
         Command::Worker(flags) => roles::worker(flags).await,
     }
 }
