@@ -1,4 +1,4 @@
-"""Loading Parquet files from a folder and from S3."""
+"""Loading files from a folder and from S3."""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
@@ -16,6 +16,7 @@ from bench.seaweedfs import Bucket
 from bench.server import Running, Server
 from bench.sizes import MIB
 from tests.system.client import Connection, column, fails, rows, value
+from tests.system.concurrency import NO_HANG, finished, waiting
 
 CONTENTS = "SELECT n FROM t ORDER BY n"
 
@@ -116,13 +117,22 @@ def test_a_load_that_was_rolled_back_is_not_remembered(db: Connection, stage: St
     assert column(db, CONTENTS) == [1]
 
 
-def test_two_racing_loads_of_a_file_cannot_both_commit(db: Connection, other: Connection, stage: Stage) -> None:
+@NO_HANG
+def test_the_second_of_two_loads_waits_and_skips(db: Connection, other: Connection, stage: Stage) -> None:
     stage.put("one.parquet", parquet(n=[1]))
     db.execute("BEGIN; COPY INTO t FROM @files")
-    other.execute("COPY INTO t FROM @files")
-    with fails("40001"):
-        db.execute("COMMIT")
-    assert column(db, CONTENTS) == [1]
+    other.execute("INSERT INTO t VALUES (2); UPDATE t SET n = 3")
+    second = waiting(other, "COPY INTO t FROM @files")
+    db.execute("COMMIT")
+    assert finished(second) == "COPY 0"
+    assert column(db, CONTENTS) == [1, 3]
+
+
+def test_text_files_load_from_either_place(db: Connection, stage: Stage) -> None:
+    stage.put("a.csv", b"n\n" + b"1\n" * 5_000_000)
+    stage.put("b.jsonl", b'{"n": 2}')
+    db.execute("COPY INTO t FROM @files")
+    assert rows(db, "SELECT n, count(*) FROM t GROUP BY n ORDER BY n") == [(1, 5_000_000), (2, 1)]
 
 
 def test_a_pattern_picks_files_by_their_whole_path(db: Connection, stage: Stage) -> None:
@@ -226,11 +236,11 @@ def test_a_column_of_only_nulls_takes_the_other_files_type(db: Connection, stage
     assert column(db, CONTENTS) == [4, None]
 
 
-def test_a_column_in_folder_names_is_not_loaded_as_null(db: Connection, stage: Stage) -> None:
+def test_a_column_in_folder_names_is_loaded(db: Connection, stage: Stage) -> None:
     db.execute("CREATE TABLE h (n int, year int)")
     stage.put("year=2030/a.parquet", parquet(n=[1]))
-    with fails("0A000", '"year"'):
-        db.execute("COPY INTO h FROM @files")
+    db.execute("COPY INTO h FROM @files")
+    assert rows(db, "SELECT * FROM h") == [(1, 2030)]
     db.execute("COPY INTO t FROM @files")
     assert column(db, CONTENTS) == [1]
 

@@ -1,0 +1,111 @@
+"""Reading text files as programs write them and as people save them."""
+
+import gzip
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from tests.system.client import Connection, column, fails, rows
+from tests.system.drop import stage
+
+CLEAN = "id,name,price,sold\n1,Åse,1234.5,2030-01-31\n2,Bo,0.25,2030-02-01\n"
+ROWS = [(1, "Åse", Decimal("1234.5"), date(2030, 1, 31)), (2, "Bo", Decimal("0.25"), date(2030, 2, 1))]
+FIRST = '{"id": 1, "name": "\\u00c5se", "price": 1234.5, "sold": "2030-01-31"}'
+SECOND = '{"NAME": "Bo", "id": 2, "sold": "2030-02-01", "price": 0.25}'
+SAVED: dict[str, str | bytes] = {
+    "clean.csv": CLEAN,
+    "marked.csv": CLEAN.encode("utf-8-sig"),
+    "wide.csv": CLEAN.encode("utf-16"),
+    "crlf.csv": CLEAN.replace("\n", "\r\n"),
+    "cr.csv": CLEAN.replace("\n", "\r"),
+    "unended.csv": CLEAN.rstrip(),
+    "upper.csv": CLEAN.replace("id,name", "ID,Name"),
+    "tabs.tsv": CLEAN.replace(",", "\t"),
+    "bars.tbl": CLEAN.replace(",", "|").replace("\n", "|\n"),
+    "german.csv": "id;name;price;sold\n1;Åse;1.234,5;31.01.2030\n2;Bo;0,25;01.02.2030\n",
+    "american.csv": 'id,name,price,sold\n1,Åse,"1,234.5",1/31/2030\n2,Bo,0.25,2/1/2030\n',
+    "months.csv": CLEAN.replace("2030-01-31", "31 Jan 2030").replace("2030-02-01", '"Feb 1, 2030"'),
+    "title.csv": "Sales report\n\n" + CLEAN,
+    "padded_title.csv": "Sales report,,,\n,,,\n" + CLEAN,
+    "blanks.csv": CLEAN.replace("\n", "\n\n") + ",,,\n",
+    "spaces.csv": CLEAN.replace(",", " , "),
+    "small.csv.gz": gzip.compress(CLEAN.encode()),
+    "small.csv.zst": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "lines.jsonl": f"{FIRST}\r\n\r\n{SECOND}",
+    "array.json": f"[\n{FIRST},\n{SECOND}\n]\n",
+    "pretty.json": f"{FIRST}\n{SECOND}".replace(", ", ",\n  "),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_every_saving_gives_the_same_table(db: Connection, tmp_path: Path, name: str) -> None:
+    stage(db, tmp_path, {name: SAVED[name]})
+    db.execute("CREATE TABLE t (sold date, price numeric(9,2), name text, id int); COPY INTO t FROM @files")
+    db.execute("CREATE TABLE u AS SELECT * FROM @files")
+    for table in "tu":
+        assert rows(db, f"SELECT id, name, price, sold FROM {table} ORDER BY id") == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "sqlstate", "option", "setting", "expected"),
+    [
+        (b"v\n01/02/2030\n", "22007", "DATE_FORMAT", "DD/MM/YYYY", date(2030, 2, 1)),
+        (b"v;w\n1.234;x\n", "22P02", "DECIMAL_SEPARATOR", ",", 1234),
+        (b'v,w\n"1,234",x\n', "22P02", "DECIMAL_SEPARATOR", ",", Decimal("1.234")),
+        (b"v\ncaf\xe9\n", "22021", "ENCODING", "windows-1252", "café"),
+    ],
+)
+def test_what_is_ambiguous_names_the_option_that_settles_it(
+    db: Connection, tmp_path: Path, content: bytes, sqlstate: str, option: str, setting: str, expected: object
+) -> None:
+    stage(db, tmp_path, {"a.csv": content})
+    with fails(sqlstate, "a.csv", "line 2", option):
+        db.execute("SELECT v FROM @files")
+    stage(db, tmp_path, {}, f"{option} = '{setting}'")
+    assert column(db, "SELECT v FROM @files") == [expected]
+
+
+def test_values_stay_as_they_are_written(db: Connection, tmp_path: Path) -> None:
+    stage(db, tmp_path, {"a.csv": 'code,note\n007,\n008,""\n009," a\n""b"", c"\n010,5" disk\n011,NA\n'})
+    notes = [None, "", ' a\n"b", c', '5" disk', "NA"]
+    assert rows(db, "SELECT * FROM @files ORDER BY 1") == [(f"{n:03}", note) for n, note in enumerate(notes, 7)]
+
+
+def test_a_file_without_names_loads_by_position(db: Connection, tmp_path: Path) -> None:
+    stage(db, tmp_path, {"a.dat": "x:y\n1:NA\n2: b\n"})
+    db.execute("CREATE TABLE t (n int, s text)")
+    options = "TYPE = CSV FIELD_DELIMITER = ':' SKIP_HEADER = 1 NULL_IF = ('NA', '-') TRIM_SPACE = FALSE"
+    db.execute(f"COPY INTO t FROM @files FILE_FORMAT = ({options})")
+    assert rows(db, "SELECT * FROM t ORDER BY n") == [(1, None), (2, " b")]
+
+
+def test_a_lone_variant_column_takes_whole_documents(db: Connection, tmp_path: Path) -> None:
+    stage(db, tmp_path, {"a.jsonl": '{"n": 123456789012345678901234567890, "a": [{"b": null}]}\n'})
+    db.execute("CREATE TABLE t (v variant); COPY INTO t FROM @files")
+    assert column(db, "SELECT v FROM t") == [{"n": 123456789012345678901234567890, "a": [{"b": None}]}]
+
+
+def test_folders_give_columns(db: Connection, tmp_path: Path) -> None:
+    stage(
+        db,
+        tmp_path,
+        {"year=2030/city=A%20B/a.csv": "n\n1\n", "year=2031/city=__HIVE_DEFAULT_PARTITION__/a.csv": "n\n2\n"},
+    )
+    db.execute("CREATE TABLE t (n int, year int, city text); COPY INTO t FROM @files")
+    for source in ("t", "@files"):
+        assert rows(db, f"SELECT * FROM {source} ORDER BY n") == [(1, 2030, "A B"), (2, 2031, None)]
+
+
+def test_files_share_a_type_that_holds_all_their_values(db: Connection, tmp_path: Path) -> None:
+    stage(db, tmp_path, {"a.csv": "n,s\n1,2\n", "b.csv": "S,n\nx,2.5\n", "empty.csv": ""})
+    assert rows(db, "SELECT n, s FROM @files ORDER BY n") == [(1, "2"), (Decimal("2.5"), "x")]
+
+
+@pytest.mark.parametrize("late", ["1.5", "007", "x"])
+def test_a_late_row_of_another_type_is_an_error(db: Connection, tmp_path: Path, late: str) -> None:
+    stage(db, tmp_path, {"a.csv": "n\n" + "123456789\n" * 600_000 + late})
+    with fails("22P02", "line 600002", late):
+        db.execute("SELECT sum(n) FROM @files")
