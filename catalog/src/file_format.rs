@@ -19,7 +19,7 @@ pub struct FileFormat {
     pub date_order: Option<DateOrder>,
     pub decimal_comma: Option<bool>,
     pub keeps_spaces: bool,
-    pub keeps_blank_rows: bool,
+    pub skips_blank_rows: Option<bool>,
     pub infers_only_text: bool,
 }
 
@@ -117,7 +117,7 @@ impl FileFormat {
             "DECIMAL_SEPARATOR" if matches!(value, "." | ",") => self.decimal_comma = Some(value == ","),
             "DECIMAL_SEPARATOR" => return Err(invalid("'.' or ','")),
             "TRIM_SPACE" => self.keeps_spaces = !boolean()?,
-            "SKIP_BLANK_LINES" => self.keeps_blank_rows = !boolean()?,
+            "SKIP_BLANK_LINES" => self.skips_blank_rows = Some(boolean()?),
             "INFER_TYPES" => self.infers_only_text = !boolean()?,
             // An outer array always gives a row for each element.
             "STRIP_OUTER_ARRAY" if boolean()? => {}

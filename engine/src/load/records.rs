@@ -144,7 +144,8 @@ impl Records {
 #[inline]
 fn check_fields(layout: &Layout, text: &[u8], cells: &mut [Cell]) -> Result<bool> {
     let format = &layout.format;
-    if !format.keeps_blank_rows && cells.iter().all(|cell| cell.form == Form::Null) {
+    // In a file of one column, an empty line is how NULL is written.
+    if format.skips_blank_rows.unwrap_or(layout.names.len() != 1) && cells.iter().all(|cell| cell.form == Form::Null) {
         return Ok(false);
     }
     if let Some(missing) = layout.names.get(cells.len()) {
