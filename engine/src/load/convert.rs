@@ -140,6 +140,10 @@ impl<'a> Converter<'a> {
 
     fn push(&mut self, text: &[u8], cell: Cell) -> Result<()> {
         let sql_type = self.field.sql_type;
+        // JSON's `null` is one of a `jsonb`'s values, so only a missing key makes that NULL.
+        if sql_type == SqlType::Jsonb && cell.form == Form::Null && cell.start < cell.end {
+            return self.builder.push_text("null");
+        }
         // Programs that quote every field write a missing number as "".
         let holds_empty = self.is_json || sql_type.is_text() || sql_type == SqlType::Bytea;
         if cell.form == Form::Null || (!holds_empty && cell.of(text).trim_ascii().is_empty()) {

@@ -228,6 +228,8 @@ pub(super) fn settle(columns: &[Evidence], format: &FileFormat, usual: Mark) -> 
     let settle_column = |column: &Evidence| {
         let mark = match (format.decimal_comma, shown(column, |column| column.needs_mark)) {
             (Some(false), _) | (None, [true, false]) => Mark::Point,
+            // Without semicolons, another column's `1,5` is too little to make `1.234` a thousand.
+            (None, [false, true]) if usual == Mark::LikelyPoint && !column.needs_mark[1] => Mark::Unknown,
             (Some(true), _) | (None, [false, true]) => Mark::Comma,
             (None, [true, true]) => Mark::Unknown,
             (None, [false, false]) => usual,

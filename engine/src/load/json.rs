@@ -196,7 +196,7 @@ fn value(text: &[u8], at: usize) -> Option<(Cell, usize)> {
     }
     let end = value_end(text, at)?;
     let is_valid = match &text[at..end] {
-        b"null" => return Some((Cell::NULL, end)),
+        b"null" => return Some((Cell::new(at, end, Form::Null), end)),
         [b'[' | b'{', ..] => true,
         [b'1'..=b'9', rest @ ..] if rest.iter().all(u8::is_ascii_digit) => true,
         other => serde_json::from_slice::<IgnoredAny>(other).is_ok(),
