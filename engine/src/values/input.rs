@@ -152,7 +152,7 @@ impl ColumnBuilder {
             SqlType::TimestampTz => self.push_native(datetime::parse_timestamp(text, Some(self.zone))?),
             SqlType::Interval => self.push_native(Interval::parse(text)?.to_stored()?),
             SqlType::Uuid => self.push_bytes(uuid::Uuid::try_parse(text).map_err(|_| invalid())?.as_bytes())?,
-            SqlType::Jsonb => self.push_bytes(&json::parse(text)?)?,
+            SqlType::Jsonb => json::with_parsed(text, |bytes| self.push_bytes(bytes))?,
             SqlType::Oid(_) => self.push_native(i64::from(text.trim_ascii().parse::<u32>().map_err(|_| invalid())?)),
             SqlType::Array(_) => self.arrays.iter_mut().try_for_each(|arrays| arrays.push_text(text))?,
         }

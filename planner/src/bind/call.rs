@@ -58,6 +58,11 @@ pub fn canonical_name(name: &str) -> String {
     }
 }
 
+pub fn has_aggregate_clause(call: &ast::Function) -> bool {
+    let has_modifier = matches!(&call.args, FunctionArguments::List(list) if list.duplicate_treatment.is_some() || !list.clauses.is_empty());
+    has_modifier || call.filter.is_some() || !call.within_group.is_empty() || call.null_treatment.is_some()
+}
+
 impl Binder<'_> {
     pub(super) fn arguments(&mut self, call: &ast::Function) -> Result<Vec<Typed>> {
         match &call.args {
@@ -93,10 +98,14 @@ impl Binder<'_> {
         arguments.iter().map(bind).collect()
     }
 
-    /// `make_interval`'s arguments, which are nearly always given by name.
-    fn interval_arguments(&mut self, written: &[FunctionArg]) -> Result<Vec<Typed>> {
-        const NAMES: [&str; 7] = ["years", "months", "weeks", "days", "hours", "mins", "secs"];
-        let mut arguments = vec![Typed::int4(0); NAMES.len().max(written.len())];
+    /// Arguments by position or by name, in the order of `names`. Any that are too many come after those.
+    pub(super) fn named_arguments(
+        &mut self,
+        function: &str,
+        names: &[&str],
+        written: &[FunctionArg],
+    ) -> Result<Vec<Option<Typed>>> {
+        let mut arguments: Vec<Option<Typed>> = vec![None; names.len().max(written.len())];
         for (mut position, argument) in written.iter().enumerate() {
             let (FunctionArg::Unnamed(value)
             | FunctionArg::Named { arg: value, .. }
@@ -104,11 +113,14 @@ impl Binder<'_> {
             if let FunctionArg::Named { name, .. } | FunctionArg::ExprNamed { name: ast::Expr::Identifier(name), .. } =
                 argument
             {
-                let known = NAMES.iter().position(|known| *known == crate::parse::normalize(name));
+                let known = names.iter().position(|known| *known == crate::parse::normalize(name));
                 position =
-                    known.ok_or_else(|| error!(UndefinedFunction, "function make_interval has no parameter {name}"))?;
+                    known.ok_or_else(|| error!(UndefinedFunction, "function {function} has no parameter {name}"))?;
             }
-            arguments[position] = self.argument_list(&[FunctionArg::Unnamed(value.clone())])?.remove(0);
+            let value = self.argument_list(&[FunctionArg::Unnamed(value.clone())])?.remove(0);
+            if arguments[position].replace(value).is_some() {
+                bail!(SyntaxError, "argument name \"{}\" used more than once", names[position]);
+            }
         }
         Ok(arguments)
     }
@@ -150,8 +162,7 @@ impl Binder<'_> {
         if let Some(value) = self.aggregate_function(&name, call)? {
             return Ok(value);
         }
-        let has_modifier = matches!(&call.args, FunctionArguments::List(list) if list.duplicate_treatment.is_some() || !list.clauses.is_empty());
-        if has_modifier || call.filter.is_some() || !call.within_group.is_empty() || call.null_treatment.is_some() {
+        if has_aggregate_clause(call) {
             bail!(WrongObjectType, "{name} is not an aggregate function");
         }
         if let Some(value) = self.sequence_function(&name, call)? {
@@ -167,7 +178,11 @@ impl Binder<'_> {
             ("to_jsonb" | "jsonb_build_object" | "jsonb_build_array", FunctionArguments::List(list)) => {
                 self.json_arguments(&list.args)?
             }
-            ("make_interval", FunctionArguments::List(list)) => self.interval_arguments(&list.args)?,
+            ("make_interval", FunctionArguments::List(list)) => {
+                const NAMES: [&str; 7] = ["years", "months", "weeks", "days", "hours", "mins", "secs"];
+                let given = self.named_arguments(&name, &NAMES, &list.args)?;
+                given.into_iter().map(|argument| argument.unwrap_or(Typed::int4(0))).collect()
+            }
             _ => self.arguments(call)?,
         };
         if super::set_function::is_set_function(&name) {

@@ -9,6 +9,7 @@ use staddle_engine::values::decimal::Decimal;
 
 use super::coerce::numeric_literal;
 use super::compare::{comparison, negate};
+use super::document::{dotted_path, is_unwrapping_cast};
 use super::scope::{Typed, Untyped};
 use super::types::{bind_type, second_digits};
 use super::{Binder, Parameter, at};
@@ -139,8 +140,14 @@ impl Binder<'_> {
                 self.record_value(&fields)
             }
             Array(array) => self.exprs(&array.elem).and_then(|values| self.array_of(values, None)),
+            CompoundFieldAccess { .. } if let Some((document, path)) = dotted_path(expr) => {
+                match self.expr(&document)? {
+                    document if document.sql_type == SqlType::Jsonb => self.colon_path(document, &path),
+                    _ => Err(Error::unsupported("a field of this value")),
+                }
+            }
             CompoundFieldAccess { root, access_chain } => self.subscripted(root, access_chain),
-            JsonAccess { value, path } => self.document_path(value, path),
+            JsonAccess { value, path } => self.expr(value).and_then(|document| self.colon_path(document, &path.path)),
             Identifier(name) => Ok(self.resolve_column(std::slice::from_ref(name))?.value),
             CompoundIdentifier(names) => Ok(self.resolve_column(names)?.value),
             Nested(inner) => self.expr(inner),
@@ -154,11 +161,12 @@ impl Binder<'_> {
                     (Array(array), SqlType::Array(element)) => {
                         self.exprs(&array.elem).and_then(|values| self.array_of(values, Some(element.sql_type())))?
                     }
-                    (JsonAccess { .. }, to) if to != SqlType::Jsonb => {
-                        let to = if to.element().is_some() { to } else { SqlType::Text };
-                        self.expr(expr).and_then(|value| self.unwrap_json(value, to))?
-                    }
-                    _ => self.expr(expr)?,
+                    (written, to) => match self.expr(expr)? {
+                        value if is_unwrapping_cast(written, &value, data_type) => {
+                            self.unwrapped(value, to, matches!(kind, CastKind::TryCast | CastKind::SafeCast))?
+                        }
+                        value => value,
+                    },
                 };
                 self.cast(value, data_type, kind)
             }

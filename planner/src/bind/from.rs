@@ -7,6 +7,7 @@ use datafusion::logical_expr::Operator;
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, JoinConstraint, JoinOperator, TableFactor};
 use staddle_catalog::{Error, Result, bail, error};
 
+use super::call::has_aggregate_clause;
 use super::scope::{Named, Relation, Scope};
 use super::{Binder, at, refuse};
 use crate::parse::{name_parts, normalize, stage_path};
@@ -164,6 +165,9 @@ impl Binder<'_> {
             TableFactor::Table { alias, name, .. } | TableFactor::Function { alias, name, .. } => {
                 (alias, name_parts(name).pop())
             }
+            TableFactor::TableFunction { expr: ast::Expr::Function(call), alias } => {
+                (alias, name_parts(&call.name).pop())
+            }
             TableFactor::UNNEST { alias, .. } => (alias, Some("unnest".into())),
             TableFactor::Derived { alias, .. }
             | TableFactor::NestedJoin { alias, .. }
@@ -198,6 +202,12 @@ impl Binder<'_> {
             TableFactor::Function { name, args, with_ordinality, .. } => {
                 self.table_function(name, args, *with_ordinality, label, columns)
             }
+            TableFactor::TableFunction { expr: ast::Expr::Function(call), .. } => match &call.args {
+                ast::FunctionArguments::List(list) if call.over.is_none() && !has_aggregate_clause(call) => {
+                    self.table_function(&call.name, &list.args, false, label, columns)
+                }
+                _ => bail!(SyntaxError, "TABLE takes a plain call of a function"),
+            },
             TableFactor::UNNEST { array_exprs, with_ordinality, with_offset: false, .. } => {
                 let arrays = array_exprs.iter().map(|array| FunctionArg::Unnamed(FunctionArgExpr::Expr(array.clone())));
                 let name = ast::ObjectName::from(ast::Ident::new("unnest"));

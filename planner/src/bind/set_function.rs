@@ -196,6 +196,10 @@ impl Binder<'_> {
     ) -> Result<Relation> {
         let name = canonical_name(&name_parts(name).pop().unwrap_or_default());
         let bind = |binder: &mut Self| {
+            if name == "flatten" {
+                refuse([(with_ordinality, "FLATTEN with ORDINALITY")])?;
+                return binder.flatten(arguments);
+            }
             let arguments = binder.in_clause("functions in FROM", |binder| binder.argument_list(arguments))?;
             let (plan, mut outputs, ordinal) = if is_set_function(&name) {
                 let call = binder.set_call(&name, arguments)?;

@@ -1,14 +1,14 @@
 //! Taking values apart.
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use staddle_catalog::SqlType::{Int4, Jsonb, Text};
-use staddle_catalog::{Result, bail};
+use staddle_catalog::SqlType::{Bool, Int4, Jsonb, Text};
+use staddle_catalog::{Error, Result, bail};
 
 use super::{encode, jsonb_or_null, map_to_arrays, parse_index, text_or_null};
 use crate::functions::kernel::{Call, Output, rowwise};
 use crate::functions::{Builtin, builtin};
 use crate::values::array::Texts;
-use crate::values::json::{self, Json, position};
+use crate::values::json::{self, Json, PATH_FUNCTION, Reading, position};
 use crate::values::{ColumnBuilder, text_of};
 
 pub(super) fn all() -> Vec<Builtin> {
@@ -29,6 +29,13 @@ pub(super) fn all() -> Vec<Builtin> {
             &[Jsonb, texts],
             Text,
             rowwise!(|bytes: &[u8], path: Texts<'_>| text_or_null(follow(bytes, path.iter()))),
+        ),
+        builtin(PATH_FUNCTION, &[Jsonb, Text, Text, Bool], Jsonb, constant_path),
+        builtin(
+            "$element",
+            &[Jsonb, Int4],
+            Jsonb,
+            rowwise!(|bytes: &[u8], at: i32| jsonb_or_null(Json::read(bytes).element(at))?),
         ),
         builtin("jsonb_extract_path", &[Jsonb, Text], Jsonb, extract_path).variadic(),
         builtin("jsonb_extract_path_text", &[Jsonb, Text], Text, extract_path).variadic(),
@@ -65,6 +72,17 @@ fn follow<S: AsRef<str>>(bytes: &[u8], path: impl Iterator<Item = Option<S>>) ->
         json = if json.is_array() { json.element(parse_index(step.as_ref())?)? } else { json.member(step.as_ref())? };
     }
     Some(json)
+}
+
+fn constant_path(call: &Call<'_>) -> Result<ArrayRef> {
+    // With no rows, even the constants are empty.
+    if call.rows == 0 {
+        return Ok(ColumnBuilder::new(call.returns, call.zone).finish());
+    }
+    let (steps, reading) = (call.arrays[1].as_string_view().value(0), call.arrays[2].as_string_view().value(0));
+    let parsed = json::parse_steps(steps).zip(Reading::named(reading));
+    let (steps, reading) = parsed.ok_or_else(|| Error::internal(format_args!("no path {steps} as {reading}")))?;
+    json::cast_parts(call, reading, call.arrays[3].as_boolean().value(0), |bytes, _| json::find(bytes, &steps))
 }
 
 fn extract_path(call: &Call<'_>) -> Result<ArrayRef> {

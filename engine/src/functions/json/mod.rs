@@ -5,6 +5,7 @@ mod construct;
 mod contain;
 mod edit;
 mod extract;
+mod flatten;
 mod path;
 
 use std::borrow::Cow;
@@ -15,10 +16,13 @@ use staddle_catalog::{Result, SqlType};
 use super::Builtin;
 use super::kernel::{Arguments, Call, Output};
 use crate::values::array::ArrayBuilder;
-use crate::values::json::{Json, Tree};
+use crate::values::json::{Json, Tree, parse_index};
 
 pub(super) fn all() -> Vec<Builtin> {
-    [construct::all(), contain::all(), edit::all(), extract::all(), path::all()].into_iter().flatten().collect()
+    [construct::all(), contain::all(), edit::all(), extract::all(), flatten::all(), path::all()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn encode(json: &Json<'_>) -> Result<Vec<u8>> {
@@ -31,11 +35,6 @@ fn jsonb_or_null(found: Option<Json<'_>>) -> Result<Option<Vec<u8>>> {
 
 fn text_or_null(found: Option<Json<'_>>) -> Option<Cow<'_, str>> {
     found?.to_text()
-}
-
-/// A step of a `text[]` path, as an array's index.
-fn parse_index(step: &str) -> Option<i32> {
-    step.trim_ascii_start().parse().ok()
 }
 
 /// [`Call::map`] for a function that returns a set: one array for each row, which the planner unnests.

@@ -4,29 +4,52 @@
 //! for, so finding a key is a binary search. A [`Tree`] is decoded in full and can be changed.
 //!
 //! Invariants:
-//! - Bytes come only from [`Tree::encode`], so readers trust them and need no limits of their own.
+//! - Bytes come only from [`Tree::encode`] and the [`Encoder`], which agree byte for byte.
+//!   So readers trust them and need no limits of their own.
 //! - Equal values can differ in their bytes, as `1` and `1.0` do. Compare [`write_sort_key`]s.
 
+mod cast;
+mod dictionary;
+mod encoder;
 mod number;
 mod order;
 mod parser;
+mod steps;
 mod text;
 mod tree;
 mod view;
+mod walk;
 
-use arrow::array::ArrayRef;
-use staddle_catalog::{Result, SqlType, bail, error};
+use std::cell::Cell;
 
+use staddle_catalog::{Result, bail};
+
+pub(crate) use self::cast::cast_parts;
+pub use self::cast::{Reading, cast_to};
+pub use self::encoder::Encoder;
 pub(crate) use self::number::Number;
 pub(crate) use self::parser::{read_number, read_string, take};
+pub use self::steps::{Step, parse_plain_steps, parse_steps, write_steps};
+pub(crate) use self::steps::{is_name_character, parse_index, write_key};
 pub(crate) use self::tree::Tree;
 pub(crate) use self::view::{Json, position};
-use super::decimal::Decimal;
-use crate::functions::kernel::Call;
+pub(crate) use self::walk::find;
+
+/// Follows a constant path and casts what it finds. It takes a document, the text of the [`Step`]s, the name of a
+/// [`Reading`], and whether a value that does not convert gives NULL.
+pub const PATH_FUNCTION: &str = "$path";
 
 /// Bounds every recursion over a value.
 const MAX_DEPTH: usize = 128;
 const MAX_BYTES: usize = 256 << 20;
+/// About what a value takes besides its strings: a header, an offset and a number.
+const NODE_BYTES: usize = 8;
+/// After a longer text, a thread gives its encoder's buffers back.
+const MAX_KEPT_TEXT_BYTES: usize = 64 << 10;
+
+thread_local! {
+    static ENCODER: Cell<Option<Box<Encoder>>> = const { Cell::new(None) };
+}
 
 /// The depth inside one more level of nesting.
 pub(crate) fn deeper(depth: usize) -> Result<usize> {
@@ -36,6 +59,7 @@ pub(crate) fn deeper(depth: usize) -> Result<usize> {
     Ok(depth + 1)
 }
 
+#[inline]
 pub(crate) fn check_size(bytes: usize) -> Result<()> {
     if bytes > MAX_BYTES {
         bail!(ProgramLimitExceeded, "total size of jsonb exceeds the maximum of {MAX_BYTES} bytes");
@@ -44,7 +68,15 @@ pub(crate) fn check_size(bytes: usize) -> Result<()> {
 }
 
 pub fn parse(text: &str) -> Result<Vec<u8>> {
-    parser::parse(text)?.encode()
+    with_parsed(text, |bytes| Ok(bytes.to_vec()))
+}
+
+/// Parses with the thread's own encoder, and lends the bytes to `consume`.
+pub fn with_parsed<T>(text: &str, consume: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    let mut encoder = ENCODER.take().unwrap_or_default();
+    let result = encoder.parse(text).and_then(consume);
+    ENCODER.set((text.len() <= MAX_KEPT_TEXT_BYTES).then_some(encoder));
+    result
 }
 
 pub fn write_text(bytes: &[u8], out: &mut Vec<u8>) {
@@ -61,49 +93,6 @@ pub(crate) fn pretty(bytes: &[u8]) -> Result<String> {
 /// Bytes that sort as PostgreSQL sorts the values, and are equal exactly when the values are.
 pub fn write_sort_key(bytes: &[u8], out: &mut Vec<u8>) {
     order::write_key(&Json::read(bytes), out);
-}
-
-/// Casts to `call.returns`, which is boolean or a number type. JSON's null gives NULL.
-pub fn cast_to(call: &Call<'_>) -> Result<ArrayRef> {
-    let to = call.returns;
-    let refuse = |json: &Json<'_>| {
-        let kind = if matches!(json, Json::Number(_)) { "numeric" } else { json.type_name() };
-        error!(InvalidParameterValue, "cannot cast jsonb {kind} to type {}", to.name())
-    };
-    let number = |bytes: &[u8]| -> Result<Option<Number>> {
-        match Json::read(bytes) {
-            Json::Null => Ok(None),
-            Json::Number(number) => Ok(Some(number)),
-            other => Err(refuse(&other)),
-        }
-    };
-    match to {
-        SqlType::Bool => call.map::<(&[u8],), Option<bool>>(|(bytes,)| match Json::read(bytes) {
-            Json::Null => Ok(None),
-            Json::Bool(value) => Ok(Some(value)),
-            other => Err(refuse(&other)),
-        }),
-        SqlType::Float8 => call.map::<(&[u8],), _>(|(bytes,)| Ok(number(bytes)?.map(Number::to_float))),
-        SqlType::Float4 => {
-            call.map::<(&[u8],), _>(|(bytes,)| number(bytes)?.map(|number| narrow(number.to_float())).transpose())
-        }
-        _ => {
-            let scale = to.as_numeric().map_or(0, |numeric| numeric.scale);
-            call.map::<(&[u8],), Option<Decimal>>(|(bytes,)| match number(bytes)? {
-                None => Ok(None),
-                Some(Number::Exact(exact)) => Ok(Some(exact)),
-                Some(Number::Double(value)) => Decimal::parse(&format!("{value:e}"), Some(scale)).map(Some),
-            })
-        }
-    }
-}
-
-fn narrow(wide: f64) -> Result<f32> {
-    let value = wide as f32;
-    if value.is_infinite() || (value == 0.0 && wide != 0.0) {
-        bail!(NumericValueOutOfRange, "\"{wide}\" is out of range for type real");
-    }
-    Ok(value)
 }
 
 fn tree_or_null(bytes: Option<&[u8]>) -> Tree<'_> {

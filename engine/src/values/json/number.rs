@@ -74,6 +74,7 @@ impl Number {
     }
 
     /// In the narrowest type that holds it.
+    #[inline]
     pub(super) fn to_variant(self) -> Result<Variant<'static, 'static>> {
         let Decimal { digits, scale } = match self {
             Self::Exact(exact) => exact,

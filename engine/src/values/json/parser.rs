@@ -4,18 +4,21 @@ use std::borrow::Cow;
 
 use staddle_catalog::{Error, Result, error};
 
-use super::{Number, Tree, deeper};
+use super::encoder::{ARRAY, Node, OBJECT};
+use super::{Encoder, Number, deeper};
 
-pub(super) fn parse(mut text: &str) -> Result<Tree<'_>> {
-    let tree = read_value(&mut text, 0)?;
+pub(super) fn parse(mut text: &str, encoder: &mut Encoder) -> Result<Node> {
+    let root = read_value(&mut text, 0, encoder)?;
     skip_space(&mut text);
-    if text.is_empty() { Ok(tree) } else { Err(expected("end of input", text)) }
+    if text.is_empty() { Ok(root) } else { Err(expected("end of input", text)) }
 }
 
+#[cold]
 fn invalid(detail: impl Into<String>) -> Error {
     error!(InvalidTextRepresentation, "invalid input syntax for type json").detail(detail)
 }
 
+#[cold]
 fn expected(wanted: &str, rest: &str) -> Error {
     if rest.is_empty() {
         return invalid("The input string ended unexpectedly.");
@@ -23,11 +26,15 @@ fn expected(wanted: &str, rest: &str) -> Error {
     invalid(format!("Expected {wanted}, but found \"{}\".", rest.chars().take(20).collect::<String>()))
 }
 
+#[inline]
 fn skip_space(rest: &mut &str) {
-    *rest = rest.trim_start_matches([' ', '\t', '\n', '\r']);
+    while matches!(rest.as_bytes().first(), Some(b' ' | b'\t' | b'\n' | b'\r')) {
+        *rest = &rest[1..];
+    }
 }
 
 /// Skips white space, and then `token` if it is next.
+#[inline]
 pub fn take(rest: &mut &str, token: &str) -> bool {
     skip_space(rest);
     let Some(after) = rest.strip_prefix(token) else { return false };
@@ -35,48 +42,42 @@ pub fn take(rest: &mut &str, token: &str) -> bool {
     true
 }
 
-fn read_value<'a>(rest: &mut &'a str, depth: usize) -> Result<Tree<'a>> {
+#[inline]
+fn read_value(rest: &mut &str, depth: usize, encoder: &mut Encoder) -> Result<Node> {
     skip_space(rest);
     let first = rest.as_bytes().first().copied();
-    Ok(match first {
-        Some(b'"') => Tree::String(read_string(rest)?),
-        Some(b'-' | b'0'..=b'9') => Tree::Number(read_number(rest)?),
-        Some(b'[') => {
-            let depth = deeper(depth)?;
-            Tree::Array(read_list(rest, "]", |rest| read_value(rest, depth))?)
-        }
-        Some(b'{') => {
-            let depth = deeper(depth)?;
-            Tree::object(read_list(rest, "}", |rest| read_member(rest, depth))?)
-        }
-        _ if take(rest, "null") => Tree::Null,
-        _ if take(rest, "true") => Tree::Bool(true),
-        _ if take(rest, "false") => Tree::Bool(false),
-        _ => return Err(expected("JSON value", rest)),
-    })
-}
-
-fn read_member<'a>(rest: &mut &'a str, depth: usize) -> Result<(Cow<'a, str>, Tree<'a>)> {
-    let key = read_string(rest)?;
-    if !take(rest, ":") {
-        return Err(expected("\":\"", rest));
+    match first {
+        Some(b'"') => encoder.string(&read_string(rest)?),
+        Some(b'-' | b'0'..=b'9') => encoder.number(read_number(rest)?),
+        Some(b'[') => read_items::<ARRAY>(rest, deeper(depth)?, encoder),
+        Some(b'{') => read_items::<OBJECT>(rest, deeper(depth)?, encoder),
+        _ if take(rest, "null") => Ok(encoder.constant(None)),
+        _ if take(rest, "true") => Ok(encoder.constant(Some(true))),
+        _ if take(rest, "false") => Ok(encoder.constant(Some(false))),
+        _ => Err(expected("JSON value", rest)),
     }
-    Ok((key, read_value(rest, depth)?))
 }
 
 /// `rest` starts with the opening bracket.
-fn read_list<'a, T>(rest: &mut &'a str, close: &str, read: impl Fn(&mut &'a str) -> Result<T>) -> Result<Vec<T>> {
+fn read_items<const KIND: u8>(rest: &mut &str, depth: usize, encoder: &mut Encoder) -> Result<Node> {
     *rest = &rest[1..];
-    let mut items = Vec::new();
+    let (close, first) = (if KIND == OBJECT { "}" } else { "]" }, encoder.open());
+    let mut is_first = true;
     while !take(rest, close) {
-        if !items.is_empty() && !take(rest, ",") {
+        if !std::mem::take(&mut is_first) && !take(rest, ",") {
             return Err(expected(&format!("\",\" or \"{close}\""), rest));
         }
-        items.push(read(rest)?);
+        let key = if KIND == OBJECT { encoder.key(&read_string(rest)?)? } else { 0 };
+        if KIND == OBJECT && !take(rest, ":") {
+            return Err(expected("\":\"", rest));
+        }
+        let item = read_value(rest, depth, encoder)?;
+        encoder.add(key, item)?;
     }
-    Ok(items)
+    Ok(encoder.close(KIND, first))
 }
 
+#[inline]
 pub fn read_number(rest: &mut &str) -> Result<Number> {
     let text = *rest;
     let bytes = text.as_bytes();
@@ -96,6 +97,25 @@ pub fn read_number(rest: &mut &str) -> Result<Number> {
     Number::parse(&text[..end])
 }
 
+/// Finds the first quote, backslash or control character, looking at eight bytes at a time.
+#[inline]
+fn end_of_plain(bytes: &[u8]) -> Option<usize> {
+    let each = |byte: u8| u64::from_ne_bytes([byte; 8]);
+    // A borrow can mark a byte wrongly, but only after one that is marked rightly.
+    let below = |word: u64, limit: u8| word.wrapping_sub(each(limit)) & !word & each(0x80);
+    let mut at = 0;
+    while let Some(chunk) = bytes[at..].first_chunk::<8>() {
+        let word = u64::from_le_bytes(*chunk);
+        let marks = below(word ^ each(b'"'), 1) | below(word ^ each(b'\\'), 1) | below(word, b' ');
+        if marks != 0 {
+            return Some(at + marks.trailing_zeros() as usize / 8);
+        }
+        at += 8;
+    }
+    bytes[at..].iter().position(|&byte| matches!(byte, b'"' | b'\\' | 0..=0x1f)).map(|length| at + length)
+}
+
+#[inline]
 pub fn read_string<'a>(rest: &mut &'a str) -> Result<Cow<'a, str>> {
     if !take(rest, "\"") {
         return Err(expected("string", rest));
@@ -103,8 +123,7 @@ pub fn read_string<'a>(rest: &mut &'a str) -> Result<Cow<'a, str>> {
     let mut unescaped = String::new();
     loop {
         let text: &'a str = rest;
-        let end = text.bytes().position(|byte| matches!(byte, b'"' | b'\\' | 0..=0x1f));
-        let end = end.ok_or_else(|| invalid("The input string ended unexpectedly."))?;
+        let end = end_of_plain(text.as_bytes()).ok_or_else(|| invalid("The input string ended unexpectedly."))?;
         let plain = &text[..end];
         *rest = &text[end + 1..];
         match text.as_bytes()[end] {

@@ -5,10 +5,7 @@ use std::borrow::Cow;
 use parquet_variant::{ObjectFieldBuilder, Variant, VariantBuilder, VariantBuilderExt};
 use staddle_catalog::Result;
 
-use super::{Json, Number, check_size, deeper};
-
-/// About what a value takes besides its strings: a header, an offset and a number.
-const NODE_BYTES: usize = 8;
+use super::{Json, NODE_BYTES, Number, check_size, deeper};
 
 pub enum Tree<'a> {
     Null,

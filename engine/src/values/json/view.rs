@@ -35,6 +35,11 @@ impl<'a> Json<'a> {
         Self::of(Variant::new_with_metadata(metadata, value))
     }
 
+    /// The value that `value`, a part of the document `bytes`, starts with.
+    pub(super) fn within(bytes: &'a [u8], value: &'a [u8]) -> Self {
+        Self::of(Variant::new_with_metadata(VariantMetadata::new(bytes), value))
+    }
+
     fn of(variant: Variant<'a, 'a>) -> Self {
         let exact = |digits: i128, scale: u8| Self::Number(Number::Exact(Decimal { digits, scale }));
         match variant {
@@ -108,6 +113,15 @@ impl<'a> Json<'a> {
     pub fn member(&self, key: &str) -> Option<Self> {
         let Self::Object(object) = self else { return None };
         object.get(key).map(Self::of)
+    }
+
+    /// An array's element, or an object's member with its key, in the order of the keys' bytes.
+    pub fn item(&self, position: usize) -> Option<(Option<&'a str>, Self)> {
+        match self {
+            Self::Array(list) => Some((None, Self::of(list.get(position)?))),
+            Self::Object(object) => Some((object.field_name(position), Self::of(object.field(position)?))),
+            _ => None,
+        }
     }
 
     /// Empty unless this is an array.

@@ -21,7 +21,7 @@ use staddle_catalog::{Result, SqlState, bail};
 use super::{encode, jsonb_or_null, map_to_arrays};
 use crate::functions::kernel::{Call, LastUsed, Output};
 use crate::functions::{Builtin, builtin};
-use crate::values::json::{Json, Tree};
+use crate::values::json::{self, Json, Tree};
 
 struct Path {
     is_lax: bool,
@@ -92,7 +92,7 @@ pub(super) fn all() -> Vec<Builtin> {
         }),
         with_path("json_value", Text, |call| query(call, json_value)),
         with_path("json_query", Jsonb, |call| query(call, |found| json_query(found, false))),
-        with_path("json_extract", Jsonb, |call| query(call, |found| json_query(found, true))),
+        with_path("json_extract", Jsonb, json_extract),
         with_path("$jsonb_path_query", Jsonb.array(), query_each),
     ]
 }
@@ -103,6 +103,18 @@ type Found<'a> = Result<Vec<Json<'a>>>;
 fn query<R: Output>(call: &Call<'_>, finish: impl Fn(Found<'_>) -> Result<R>) -> Result<ArrayRef> {
     let mut paths = LastUsed::<&str, Path>::default();
     call.map::<(&[u8], &str), R>(|(bytes, text)| finish(paths.get(text, || parser::parse(text))?.evaluate(bytes)))
+}
+
+/// A path of keys and indexes is followed as a colon path is: no array is unwrapped on the way.
+fn json_extract(call: &Call<'_>) -> Result<ArrayRef> {
+    let (mut plain, mut paths) =
+        (LastUsed::<&str, Option<Vec<json::Step>>>::default(), LastUsed::<&str, Path>::default());
+    call.map::<(&[u8], &str), Option<Vec<u8>>>(|(bytes, text)| {
+        match plain.get(text, || Ok(json::parse_plain_steps(text)))? {
+            Some(steps) => jsonb_or_null(json::find(bytes, steps)),
+            None => json_query(paths.get(text, || parser::parse(text))?.evaluate(bytes), true),
+        }
+    })
 }
 
 fn query_each(call: &Call<'_>) -> Result<ArrayRef> {

@@ -8,7 +8,7 @@ use staddle_catalog::{Error, Result, bail, error};
 
 use super::{Chain, Comparison, Path, Predicate, Start, Step, Subscript};
 use crate::functions::pattern;
-use crate::values::json::{Number, Tree, deeper, read_number, read_string, take};
+use crate::values::json::{Number, Tree, deeper, is_name_character, read_number, read_string, take};
 
 /// An operator comes before any that it starts with.
 const COMPARISONS: [(&str, Comparison); 7] = [
@@ -47,10 +47,6 @@ fn chain_from(start: Start) -> Chain {
 
 fn chain_of(predicate: Predicate) -> Chain {
     chain_from(Start::Predicate(Box::new(predicate)))
-}
-
-fn is_name_character(character: char) -> bool {
-    character.is_ascii_alphanumeric() || character == '_' || !character.is_ascii()
 }
 
 impl<'a> Parser<'a> {

@@ -1,0 +1,132 @@
+//! The parts of `FLATTEN`.
+//!
+//! `$flatten` lists only the *places* of a document's items, and the planner unnests those. Each column is then
+//! a function of the document and a place, so one that the query does not use is never computed. A place has
+//! a position for each level down from the document. The row that `outer` adds has the empty place.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use staddle_catalog::Result;
+use staddle_catalog::SqlType::{Bool, Bytea, Int8, Jsonb, Text};
+
+use crate::functions::kernel::{Call, rowwise};
+use crate::functions::{Builtin, builtin};
+use crate::values::ColumnBuilder;
+use crate::values::array::ArrayBuilder;
+use crate::values::json::{Json, Reading, cast_parts, write_key};
+
+const POSITION_BYTES: usize = size_of::<u32>();
+
+pub(super) fn all() -> Vec<Builtin> {
+    vec![
+        builtin("$flatten", &[Jsonb, Bool, Bool, Bool, Bool], Bytea.array(), places).sees_nulls(),
+        builtin("$flatten_seq", &[Jsonb], Int8, number_rows).sees_nulls(),
+        builtin("$flatten_key", &[Jsonb, Bytea], Text, rowwise!(|bytes: &[u8], place: &[u8]| key(bytes, place))),
+        builtin("$flatten_index", &[Jsonb, Bytea], Int8, rowwise!(|bytes: &[u8], place: &[u8]| index(bytes, place))),
+        builtin(
+            "$flatten_path",
+            &[Jsonb, Bytea, Text],
+            Text,
+            rowwise!(|bytes: &[u8], place: &[u8], start: &str| path(bytes, place, start)),
+        ),
+        builtin("$flatten_value", &[Jsonb, Bytea], Jsonb, |call| {
+            parts(call, |place| (!place.is_empty()).then_some(place))
+        }),
+        builtin("$flatten_this", &[Jsonb, Bytea], Jsonb, |call| {
+            parts(call, |place| place.get(..place.len().saturating_sub(POSITION_BYTES)))
+        }),
+    ]
+}
+
+struct Search {
+    is_recursive: bool,
+    opens_objects: bool,
+    opens_arrays: bool,
+    place: Vec<u8>,
+}
+
+impl Search {
+    /// Lists each item before those inside it, and says how many there are in all.
+    fn list(&mut self, json: &Json<'_>, places: &mut ColumnBuilder) -> Result<usize> {
+        let opens = if json.is_array() { self.opens_arrays } else { self.opens_objects };
+        let (items, level, mut inner) = (if opens { json.count() } else { 0 }, self.place.len(), 0);
+        for position in 0..items {
+            self.place.extend((position as u32).to_le_bytes());
+            places.push_bytes(&self.place)?;
+            if self.is_recursive
+                && let Some((_, item)) = json.item(position)
+            {
+                inner += self.list(&item, places)?;
+            }
+            self.place.truncate(level);
+        }
+        Ok(items + inner)
+    }
+}
+
+/// After the document come constants: whether it is outer, is recursive, opens objects and opens arrays.
+fn places(call: &Call<'_>) -> Result<ArrayRef> {
+    let flag = |index: usize| call.rows > 0 && call.arrays[index].as_boolean().value(0);
+    let [is_outer, is_recursive, opens_objects, opens_arrays] = [1, 2, 3, 4].map(flag);
+    let mut search = Search { is_recursive, opens_objects, opens_arrays, place: Vec::new() };
+    let (documents, mut arrays) = (call.arrays[0].as_binary_view(), ArrayBuilder::new(Bytea, call.zone));
+    for row in (0..call.rows).map(|row| call.row_of(0, row)) {
+        let json = if documents.is_valid(row) { Json::read(documents.value(row)) } else { Json::Null };
+        let mut count = search.list(&json, arrays.elements())?;
+        if count == 0 && is_outer {
+            arrays.elements().push_bytes(&[])?;
+            count = 1;
+        }
+        arrays.end_row(count)?;
+    }
+    Ok(arrays.finish())
+}
+
+/// Each process counts from a random start, which keeps workers apart with no messages between them. This is not
+/// declared volatile: which number a row gets means nothing, and a view must not count as varying for it.
+fn number_rows(call: &Call<'_>) -> Result<ArrayRef> {
+    static NEXT: LazyLock<AtomicI64> = LazyLock::new(|| AtomicI64::new((rand::random::<u64>() >> 2) as i64));
+    let first = NEXT.fetch_add(call.rows as i64, Ordering::Relaxed);
+    Ok(Arc::new(Int64Array::from_iter_values(first..first + call.rows as i64)))
+}
+
+/// The item at a place. `visit` sees the key, if there is one, and the position of each step to it.
+fn descend<'a>(bytes: &'a [u8], place: &[u8], mut visit: impl FnMut(Option<&'a str>, usize)) -> Option<Json<'a>> {
+    place.chunks_exact(POSITION_BYTES).try_fold(Json::read(bytes), |json, position| {
+        let position = u32::from_le_bytes(position.try_into().ok()?) as usize;
+        let (key, item) = json.item(position)?;
+        visit(key, position);
+        Some(item)
+    })
+}
+
+fn key<'a>(bytes: &'a [u8], place: &[u8]) -> Option<&'a str> {
+    let mut last = None;
+    descend(bytes, place, |key, _| last = key)?;
+    last
+}
+
+fn index(bytes: &[u8], place: &[u8]) -> Option<i64> {
+    let mut last = None;
+    descend(bytes, place, |key, position| last = key.is_none().then_some(position as i64))?;
+    last
+}
+
+fn path(bytes: &[u8], place: &[u8], start: &str) -> Option<String> {
+    let mut path = start.to_owned();
+    descend(bytes, place, |key, position| match key {
+        Some(key) => write_key(key, &mut path),
+        None => path.extend(["[", itoa::Buffer::new().format(position), "]"]),
+    })?;
+    Some(path)
+}
+
+/// For each row, the item at the place that `choose` makes of the row's own.
+fn parts(call: &Call<'_>, choose: fn(&[u8]) -> Option<&[u8]>) -> Result<ArrayRef> {
+    let places = call.arrays[1].as_binary_view();
+    cast_parts(call, Reading::Json, false, |bytes, row| {
+        descend(bytes, choose(places.value(call.row_of(1, row)))?, |_, _| {})
+    })
+}

@@ -1,0 +1,350 @@
+//! Encoding one document after another, in buffers that are used again. The bytes are those of `Tree::encode`.
+//!
+//! Scalars are encoded as they are read. Arrays and objects must wait for the end of the document, because the
+//! ids of keys depend on all its keys. They are then written backwards, from the end of the output: a header
+//! comes before its items but depends on their sizes, and this way nothing is measured first or moved after.
+
+use std::ops::Range;
+
+use parquet_variant::Variant;
+use staddle_catalog::{Error, Result};
+
+use super::dictionary::{Dictionary, Key};
+use super::{Json, NODE_BYTES, Number, check_size, parser};
+
+/// The low two bits of a value's first byte.
+pub(super) const PRIMITIVE: u8 = 0;
+const SHORT_STRING: u8 = 1;
+pub(super) const OBJECT: u8 = 2;
+pub(super) const ARRAY: u8 = 3;
+
+const MAX_SHORT_STRING_BYTES: usize = 63;
+/// An id and an offset in its parent, and its own first byte, count and last offset.
+const MAX_HEADER_BYTES_PER_NODE: usize = 17;
+
+/// Parquet's numbers for the primitive types that JSON needs.
+enum Primitive {
+    Null = 0,
+    True = 1,
+    False = 2,
+    Int8 = 3,
+    Int16 = 4,
+    Int32 = 5,
+    Int64 = 6,
+    Double = 7,
+    Decimal4 = 8,
+    Decimal8 = 9,
+    Decimal16 = 10,
+    String = 16,
+}
+
+/// A value that has been read.
+#[derive(Clone, Copy)]
+pub(super) struct Node {
+    /// `OBJECT`, `ARRAY`, or `PRIMITIVE` for any scalar.
+    kind: u8,
+    /// If it is a member of an object.
+    key: Key,
+    /// Where it lies in `scalars`, or its items in `items`.
+    start: u32,
+    end: u32,
+    /// Once it is written, the bytes from its start to its parent's end.
+    tail: u32,
+}
+
+impl Node {
+    fn new(kind: u8, start: usize, end: usize) -> Self {
+        Self { kind, key: 0, start: start as u32, end: end as u32, tail: 0 }
+    }
+
+    fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+#[derive(Default)]
+pub struct Encoder {
+    dictionary: Dictionary,
+    scalars: Vec<u8>,
+    /// The items so far of the arrays and objects that are open.
+    pending: Vec<Node>,
+    items: Vec<Node>,
+    estimated_bytes: usize,
+    out: Vec<u8>,
+}
+
+/// The fewest bytes that hold `number`.
+pub(super) fn width_of(number: usize) -> usize {
+    (number | 1).ilog2() as usize / 8 + 1
+}
+
+impl Encoder {
+    pub fn parse(&mut self, text: &str) -> Result<&[u8]> {
+        self.document(|encoder| parser::parse(text, encoder))
+    }
+
+    /// A part of a document, as a document of its own.
+    pub(crate) fn encode(&mut self, json: &Json<'_>) -> Result<&[u8]> {
+        self.document(|encoder| encoder.copy(json))
+    }
+
+    fn document(&mut self, read: impl FnOnce(&mut Self) -> Result<Node>) -> Result<&[u8]> {
+        self.dictionary.start_document();
+        self.scalars.clear();
+        self.pending.clear();
+        self.items.clear();
+        self.estimated_bytes = NODE_BYTES;
+        let root = read(self)?;
+        self.note_keys(root);
+        self.dictionary.end_document();
+        let metadata_bytes = self.dictionary.metadata().len();
+        let end = metadata_bytes + self.scalars.len() + (self.items.len() + 1) * MAX_HEADER_BYTES_PER_NODE;
+        self.out.resize(end.max(self.out.len()), 0);
+        let value = self.write(root, end);
+        let start = value - metadata_bytes;
+        self.out[start..value].copy_from_slice(self.dictionary.metadata());
+        Ok(&self.out[start..end])
+    }
+
+    fn copy(&mut self, json: &Json<'_>) -> Result<Node> {
+        match json {
+            Json::Null => Ok(self.constant(None)),
+            Json::Bool(value) => Ok(self.constant(Some(*value))),
+            Json::Number(number) => self.number(*number),
+            Json::String(string) => self.string(string),
+            Json::Array(_) | Json::Object(_) => {
+                let first = self.open();
+                for (name, item) in (0..json.count()).filter_map(|position| json.item(position)) {
+                    let key = name.map_or(Ok(0), |name| self.key(name))?;
+                    let item = self.copy(&item)?;
+                    self.add(key, item)?;
+                }
+                Ok(self.close(if json.is_array() { ARRAY } else { OBJECT }, first))
+            }
+        }
+    }
+
+    /// Refuses a document as soon as it is too large, which also keeps every position within 32 bits.
+    #[inline]
+    fn count(&mut self, bytes: usize) -> Result<()> {
+        self.estimated_bytes += bytes;
+        check_size(self.estimated_bytes)
+    }
+
+    #[inline]
+    fn scalar(&mut self, first: u8, lead: &[u8], rest: &[u8]) -> Node {
+        let start = self.scalars.len();
+        self.scalars.push(first);
+        self.scalars.extend_from_slice(lead);
+        self.scalars.extend_from_slice(rest);
+        Node::new(PRIMITIVE, start, self.scalars.len())
+    }
+
+    #[inline]
+    fn primitive(&mut self, primitive: Primitive, lead: &[u8], rest: &[u8]) -> Node {
+        self.scalar((primitive as u8) << 2, lead, rest)
+    }
+
+    /// `None` is null.
+    pub(super) fn constant(&mut self, value: Option<bool>) -> Node {
+        let primitive = value.map_or(Primitive::Null, |value| if value { Primitive::True } else { Primitive::False });
+        self.primitive(primitive, &[], &[])
+    }
+
+    #[inline]
+    pub(super) fn number(&mut self, number: Number) -> Result<Node> {
+        use Primitive::{Decimal4, Decimal8, Decimal16, Double, Int8, Int16, Int32, Int64};
+        Ok(match number.to_variant()? {
+            Variant::Int8(value) => self.primitive(Int8, &[], &value.to_le_bytes()),
+            Variant::Int16(value) => self.primitive(Int16, &[], &value.to_le_bytes()),
+            Variant::Int32(value) => self.primitive(Int32, &[], &value.to_le_bytes()),
+            Variant::Int64(value) => self.primitive(Int64, &[], &value.to_le_bytes()),
+            Variant::Double(value) => self.primitive(Double, &[], &value.to_le_bytes()),
+            Variant::Decimal4(value) => self.primitive(Decimal4, &[value.scale()], &value.integer().to_le_bytes()),
+            Variant::Decimal8(value) => self.primitive(Decimal8, &[value.scale()], &value.integer().to_le_bytes()),
+            Variant::Decimal16(value) => self.primitive(Decimal16, &[value.scale()], &value.integer().to_le_bytes()),
+            other => return Err(Error::internal(format_args!("{other:?} is not a number"))),
+        })
+    }
+
+    #[inline]
+    pub(super) fn string(&mut self, string: &str) -> Result<Node> {
+        self.count(string.len())?;
+        Ok(if string.len() <= MAX_SHORT_STRING_BYTES {
+            self.scalar(((string.len() as u8) << 2) | SHORT_STRING, &[], string.as_bytes())
+        } else {
+            self.primitive(Primitive::String, &(string.len() as u32).to_le_bytes(), string.as_bytes())
+        })
+    }
+
+    #[inline]
+    pub(super) fn key(&mut self, name: &str) -> Result<Key> {
+        self.count(name.len())?;
+        Ok(self.dictionary.key(name))
+    }
+
+    /// Starts an array or object. The result is for [`Self::close`].
+    pub(super) fn open(&self) -> usize {
+        self.pending.len()
+    }
+
+    /// In an array, `key` means nothing.
+    #[inline]
+    pub(super) fn add(&mut self, key: Key, item: Node) -> Result<()> {
+        self.pending.push(Node { key, ..item });
+        self.count(NODE_BYTES)
+    }
+
+    pub(super) fn close(&mut self, kind: u8, first: usize) -> Node {
+        let Self { dictionary, pending, items, .. } = self;
+        let (start, own) = (items.len(), &mut pending[first..]);
+        if kind == OBJECT {
+            // The sort is stable, so the last of a duplicate key wins.
+            own.sort_by(|left, right| dictionary.rank(left.key).cmp(&dictionary.rank(right.key)));
+            items.extend(own.chunk_by(|left, right| left.key == right.key).map(|same| same[same.len() - 1]));
+        } else {
+            items.extend_from_slice(own);
+        }
+        pending.truncate(first);
+        Node::new(kind, start, items.len())
+    }
+
+    /// Not every key that was read is in use: it may lie in the value of a duplicate that lost.
+    fn note_keys(&mut self, node: Node) {
+        if node.kind == PRIMITIVE {
+            return;
+        }
+        for index in node.range() {
+            let item = self.items[index];
+            if node.kind == OBJECT {
+                self.dictionary.note_use(item.key);
+            }
+            self.note_keys(item);
+        }
+    }
+
+    /// Writes a value so that it ends at `end`, and says where it starts.
+    fn write(&mut self, node: Node, end: usize) -> usize {
+        if node.kind == PRIMITIVE {
+            let start = end - node.range().len();
+            self.out[start..end].copy_from_slice(&self.scalars[node.range()]);
+            return start;
+        }
+        let mut start = end;
+        for index in node.range().rev() {
+            start = self.write(self.items[index], start);
+            self.items[index].tail = (end - start) as u32;
+        }
+        let (dictionary, items, out, size) = (&self.dictionary, &self.items[node.range()], &mut self.out, end - start);
+        let mut prepend = |number: usize, width: usize| {
+            for byte in (0..width).rev() {
+                start -= 1;
+                out[start] = (number >> (8 * byte)) as u8;
+            }
+        };
+        let (offset_width, is_large) = (width_of(size), items.len() > usize::from(u8::MAX));
+        prepend(size, offset_width);
+        items.iter().rev().for_each(|item| prepend(size - item.tail as usize, offset_width));
+        let mut flags = usize::from(is_large);
+        if node.kind == OBJECT {
+            let id_width = width_of(items.last().map_or(0, |last| dictionary.id(last.key)));
+            items.iter().rev().for_each(|item| prepend(dictionary.id(item.key), id_width));
+            flags = (flags << 2) | (id_width - 1);
+        }
+        prepend(items.len(), if is_large { 4 } else { 1 });
+        prepend((flags << 4) | ((offset_width - 1) << 2) | usize::from(node.kind), 1);
+        start
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::super::{Step, Tree, find};
+    use super::{Encoder, Json, Number};
+
+    /// As it is written: keys are in any order, and may repeat.
+    #[derive(Clone, Debug)]
+    enum Written {
+        Constant(Option<bool>),
+        Number(String),
+        String(String),
+        Array(Vec<Written>),
+        Object(Vec<(String, Written)>),
+    }
+
+    impl Written {
+        fn text(&self) -> String {
+            let quoted = |string: &String| serde_json::to_string(string).unwrap();
+            let member = |(key, value): &(String, Self)| format!("{} :{}", quoted(key), value.text());
+            match self {
+                Self::Constant(value) => value.map_or("null".into(), |value| value.to_string()),
+                Self::Number(digits) => digits.clone(),
+                Self::String(string) => quoted(string),
+                Self::Array(items) => format!("[{}]", items.iter().map(Self::text).collect::<Vec<_>>().join(", ")),
+                Self::Object(items) => format!("{{\n{} }}", items.iter().map(member).collect::<Vec<_>>().join(",")),
+            }
+        }
+
+        fn tree(&self) -> Tree<'_> {
+            match self {
+                Self::Constant(value) => value.map_or(Tree::Null, Tree::Bool),
+                Self::Number(digits) => Tree::Number(Number::parse(digits).unwrap()),
+                Self::String(string) => Tree::String(string.as_str().into()),
+                Self::Array(items) => Tree::Array(items.iter().map(Self::tree).collect()),
+                Self::Object(items) => {
+                    Tree::object(items.iter().map(|(key, value)| (key.as_str().into(), value.tree())).collect())
+                }
+            }
+        }
+    }
+
+    /// Some are large enough for wider counts, ids and offsets.
+    fn documents() -> impl Strategy<Value = Written> {
+        let leaf = prop_oneof![
+            8 => any::<Option<bool>>().prop_map(Written::Constant),
+            16 => r"-?(0|[1-9][0-9]{0,24})(\.[0-9]{1,12})?|[1-9]e-?[0-9]{1,2}".prop_map(Written::Number),
+            16 => r#"[a-zé😀"\\\n]{0,70}"#.prop_map(Written::String),
+            1 => Just(Written::String("x".repeat(70_000))),
+            1 => vec(Just(Written::Constant(None)), 254..258).prop_map(Written::Array),
+            1 => vec(("[a-z]{3,12}", Just(Written::Constant(None))), 254..300).prop_map(Written::Object),
+        ];
+        leaf.prop_recursive(4, 48, 6, |item| {
+            prop_oneof![
+                vec(item.clone(), 0..6).prop_map(Written::Array),
+                vec((r#"(same_start)?[abé"]{0,2}"#, item), 0..6).prop_map(Written::Object),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 128,
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn bytes_are_those_of_the_tree(documents in vec(documents(), 1..5)) {
+            let mut encoder = Encoder::default();
+            for document in &documents {
+                let (text, expected) = (document.text(), document.tree().encode().unwrap());
+                prop_assert_eq!(encoder.parse(&text).unwrap(), &expected[..]);
+                // Neither a refused document nor remembered metadata may change the next.
+                let unfinished = format!("[{text}, {{\"other\": ");
+                prop_assert!(encoder.parse(&unfinished).is_err());
+                prop_assert_eq!(encoder.parse(&text).unwrap(), &expected[..]);
+                let json = Json::read(&expected);
+                for position in 0..json.count() {
+                    let (key, item) = json.item(position).unwrap();
+                    let step = key.map_or(Step::Index(position as i32), |key| Step::Key(key.into()));
+                    let (found, alone) = (find(&expected, &[step]).unwrap(), Tree::of(&item).encode().unwrap());
+                    prop_assert_eq!(encoder.encode(&found).unwrap(), &alone[..]);
+                }
+            }
+        }
+    }
+}
