@@ -82,7 +82,9 @@ impl Privilege {
             Kind::Sequence => &[Select, Update, Usage],
             Kind::Schema => &[Usage, Create],
             Kind::Database => &[Create, Temporary, Connect],
-            Kind::Stage | Kind::Integration | Kind::Warehouse => &[Usage],
+            Kind::Stage => &[Insert, Usage],
+            Kind::Integration | Kind::Warehouse => &[Usage],
+            Kind::Pipe => &[],
             Kind::Role => &[Member],
         }
     }
@@ -93,6 +95,7 @@ impl Privilege {
             ("USAGE", Kind::Database) => Some(Self::Connect),
             ("TEMP", Kind::Database) => Some(Self::Temporary),
             ("READ", Kind::Stage) => Some(Self::Usage),
+            ("WRITE", Kind::Stage) => Some(Self::Insert),
             ("USAGE" | "SET", Kind::Role) => Some(Self::Member),
             (name, _) => Self::of(kind).iter().copied().find(|privilege| privilege.name() == name),
         }

@@ -47,6 +47,11 @@ pub enum Change {
         warehouse: ObjectId,
         is_on: bool,
     },
+    /// Says what is wrong with a pipe, if anything. It conflicts with no other change.
+    PipeError {
+        pipe: ObjectId,
+        error: Option<String>,
+    },
     Append(Append),
     Truncate(ObjectId),
     /// Changes nothing, but refuses the commit unless it holds.

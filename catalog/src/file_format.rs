@@ -18,7 +18,7 @@ pub struct FileFormat {
     pub null_if: Vec<String>,
     pub date_order: Option<DateOrder>,
     pub decimal_comma: Option<bool>,
-    pub keeps_spaces: bool,
+    pub trims_spaces: Option<bool>,
     pub skips_blank_rows: Option<bool>,
     pub infers_only_text: bool,
 }
@@ -59,12 +59,20 @@ impl FileKind {
     }
 }
 
+/// In lower case, and without that of its compression.
+fn extension(path: &str) -> Option<String> {
+    let mut endings = path.rsplit('.').map(str::to_ascii_lowercase);
+    endings.find(|ending| !matches!(ending.as_str(), "gz" | "gzip" | "zst" | "zstd"))
+}
+
 impl FileFormat {
+    pub fn names_json_lines(path: &str) -> bool {
+        matches!(extension(path).as_deref(), Some("jsonl" | "ndjson"))
+    }
+
     /// Without a `TYPE`, the extension decides.
     pub fn kind_of(&self, path: &str) -> Result<FileKind> {
-        let name = path.to_ascii_lowercase();
-        let extension = name.rsplit('.').find(|ending| !matches!(*ending, "gz" | "gzip" | "zst" | "zstd"));
-        self.kind.or_else(|| FileKind::named(extension?)).ok_or_else(|| {
+        self.kind.or_else(|| FileKind::named(&extension(path)?)).ok_or_else(|| {
             error!(FeatureNotSupported, "the format of \"{path}\" is not known")
                 .hint("Set TYPE to CSV, TSV, JSON or PARQUET, or leave the file out with PATTERN.")
         })
@@ -116,7 +124,7 @@ impl FileFormat {
             }
             "DECIMAL_SEPARATOR" if matches!(value, "." | ",") => self.decimal_comma = Some(value == ","),
             "DECIMAL_SEPARATOR" => return Err(invalid("'.' or ','")),
-            "TRIM_SPACE" => self.keeps_spaces = !boolean()?,
+            "TRIM_SPACE" => self.trims_spaces = Some(boolean()?),
             "SKIP_BLANK_LINES" => self.skips_blank_rows = Some(boolean()?),
             "INFER_TYPES" => self.infers_only_text = !boolean()?,
             // An outer array always gives a row for each element.

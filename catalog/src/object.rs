@@ -42,6 +42,7 @@ pub enum Definition {
     Integration(Integration),
     Role(Role),
     Warehouse(Warehouse),
+    Pipe(Pipe),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -56,6 +57,7 @@ pub enum Kind {
     Integration,
     Role,
     Warehouse,
+    Pipe,
 }
 
 impl Object {
@@ -103,6 +105,7 @@ impl Object {
             Definition::Integration(_) => Kind::Integration,
             Definition::Role(_) => Kind::Role,
             Definition::Warehouse(_) => Kind::Warehouse,
+            Definition::Pipe(_) => Kind::Pipe,
         }
     }
 
@@ -139,6 +142,13 @@ impl Object {
     pub fn as_warehouse(&self) -> Option<&Warehouse> {
         match &self.definition {
             Definition::Warehouse(warehouse) => Some(warehouse),
+            _ => None,
+        }
+    }
+
+    pub fn as_pipe(&self) -> Option<&Pipe> {
+        match &self.definition {
+            Definition::Pipe(pipe) => Some(pipe),
             _ => None,
         }
     }
@@ -205,6 +215,7 @@ impl fmt::Display for Kind {
             Self::Integration => "storage integration",
             Self::Role => "role",
             Self::Warehouse => "warehouse",
+            Self::Pipe => "pipe",
         })
     }
 }
@@ -242,6 +253,16 @@ pub struct Stage {
     pub url: String,
     pub integration: Option<ObjectId>,
     pub format: Option<crate::FileFormat>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pipe {
+    /// A `COPY INTO`, whose names are looked up each time it runs.
+    pub statement: String,
+    /// The ones that it runs with, from the session that made it.
+    pub settings: BTreeMap<String, String>,
+    pub is_paused: bool,
+    pub last_error: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -109,6 +109,10 @@ impl Catalog {
             .filter_map(|(_, id)| self.get(*id))
     }
 
+    pub fn pipes(&self, database: ObjectId) -> impl Iterator<Item = &Arc<Object>> {
+        self.children(database, Kind::Schema).flat_map(move |schema| self.children(schema.id, Kind::Pipe))
+    }
+
     pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
         self.objects.values()
     }
@@ -198,6 +202,13 @@ impl Catalog {
             Change::Switch { warehouse, is_on } => self.change_usage(*warehouse, |usage, _| {
                 (usage.clusters, usage.demand) = (if *is_on { usage.clusters.max(1) } else { 0 }, usage.demand + 1);
             }),
+            Change::PipeError { pipe, error } => {
+                let definition = self.objects.get_mut(pipe).map(|object| &mut Arc::make_mut(object).definition);
+                if let Some(Definition::Pipe(pipe)) = definition {
+                    pipe.last_error.clone_from(error);
+                }
+                Ok(())
+            }
             Change::Append(Append { table, manifest, removes_rows, is_load }) => {
                 let data = self.data_mut(*table)?;
                 data.writes += 1;

@@ -18,7 +18,9 @@ use futures::{StreamExt, TryStreamExt};
 use staddle_catalog::{Error, Object, Result, SqlState, bail, format};
 use staddle_engine::Codec;
 use staddle_engine::error::ForClient;
-use staddle_planner::{Cost, Distributed, Explanation, Query, Write, distribute, distribute_write};
+use staddle_planner::{
+    Cost, Distributed, Explanation, Query, Unloading, Write, distribute, distribute_unload, distribute_write,
+};
 use staddle_storage::manifest::Manifest;
 use staddle_storage::stage::PartReport;
 use staddle_worker::QUERY_HEADER;
@@ -42,6 +44,7 @@ const EXCHANGE_BUFFER_BYTES: usize = 8 << 20;
 pub enum Work<'a> {
     Query(&'a Query),
     Write(&'a Write),
+    Unload(&'a Unloading),
 }
 
 /// A plan that has begun to give rows.
@@ -85,6 +88,7 @@ impl Executor<'_> {
         let plan = match work {
             Work::Query(query) => distribute(query.clone(), Some(&workers.cluster), self.analyze),
             Work::Write(write) => distribute_write(write, &workers.cluster, self.analyze),
+            Work::Unload(unloading) => distribute_unload(unloading, &workers.cluster, self.analyze),
         };
         Ok((plan?, Some(workers)))
     }
@@ -132,7 +136,7 @@ impl Executor<'_> {
         let mut rest = plan.plan.execute(0, self.context(workers)?).for_client()?.map(ForClient::for_client).fuse();
         let first: Vec<RecordBatch> = match work {
             Work::Query(_) => rest.try_next().await?.into_iter().collect(),
-            Work::Write(_) => rest.by_ref().try_collect().await?,
+            Work::Write(_) | Work::Unload(_) => rest.by_ref().try_collect().await?,
         };
         ticket.iter().for_each(Ticket::give_up_slot);
         // The stream owns the ticket until it ends or is dropped.

@@ -15,6 +15,7 @@ mod membership;
 mod metadata;
 mod password;
 mod peers;
+mod pipes;
 mod scaling;
 mod sequences;
 pub mod session;
@@ -140,6 +141,7 @@ impl Coordinator {
             never = wire::serve(listeners.postgres, Arc::clone(&self)) => match never {},
             never = self.keep_scaling() => match never {},
             never = self.keep_copying_catalog() => match never {},
+            never = self.keep_piping() => match never {},
             never = follow => match never {},
         }
     }

@@ -19,6 +19,7 @@ pub mod operator;
 pub mod route;
 pub mod runtime;
 pub mod scan;
+pub mod unload;
 pub mod values;
 pub mod write;
 

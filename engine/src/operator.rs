@@ -28,6 +28,7 @@ use crate::join::HashJoin;
 use crate::route::Route;
 use crate::runtime::QueryRuntime;
 use crate::scan::{Series, StageScan, TableScan, Unnest, Values};
+use crate::unload::Unload;
 use crate::write::TableWrite;
 
 pub type Plan = Arc<dyn ExecutionPlan>;
@@ -55,7 +56,7 @@ macro_rules! operators {
         })*
     };
 }
-operators!(Compute, HashJoin, Packed, Route, Series, StageScan, TableScan, TableWrite, Unnest, Values);
+operators!(Compute, HashJoin, Packed, Route, Series, StageScan, TableScan, TableWrite, Unload, Unnest, Values);
 
 /// One partition's run of an operator.
 #[derive(Clone)]

@@ -29,6 +29,13 @@ impl Unload {
     pub const COLUMNS: [(&'static str, SqlType); 3] =
         [("file", SqlType::Text), ("rows", SqlType::Int8), ("bytes", SqlType::Int8)];
 
+    pub fn columns(files: &[WrittenFile]) -> Vec<ArrayRef> {
+        let urls = StringViewArray::from_iter_values(files.iter().map(|file| file.url.as_str()));
+        let rows = Int64Array::from_iter_values(files.iter().map(|file| file.rows as i64));
+        let bytes = Int64Array::from_iter_values(files.iter().map(|file| file.bytes as i64));
+        vec![Arc::new(urls), Arc::new(rows), Arc::new(bytes)]
+    }
+
     /// Reads a batch of this operator's output.
     pub fn files(batch: &RecordBatch) -> Vec<WrittenFile> {
         let count = |column: usize, row: usize| batch.column(column).as_primitive::<Int64Type>().value(row) as u64;
@@ -58,10 +65,7 @@ impl Unload {
         }
         let _busy = run.busy.timer();
         let files = writer.finish().await?;
-        let urls = StringViewArray::from_iter_values(files.iter().map(|file| file.url.as_str()));
-        let rows = Int64Array::from_iter_values(files.iter().map(|file| file.rows as i64));
-        let bytes = Int64Array::from_iter_values(files.iter().map(|file| file.bytes as i64));
-        run.batch(vec![Arc::new(urls), Arc::new(rows), Arc::new(bytes)], files.len())
+        run.batch(Self::columns(&files), files.len())
     }
 
     async fn write(&self, batch: &RecordBatch, writer: &mut FileWriter) -> Result<()> {

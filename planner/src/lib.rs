@@ -23,6 +23,6 @@ pub use bind::{
     bind_repacking, bind_type, lacks,
 };
 pub use explain::Explanation;
-pub use physical::{Cluster, Cost, Distributed, distribute, distribute_write};
+pub use physical::{Cluster, Cost, Distributed, distribute, distribute_unload, distribute_write};
 pub use program::*;
 pub(crate) use staddle_engine::functions::quote_identifier;

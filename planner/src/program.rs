@@ -15,8 +15,10 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use parking_lot::Mutex;
 use staddle_catalog::{Change, Column, Error, Object, ObjectId, Result, SqlType};
+use staddle_engine::values::Zone;
 use staddle_storage::manifest::Manifest;
 use staddle_storage::stage::{Load, StagedFile};
+use staddle_storage::unload::Target;
 
 pub struct Program {
     /// To be held before the statement's snapshot is taken.
@@ -68,6 +70,7 @@ pub enum Step {
     Write(Box<Write>),
     Spool(Box<Write>, Arc<Spool>),
     Recurse(Box<Recursion>),
+    Unload(Box<Unloading>),
     /// A query that fails if a constraint does not hold.
     Verify(Query),
     Draw(Draw),
@@ -133,6 +136,18 @@ pub struct Loading {
     pub text_bytes: u64,
     /// Loaded before.
     pub skipped: Vec<StagedFile>,
+    /// New, but not among those that a pipe asked for.
+    pub left_out: Vec<StagedFile>,
+}
+
+/// A query whose rows become files in a stage.
+#[derive(Clone)]
+pub struct Unloading {
+    pub target: Target,
+    pub overwrite: bool,
+    pub(crate) query: Query,
+    pub(crate) zone: Zone,
+    pub(crate) label: String,
 }
 
 #[derive(Clone)]

@@ -5,10 +5,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use regex::Regex;
 use staddle_catalog::{Error, FileFormat, ManifestRef, ObjectId, Result, error};
 use staddle_engine::load::{Description, Target, describe};
+use staddle_storage::iceberg::IcebergTable;
 use staddle_storage::manifest::Manifest;
 use staddle_storage::stage::{Location, StageReader, StagedFile};
 
@@ -23,6 +24,7 @@ const ALL_SAMPLES_BYTES: u64 = 32 << 20;
 pub struct Resources {
     pub manifests: HashMap<ObjectId, Arc<Manifest>>,
     pub listings: HashMap<String, Arc<[StagedFile]>>,
+    pub iceberg_tables: HashMap<String, Arc<IcebergTable>>,
     pub descriptions: HashMap<FileFormat, HashMap<StagedFile, Arc<Description>>>,
     /// For the objects that the statement creates.
     pub ids: Vec<ObjectId>,
@@ -35,6 +37,7 @@ pub enum Need {
     Id,
     Sharing(String),
     Listing(Location),
+    IcebergTable(Location, Arc<[StagedFile]>),
     Descriptions(Location, Vec<StagedFile>, FileFormat, Arc<[Target]>),
 }
 
@@ -49,6 +52,10 @@ impl Resources {
                 Need::Sharing(name) => _ = self.shared.insert(name),
                 Need::Listing(location) => {
                     self.listings.insert(location.url.to_string(), StageReader::open(&location)?.list().await?.into());
+                }
+                Need::IcebergTable(location, listing) => {
+                    let table = IcebergTable::read(&location, &listing).boxed().await?;
+                    self.iceberg_tables.insert(location.url.to_string(), Arc::new(table));
                 }
                 Need::Descriptions(location, files, format, table) => {
                     let (reader, shared) = (Arc::new(StageReader::open(&location)?), Arc::new(format.clone()));

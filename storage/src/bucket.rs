@@ -111,14 +111,7 @@ impl Bucket {
     /// Returns once the file is durable.
     pub async fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
         self.store.put(&Path::from(path), bytes.into()).await.map_err(|cause| self.failure("write", path, cause))?;
-        let Some(folder) = self.folder.clone() else { return Ok(()) };
-        let file = folder.join(path);
-        let sync = move || {
-            let mut written = file.ancestors().take_while(|ancestor| ancestor.starts_with(&folder));
-            written.try_for_each(|ancestor| std::fs::File::open(ancestor)?.sync_all())
-        };
-        let synced = tokio::task::spawn_blocking(sync).await.map_err(Error::internal)?;
-        synced.map_err(|cause| error!(IoError, "could not sync \"{path}\": {cause}"))
+        sync(self.folder.clone(), path).await
     }
 
     /// Only for files that no table has ever listed.
@@ -138,6 +131,18 @@ impl Bucket {
     fn failure(&self, action: &str, path: &str, cause: object_store::Error) -> Error {
         failure(action, &format!("{}/{path}", self.url.as_str().trim_end_matches('/')), cause)
     }
+}
+
+/// Makes a file durable if it is in a local `folder`, which object_store does not do.
+pub(crate) async fn sync(folder: Option<PathBuf>, path: &str) -> Result<()> {
+    let Some(folder) = folder else { return Ok(()) };
+    let file = folder.join(path);
+    let sync = move || {
+        let mut written = file.ancestors().take_while(|ancestor| ancestor.starts_with(&folder));
+        written.try_for_each(|ancestor| std::fs::File::open(ancestor)?.sync_all())
+    };
+    let synced = tokio::task::spawn_blocking(sync).await.map_err(Error::internal)?;
+    synced.map_err(|cause| error!(IoError, "could not sync \"{path}\": {cause}"))
 }
 
 /// Gives up within seconds, so that an unreachable bucket is an error and not a hang.

@@ -1,10 +1,11 @@
-//! Micro-partitions: writing, describing, pruning, reading and caching them, and reading the files
+//! Micro-partitions: writing, describing, pruning, reading and caching them, and reading and writing the files
 //! that stages hold. Never SQL.
 
 pub mod bucket;
 pub mod deletion;
 pub mod hash;
 pub mod hot;
+pub mod iceberg;
 pub mod ipc;
 pub mod manifest;
 pub mod prune;
@@ -15,6 +16,7 @@ pub mod stage;
 pub mod stats;
 mod stored;
 pub mod types;
+pub mod unload;
 pub mod write;
 
 /// Rows in a batch: enough to hide per-batch costs, few enough to stay in the processor's cache.

@@ -30,7 +30,7 @@ pub use self::history::{Load, PartReport, Rejection, Tally};
 pub use self::stream::{Input, inflate, read_failure};
 use crate::BATCH_ROWS;
 use crate::bucket::{failure, object_path};
-use crate::types::{arrow_type, canonical};
+use crate::types::{canonical, list_array};
 
 /// A file or folder, and how to reach it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -88,6 +88,7 @@ impl StagedFile {
 pub struct FileDescription {
     /// A column that can only be NULL has no type. One that cannot be read passes for text until it is read.
     pub columns: Vec<(String, Option<SqlType>)>,
+    pub field_ids: Vec<Option<i32>>,
     /// Rows and uncompressed bytes.
     pub row_groups: Vec<(u64, u64)>,
 }
@@ -141,7 +142,9 @@ impl StageReader {
         let columns = fields.iter().map(|field| (field.name().clone(), describe(field)));
         let row_groups = footer.metadata().row_groups().iter();
         let row_groups = row_groups.map(|group| (group.num_rows() as u64, group.total_byte_size() as u64));
-        Ok(FileDescription { columns: columns.collect(), row_groups: row_groups.collect() })
+        let stored = footer.parquet_schema().root_schema().get_fields().iter().map(|field| field.get_basic_info());
+        let field_ids = stored.map(|field| field.has_id().then(|| field.id())).collect();
+        Ok(FileDescription { columns: columns.collect(), field_ids, row_groups: row_groups.collect() })
     }
 
     /// Reads some row groups. Each of `columns` is a position in the file, and comes out
@@ -216,13 +219,26 @@ fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, arrow::error
             array.as_primitive::<Float32Type>().unary::<_, Float32Type>(|value| canonical(value.into()) as f32),
         ),
         DataType::Float64 => Arc::new(array.as_primitive::<Float64Type>().unary::<_, Float64Type>(canonical)),
+        DataType::List(element) => {
+            let lists = array.as_list::<i32>();
+            list_array(lists.offsets().clone(), convert(lists.values(), element.data_type())?, lists.nulls().cloned())
+        }
         _ => array,
     })
 }
 
 fn sql_type(field: &Field) -> Result<SqlType> {
+    let single = |held: &DataType| match held {
+        DataType::FixedSizeBinary(16) => Some(SqlType::Uuid),
+        DataType::FixedSizeBinary(_) => Some(SqlType::Bytea),
+        _ => plain_type(held),
+    };
     let held = field.data_type();
-    (*held == arrow_type(SqlType::Uuid)).then_some(SqlType::Uuid).or_else(|| plain_type(held)).ok_or_else(|| {
+    let known = match held {
+        DataType::List(element) => single(element.data_type()).map(SqlType::array),
+        _ => single(held),
+    };
+    known.ok_or_else(|| {
         Error::unsupported(format_args!("the type of Parquet column \"{}\"", field.name()))
             .detail(format!("It is {held}."))
     })

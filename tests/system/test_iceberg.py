@@ -146,6 +146,12 @@ def test_each_data_file_loads_once(db: Connection, table: Table) -> None:
 
 
 @pytest.mark.usefixtures("table")
+def test_a_pattern_cannot_pick_among_a_table_s_files(db: Connection) -> None:
+    with fails("0A000", "PATTERN"):
+        db.execute("CREATE TABLE u (n int); COPY INTO u FROM @files/t/ PATTERN = '.*[.]parquet'")
+
+
+@pytest.mark.usefixtures("table")
 def test_a_copied_folder_is_read_where_it_now_is(db: Connection, folder: Path) -> None:
     shutil.move(folder, folder.with_name("moved"))
     assert column(db, "SELECT n FROM @files/moved ORDER BY n") == [1, 2]

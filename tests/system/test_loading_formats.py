@@ -74,6 +74,23 @@ def test_values_stay_as_they_are_written(db: Connection, tmp_path: Path) -> None
     assert rows(db, "SELECT * FROM @files ORDER BY 1") == [(f"{n:03}", note) for n, note in enumerate(notes, 7)]
 
 
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("n,s\n1, a\n2,b \n3,c\n", [" a", "b ", "c"]),
+        ("n,s\n1, a\n2 ,b \n3,c\n", ["a", "b", "c"]),
+        ("n, s\n1, a\n2,b \n3,c\n", ["a", "b", "c"]),
+        ("n,s\n1, a\n2, b\n  \n3, c\n", ["a", "b", "c"]),
+        ('n, s\n1, a\n2, " b "\n', ["a", " b "]),
+    ],
+)
+def test_text_is_trimmed_only_in_a_file_that_pads(
+    db: Connection, tmp_path: Path, content: str, expected: list[str]
+) -> None:
+    stage(db, tmp_path, {"a.csv": content})
+    assert column(db, "SELECT s FROM @files ORDER BY n") == expected
+
+
 def test_a_file_without_names_loads_by_position(db: Connection, tmp_path: Path) -> None:
     stage(db, tmp_path, {"a.dat": "x:y\n1:NA\n2: b\n"})
     db.execute("CREATE TABLE t (n int, s text)")

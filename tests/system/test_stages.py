@@ -201,6 +201,14 @@ def test_a_stage_cannot_reach_the_warehouse_s_folder(binary: Path, tmp_path: Pat
         db.execute(f"CREATE STAGE files URL = 'file://{drop}/'")
         with fails("42501"):
             db.execute("SELECT * FROM @files/link/tables/")
+        with fails("42501", "own storage"):
+            db.execute("COPY INTO @files/link/new/deeper/ FROM secret")
+        (drop / "lake").mkdir()
+        (storage / "empty").mkdir()
+        (drop / "lake" / "data").symlink_to(storage / "empty")
+        with fails("42501", "own storage"):
+            db.execute("EXPORT TABLE secret TO @files/lake AS ICEBERG")
+        assert not (storage / "new").exists() and not any((storage / "empty").iterdir())
 
 
 def test_a_stage_cannot_reach_the_warehouse_s_prefix(binary: Path, tmp_path: Path, bucket: Bucket) -> None:
@@ -221,10 +229,38 @@ def test_hidden_folders_hold_no_data_unless_named(db: Connection, stage: Stage) 
 
 
 def test_a_column_that_cannot_be_read_matters_only_if_used(db: Connection, stage: Stage) -> None:
-    stage.put("a.parquet", parquet(tags=[["x"]], n=[7]))
+    stage.put("a.parquet", parquet(tags=[{"a": "x"}], n=[7]))
     assert column(db, "SELECT n FROM @files") == [7]
     with fails("0A000", "tags"):
         db.execute("SELECT * FROM @files")
+
+
+def test_lists_and_fixed_bytes_are_read(db: Connection, stage: Stage) -> None:
+    fixed = {"short": pa.array([b"ab"], pa.binary(2)), "digest": pa.array([b"x" * 16], pa.binary(16))}
+    stage.put("a.parquet", parquet(tags=[["x", None]], spans=[["1 day"]], **fixed))
+    assert rows(db, "SELECT tags, short FROM @files") == [(["x", None], b"ab")]
+    db.execute("CREATE TABLE u (tags text[], spans interval[], short bytea, digest bytea); COPY INTO u FROM @files")
+    assert rows(db, "SELECT spans[1] = interval '24 hours', digest FROM u") == [(True, b"x" * 16)]
+
+
+@pytest.mark.parametrize(
+    ("sql_type", "exact", "rounded"),
+    [
+        ("bigint", float(2**62), 1.5),
+        ("numeric(9,2)", Decimal("1.250"), Decimal("1.005")),
+        ("numeric(20,2)", 1234567890123456.5, 1e-300),
+        ("numeric(9,2)", "1.25", "1.005"),
+    ],
+)
+def test_a_number_is_never_rounded(db: Connection, stage: Stage, sql_type: str, exact: float, rounded: float) -> None:
+    stage.put("exact.parquet", parquet(v=[exact], a=[[exact]]))
+    stage.put("plain.parquet", parquet(v=[rounded]))
+    stage.put("listed.parquet", parquet(a=[[rounded]]))
+    db.execute(f"CREATE TABLE u (v {sql_type}, a {sql_type}[]); COPY INTO u FROM @files/exact.parquet")
+    for file, name in [("plain.parquet", "v"), ("listed.parquet", "a")]:
+        with fails("22P02", file, f"column {name}", "lose digits"):
+            db.execute(f"COPY INTO u FROM @files/{file}")
+    assert rows(db, "SELECT * FROM u") == [(Decimal(exact), [Decimal(exact)])]
 
 
 def test_a_column_of_only_nulls_takes_the_other_files_type(db: Connection, stage: Stage) -> None:

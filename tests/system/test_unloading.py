@@ -15,6 +15,7 @@ from bench.seaweedfs import Bucket
 from bench.server import Running
 from tests.system.client import Connection, column, eventually, fails, rows
 from tests.system.every_type import assert_reloaded, create_tables
+from tests.system.test_grants import new_role
 from tests.system.test_stages import create_s3_stage
 
 FORMATS = ["PARQUET", "CSV", "JSON"]
@@ -57,6 +58,54 @@ def test_a_lone_column_keeps_its_nulls_and_empty_strings(db: Connection, out: Pa
     assert column(db, "SELECT s FROM t ORDER BY s") == ["", " a ", None, None]
 
 
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_row_of_nulls_comes_back(db: Connection, out: Path, kind: str) -> None:
+    unload(db, "SELECT * FROM (VALUES (NULL, NULL), (' a; b', 'c | d '), (NULL, NULL)) AS v (s, z)", kind)
+    db.execute("CREATE TABLE t (s text, z text); COPY INTO t FROM @files/out/")
+    for source in ("t", "@files/out/"):
+        assert rows(db, f"SELECT * FROM {source} ORDER BY s") == [(" a; b", "c | d "), (None, None), (None, None)]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_documents_that_are_arrays_stay_whole(db: Connection, out: Path, count: int) -> None:
+    unload(db, f"SELECT '[1, 2]'::jsonb AS v FROM generate_series(1, {count}) AS n ORDER BY n", "JSON")
+    db.execute("CREATE TABLE t (v variant); COPY INTO t FROM @files/out/")
+    assert column(db, "SELECT v FROM t") == [[1, 2]] * count
+
+
+@pytest.mark.parametrize("statement", ["COPY INTO @files/out/ FROM t", "EXPORT TABLE t TO @files/out AS ICEBERG"])
+def test_writing_takes_a_right_of_its_own(db: Connection, out: Path, statement: str) -> None:
+    role = new_role(db)
+    db.execute("CREATE TABLE t AS SELECT 7 AS n")
+    db.execute("BEGIN READ ONLY")
+    with fails("25006"):
+        db.execute(statement)
+    db.execute("ROLLBACK")
+    db.execute(f"GRANT READ ON STAGE files TO {role}")
+    for lacking, grant in [("stage files", "WRITE ON STAGE files"), ("table t", "SELECT ON t")]:
+        db.execute(f"SET ROLE {role}")
+        with fails("42501", lacking):
+            db.execute(statement)
+        db.execute(f"RESET ROLE; GRANT {grant} TO {role}")
+    db.execute(f"SET ROLE {role}")
+    assert "Unload to @files/out" in "".join(column(db, f"EXPLAIN {statement}"))
+    assert not out.exists()
+    db.execute(statement)
+    assert column(db, "SELECT n FROM @files/out/") == [7]
+
+
+def test_a_prepared_unload_replaces_its_own_files(db: Connection, out: Path) -> None:
+    for n in (1, 2):
+        db.execute("COPY INTO @files/out/ FROM (SELECT %s::int AS n) OVERWRITE = TRUE", [n], prepare=True)
+        assert pq.read_table(out)["n"].to_pylist() == [n]
+
+
+def test_an_option_that_would_be_ignored_is_refused(db: Connection, out: Path) -> None:
+    with fails("0A000", "COMPRESSION"):
+        unload(db, "SELECT 1 AS n", "CSV", "DELIMITER = '|'")
+    assert not out.exists()
+
+
 def test_workers_write_in_parallel_and_each_file_has_a_row(db: Connection, out: Path) -> None:
     db.execute("CREATE TABLE t (n int)")
     for start in range(0, 120_000, 10_000):
@@ -87,7 +136,7 @@ def test_other_programs_read_the_parquet(db: Connection, out: Path) -> None:
 def test_csv_has_a_header_and_tells_null_from_empty(db: Connection, out: Path) -> None:
     query = """SELECT NULL::text AS a, '' AS b, E'say "x",\\ny' AS "c,d", true AS e, 1.50 AS f, ARRAY[1, 2] AS g"""
     [file] = unload(db, query, "CSV")
-    assert file.read_bytes() == b'a,b,"c,d",e,f,g\n,"","say ""x"",\ny",t,1.50,"{1,2}"\n'
+    assert file.read_bytes() == b'"a","b","c,d","e","f","g"\n,"","say ""x"",\ny",t,1.50,"{1,2}"\n'
 
 
 def test_json_keeps_every_digit_and_both_kinds_of_null(db: Connection, out: Path) -> None:
@@ -113,7 +162,7 @@ def test_a_lone_jsonb_column_is_written_as_whole_documents(db: Connection, out: 
 def test_text_is_compressed_when_asked(db: Connection, out: Path, codec: str, ending: str) -> None:
     [file] = unload(db, "SELECT 7 AS n", "CSV", f"COMPRESSION = '{codec.upper()}'")
     assert file in out.glob("*" + ending)
-    assert pa.input_stream(file, compression=codec).read() == b"n\n7\n"
+    assert pa.input_stream(file, compression=codec).read() == b'"n"\n7\n'
 
 
 def test_a_folder_with_files_is_replaced_only_when_told(db: Connection, out: Path) -> None:
@@ -169,7 +218,7 @@ def test_a_long_sorted_result_is_cut_into_files_that_keep_its_order(db: Connecti
     numbers: list[int] = []
     for file in files:
         with file.open() as lines:
-            assert next(lines) == "n,s\n"
+            assert next(lines) == '"n","s"\n'
             numbers.extend(int(line.partition(",")[0]) for line in lines)
     assert numbers == list(range(1, 300_001))
 
@@ -178,7 +227,7 @@ def test_a_file_of_several_parts_reaches_s3_and_can_be_replaced(db: Connection, 
     create_s3_stage(db, bucket)
     query = "SELECT n, repeat('x', 200) AS s FROM generate_series(1, 60000) AS n ORDER BY n"
     [(url, count, size)] = rows(db, f"COPY INTO @files/out/ FROM ({query}) FILE_FORMAT = (TYPE = 'CSV')")
-    expected = "n,s\n" + "".join(f'{n},"{"x" * 200}"\n' for n in range(1, 60_001))
+    expected = '"n","s"\n' + "".join(f'{n},"{"x" * 200}"\n' for n in range(1, 60_001))
     assert (count, size) == (60_000, len(expected))
     assert bucket.client().open_input_stream(url.removeprefix("s3://")).read() == expected.encode()
     replacement = column(db, "COPY INTO @files/out/ FROM (SELECT 1 AS n) OVERWRITE = TRUE")

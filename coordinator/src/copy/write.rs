@@ -1,5 +1,6 @@
 //! Rows to the bytes of `COPY TO`.
 
+use staddle_engine::values::CsvQuoting;
 use staddle_planner::parse::{CopyFormat, CopyOptions};
 
 use super::{BINARY_SIGNATURE, ESCAPES};
@@ -41,19 +42,9 @@ impl CopyWriter<'_> {
                     None => out.push(byte),
                 }
             }
-        } else if quote_all
-            || value == null.as_bytes()
-            || value == b"\\." && self.columns == 1
-            || value.iter().any(|byte| [delimiter, quote, b'\n', b'\r'].contains(byte))
-        {
-            out.push(quote);
-            for &byte in value {
-                out.extend((byte == quote || byte == escape).then_some(escape));
-                out.push(byte);
-            }
-            out.push(quote);
         } else {
-            out.extend_from_slice(value);
+            let force = quote_all || value == null.as_bytes() || value == b"\\." && self.columns == 1;
+            CsvQuoting { delimiter, quote, escape }.write(value, force, out);
         }
     }
 }

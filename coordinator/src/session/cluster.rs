@@ -26,10 +26,18 @@ const WAREHOUSE_COLUMNS: [(&str, SqlType); 12] = [
     ("bytes_scanned", Int8),
 ];
 
-fn rows_of<const N: usize>(columns: [(&str, SqlType); N], rows: impl IntoIterator<Item = [String; N]>) -> Result<Rows> {
+pub(super) fn rows_of<const N: usize, T: Into<Option<String>>>(
+    columns: [(&str, SqlType); N],
+    rows: impl IntoIterator<Item = [T; N]>,
+) -> Result<Rows> {
     let mut builders = columns.map(|(_, sql_type)| ColumnBuilder::new(sql_type, Zone::UTC));
     for row in rows {
-        builders.iter_mut().zip(row).try_for_each(|(builder, text)| builder.push_text(&text))?;
+        for (builder, value) in builders.iter_mut().zip(row) {
+            match Into::<Option<String>>::into(value) {
+                Some(text) => builder.push_text(&text)?,
+                None => builder.push_null(),
+            }
+        }
     }
     let batch = arrow::array::RecordBatch::try_from_iter(builders.map(|mut builder| ("", builder.finish())));
     let batches = futures::stream::iter([batch.map_err(Error::internal)]).boxed();
@@ -53,8 +61,11 @@ impl Session {
     pub(super) async fn listing(&self, name: &str) -> Result<Option<Rows>> {
         let metadata = &self.coordinator.metadata;
         Some(match name {
-            "all" => rows_of([("name", Text), ("setting", Text)], self.settings.all().into_iter().map(Into::into)),
+            "all" => {
+                rows_of([("name", Text), ("setting", Text)], self.settings.all().into_iter().map(<[String; 2]>::from))
+            }
             "warehouses" => metadata.catch_up().await.and_then(|()| self.warehouses()),
+            "pipes" => metadata.catch_up().await.and_then(|()| self.pipes()),
             "coordinators" => {
                 let status = metadata.status();
                 let row = |(id, address): (&u64, &String)| {

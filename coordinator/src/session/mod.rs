@@ -6,6 +6,7 @@ mod commit;
 mod cursors;
 mod guard;
 mod identity;
+mod piping;
 mod results;
 mod script;
 mod settings;
@@ -21,6 +22,7 @@ use arrow::array::RecordBatch;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use staddle_catalog::{Catalog, Change, Error, Kind, ObjectId, ROOT, Result, SqlType, bail, error};
+use staddle_engine::unload::Unload;
 use staddle_planner::parse::{SessionCommand, Statement, TransactionCommand};
 use staddle_planner::{Environment, Input, OutputColumn, Parameter, Program, Step, Write, bind};
 
@@ -71,9 +73,18 @@ impl Session {
     /// The caller has checked who the user is.
     pub fn open(coordinator: Arc<Coordinator>, user: &str, database: &str, settings: Settings) -> Result<Self> {
         let (login, database) = admit(&coordinator.metadata.latest(), user, database)?;
+        Ok(Self::admitted(coordinator, login, database, settings))
+    }
+
+    pub(crate) fn admitted(
+        coordinator: Arc<Coordinator>,
+        login: ObjectId,
+        database: ObjectId,
+        settings: Settings,
+    ) -> Self {
         let (first_settings, prepared, notices) = (settings.clone(), HashMap::new(), Vec::new());
         let number = coordinator.sessions_opened.fetch_add(1, Ordering::Relaxed) + 1;
-        Ok(Self {
+        Self {
             cursors: HashMap::new(),
             last_draws: HashMap::new(),
             temporary_schema: format!("{}{number}", temporary_prefix(coordinator.metadata.status().id)),
@@ -87,7 +98,7 @@ impl Session {
             prepared,
             notices,
             copying_into: ROOT,
-        })
+        }
     }
 
     fn check_not_failed(&self, statement: &Statement) -> Result<()> {
@@ -131,6 +142,7 @@ impl Session {
                 parameter_types = program.parameter_types;
                 match other {
                     Statement::Explain { .. } => Some(describe(&PLAN_COLUMN)),
+                    Statement::Unload(_) => Some(describe(&Unload::COLUMNS)),
                     Statement::CopyTo { .. } => None,
                     _ => program.result.map(|query| query.columns),
                 }
@@ -179,6 +191,7 @@ impl Session {
                 self.check_writable().map(|()| Outcome::CopyIn(write.targets.clone(), options.clone()))
             }
             (Statement::CopyInto(_), Some(write)) => self.load(&program, &write.staged.skipped).await,
+            (Statement::Unload(_), _) => self.unload(&program).await,
             _ => Ok(match (statement, self.run(program).await?) {
                 (Statement::CopyTo { options, .. }, Outcome::Rows(rows)) => Outcome::CopyOut(rows, options.clone()),
                 (_, outcome) => outcome,

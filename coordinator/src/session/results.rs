@@ -5,9 +5,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray};
 use futures::StreamExt;
 use staddle_catalog::{Column, Error, Result, SqlType};
+use staddle_engine::unload::Unload;
 use staddle_planner::parse::CopyOptions;
 use staddle_planner::{OutputColumn, Tag};
 use staddle_storage::stage::{Load, StagedFile};
+use staddle_storage::unload::WrittenFile;
 
 use crate::execution::Batches;
 
@@ -55,6 +57,11 @@ impl Outcome {
             batches: futures::stream::iter([Ok(batch)]).boxed(),
             tag: Tag::Plain(tag),
         }))
+    }
+
+    pub(super) fn unloaded(files: &[WrittenFile]) -> Result<Self> {
+        let rows: u64 = files.iter().map(|file| file.rows).sum();
+        Self::table(&Unload::COLUMNS, Unload::columns(files), format!("COPY {rows}"))
     }
 
     /// A row for each file that `COPY INTO` found.

@@ -10,8 +10,14 @@ use super::{Outcome, Session};
 impl Session {
     /// Runs statements as one transaction. Returns their results as text, each under a row of column names.
     pub async fn run_script(&mut self, sql: &str) -> Result<Vec<Vec<String>>> {
-        let table = self.results_of(sql).await.inspect_err(|_| self.fail())?;
-        self.commit_implicit().await.map(|()| table)
+        let table = self.results_of(sql).await;
+        self.end_with(table).await
+    }
+
+    /// Commits, unless the outcome is an error.
+    pub(super) async fn end_with<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        let value = outcome.inspect_err(|_| self.fail())?;
+        self.commit_implicit().await.map(|()| value)
     }
 
     async fn results_of(&mut self, sql: &str) -> Result<Vec<Vec<String>>> {

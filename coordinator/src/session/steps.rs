@@ -7,11 +7,15 @@ use arrow::array::{Array, AsArray};
 use arrow::datatypes::Int64Type;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use staddle_catalog::{Counter, Error, ObjectId, Result, bail, error};
-use staddle_planner::{Draw, DrawKind, Explanation, Program, Query, Recursion, Step, Tag, Write, bind_key_check};
+use staddle_engine::unload::Unload;
+use staddle_planner::{
+    Draw, DrawKind, Explanation, Program, Query, Recursion, Step, Tag, Unloading, Write, bind_key_check,
+};
 use staddle_storage::bucket::Bucket;
 use staddle_storage::deletion::Deletions;
 use staddle_storage::manifest::Manifest;
 use staddle_storage::stage::{Load, PartReport, StagedFile};
+use staddle_storage::unload::{Destination, WrittenFile};
 use uuid::Uuid;
 
 use super::results::{PLAN_COLUMN, strings};
@@ -35,6 +39,7 @@ struct Run {
     /// Of the staged files read so far, also into spools, and then what came of them.
     reports: Vec<PartReport>,
     loads: Vec<Load>,
+    unloaded: Vec<WrittenFile>,
 }
 
 /// The files of a statement's spools, which go when it is over.
@@ -72,17 +77,23 @@ impl Session {
         Outcome::loaded(&self.run_steps(&program.steps, false).await?.loads, skipped)
     }
 
+    /// `COPY INTO @stage` and `EXPORT TABLE`
+    pub(super) async fn unload(&mut self, program: &Program) -> Result<Outcome> {
+        Outcome::unloaded(&self.run_steps(&program.steps, false).await?.unloaded)
+    }
+
     pub(super) async fn explain(&mut self, program: Program, analyze: bool, json: bool) -> Result<Outcome> {
         let mut run = self.run_steps(if analyze { &program.steps } else { &[] }, true).await?;
         let mut explanations = run.explanations.take().unwrap_or_default();
         for step in program.steps.iter().filter(|_| !analyze) {
-            let writes = match step {
-                Step::Write(write) | Step::Spool(write, _) => vec![write.as_ref()],
-                Step::Recurse(recursion) => vec![&recursion.first, &recursion.next],
+            let works = match step {
+                Step::Write(write) | Step::Spool(write, _) => vec![Work::Write(write)],
+                Step::Recurse(recursion) => vec![Work::Write(&recursion.first), Work::Write(&recursion.next)],
+                Step::Unload(unloading) => vec![Work::Unload(unloading)],
                 Step::Define(_) | Step::Verify(_) | Step::Draw(_) | Step::Set { .. } | Step::Sleep(_) => Vec::new(),
             };
-            for write in writes {
-                explanations.push(self.executor(false).explain(Work::Write(write)).await?);
+            for work in works {
+                explanations.push(self.executor(false).explain(work).await?);
             }
         }
         if let Some(work) = program.result.as_ref().map(Work::Query) {
@@ -111,6 +122,7 @@ impl Session {
             removed: HashMap::new(),
             reports: Vec::new(),
             loads: Vec::new(),
+            unloaded: Vec::new(),
         };
         for (position, step) in steps.iter().enumerate() {
             // A spool is filled on behalf of the write that follows it.
@@ -139,6 +151,7 @@ impl Session {
             Step::Write(write) => self.write_table(write, run).await,
             Step::Spool(write, spool) => self.write_scratch(write, run, true).await.map(|rows| spool.add(rows)),
             Step::Recurse(recursion) => self.recurse(recursion, run).await,
+            Step::Unload(unloading) => Box::pin(self.fill_destination(unloading, run)).await,
             Step::Verify(query) => self.count(query).await.map(drop),
             Step::Draw(draw) => self.draw(draw).await,
             Step::Set { name, value, local } => self.set(name, value.as_deref(), *local),
@@ -197,6 +210,26 @@ impl Session {
         let stored = manifest.partitions.iter().filter(|partition| partition.file.inline.is_none());
         run.scratch.paths.extend(stored.map(|partition| partition.file.path.clone()));
         Ok(Arc::new(manifest))
+    }
+
+    async fn fill_destination(&mut self, unloading: &Unloading, run: &mut Run) -> Result<()> {
+        self.check_writable()?;
+        let destination = Destination::prepare(&unloading.target, unloading.overwrite).await?;
+        let written = self.write_files(unloading, run).await;
+        run.unloaded = destination.finish(written).await?;
+        Ok(())
+    }
+
+    async fn write_files(&mut self, unloading: &Unloading, run: &mut Run) -> Result<Vec<WrittenFile>> {
+        let mut running = self.executor(run.explanations.is_some()).start(Work::Unload(unloading)).await?;
+        let mut files = Vec::new();
+        while let Some(batch) = running.batches.try_next().await? {
+            files.extend(Unload::files(&batch));
+        }
+        if let Some(explanations) = &mut run.explanations {
+            explanations.push(running.explain().await?);
+        }
+        Ok(files)
     }
 
     async fn recurse(&mut self, recursion: &Recursion, run: &mut Run) -> Result<()> {

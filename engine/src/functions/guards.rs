@@ -2,7 +2,7 @@
 
 use arrow::array::ArrayRef;
 use staddle_catalog::SqlType::{self, Bool, Float8, Int4, Int8, Interval, Text};
-use staddle_catalog::{Error, Numeric, Progression, Result, SqlState, bail, error};
+use staddle_catalog::{Error, Numeric, Progression, Result, SqlState, bail};
 use staddle_storage::hash::mix;
 use staddle_storage::types::canonical;
 
@@ -40,22 +40,6 @@ pub(super) fn all() -> Vec<Builtin> {
         builtin("$key_float", &[Int8], Float8, rowwise!(|key: i64| f64::from_bits(flip_negative(key) as u64))),
         // DataFusion numbers rows with unsigned integers.
         builtin("$signed", &[Int8], Int8, |call| call.map(|(number,): (i64,)| Ok(number))),
-        builtin(
-            "$whole",
-            &[Float8, Text],
-            Float8,
-            rowwise!(|value: f64, column: &str| {
-                if value.fract() == 0.0 { value } else { return Err(not_whole(value, column)) }
-            }),
-        ),
-        builtin(
-            "$whole",
-            &[SqlType::NUMERIC, Text],
-            span,
-            rowwise!(|value: Decimal, column: &str| {
-                if value.trimmed().scale == 0 { value } else { return Err(not_whole(value.to_float(), column)) }
-            }),
-        ),
         builtin("$raise", &[Text, Text, Text], Bool, raise).sees_nulls().volatile(),
         builtin("$json", &[SqlType::Jsonb], SqlType::Jsonb, |call| Ok(call.arrays[0].clone())),
         builtin("$record", &[], Text, record).sees_nulls(),
@@ -121,10 +105,6 @@ fn field(record: &str, position: i32) -> Option<String> {
     let text = fields.nth(position as usize).filter(|text| !text.is_empty())?;
     let unquoted = text.strip_prefix('"').and_then(|inside| inside.strip_suffix('"'));
     Some(unquoted.map_or(text.to_owned(), |inside| inside.replace("\"\"", "\"").replace("\\\\", "\\")))
-}
-
-fn not_whole(value: f64, column: &str) -> Error {
-    error!(InvalidTextRepresentation, "{value} is not a whole number, as column \"{column}\" needs")
 }
 
 /// Reverses the order of the negative numbers, as a float's sign bit does. It is its own inverse.

@@ -9,7 +9,7 @@ use super::infer::is_code;
 use super::spelling::{Mark, Spelling};
 use super::{Cell, Field, Form, Purpose, Reading, Syntax, csv, json};
 use crate::values::datetime::{MICROS_PER_DAY, parse_date, parse_timestamp};
-use crate::values::decimal::{Decimal, power_of_ten};
+use crate::values::decimal::power_of_ten;
 use crate::values::json::read_string;
 use crate::values::{ColumnBuilder, Zone, client_text};
 
@@ -64,7 +64,7 @@ impl<'a> Converter<'a> {
             spelling,
             syntax,
             is_json: !matches!(syntax, None | Some(Syntax::Csv(_))),
-            is_inferred: reading.purpose == Purpose::Query,
+            is_inferred: reading.purpose == Purpose::Query && syntax.is_some(),
             builder: ColumnBuilder::new(field.sql_type, reading.zone),
             scratch: String::new(),
             faults: Vec::new(),
@@ -106,7 +106,7 @@ impl<'a> Converter<'a> {
         self.builder.finish()
     }
 
-    /// One value, from a folder's name.
+    /// One value, from a folder's name or an Iceberg partition.
     pub fn constant(mut self, value: Option<&str>) -> Result<ArrayRef> {
         let cell = value.map_or(Cell::NULL, |value| Cell::new(0, value.len(), Form::Bare));
         self.push(value.unwrap_or_default().as_bytes(), cell)?;
@@ -192,12 +192,7 @@ impl<'a> Converter<'a> {
                     // What is left to be read is NaN and the infinities.
                     return if trimmed.contains('.') { Err(invalid()) } else { self.builder.push_text(trimmed) };
                 };
-                let Some(numeric) = sql_type.as_numeric() else { return self.builder.push_text(plain) };
-                let exact = Decimal::parse(plain, None)?;
-                if exact.digits % power_of_ten(exact.scale.saturating_sub(numeric.scale)) != 0 {
-                    bail!(InvalidTextRepresentation, "{}", loses("digits"));
-                }
-                self.builder.push_decimal(exact)
+                if sql_type.is_float() { self.builder.push_text(plain) } else { self.builder.push_exact(plain) }
             }
             SqlType::Date | SqlType::Timestamp | SqlType::TimestampTz => {
                 let plain = spelling.date(trimmed, &mut self.scratch)?;
@@ -219,7 +214,7 @@ impl<'a> Converter<'a> {
             {
                 Err(invalid())
             }
-            _ => self.builder.push_text(value),
+            _ => self.builder.push_text(if sql_type.is_text() || sql_type == SqlType::Bytea { value } else { trimmed }),
         }
     }
 }

@@ -125,7 +125,7 @@ impl<'a> Tokenizer<'a> {
             };
             if cells.len() < limit {
                 cells.push(cell);
-            } else if cell.form != Form::Null {
+            } else if !cell.is_blank(text) {
                 // Empty ones are let pass: many programs end each line with a delimiter.
                 fault = Some("extra data after last expected column");
             }

@@ -96,33 +96,44 @@ fn lay_out(
     table: &[Target],
 ) -> Result<(Layout, Window)> {
     window.refill()?;
+    let is_documents = kind == FileKind::Json && matches!(table, [only] if only.sql_type == SqlType::Jsonb);
+    let is_lines = is_documents && FileFormat::names_json_lines(&file.path);
     // An array can be one line of any length. Anything else is judged by at least one whole line.
-    let is_array = kind == FileKind::Json && window.text.trim_ascii_start().starts_with(b"[");
+    let is_array = kind == FileKind::Json && !is_lines && window.text.trim_ascii_start().starts_with(b"[");
     while !window.is_last && !is_array && memchr::memchr2(b'\n', b'\r', &window.text).is_none() {
         window.refill()?;
     }
-    let (syntax, names, is_documents) = match (kind, table) {
-        (FileKind::Json, [only]) if only.sql_type == SqlType::Jsonb => {
-            (json::sniff(&window.text), vec![only.name.clone()], true)
+    let (syntax, names, quotes_names) = match kind {
+        FileKind::Json => {
+            let names = table.iter().filter(|_| is_documents).map(|only| only.name.clone());
+            (json::sniff(&window.text, is_lines), names.collect::<Vec<String>>(), false)
         }
-        (FileKind::Json, _) => (json::sniff(&window.text), Vec::new(), false),
         _ => {
-            let dialect = header::dialect(&window.text, kind, &format)?;
+            let mut dialect = header::dialect(&window.text, kind, &format)?;
             let head = header::find(&window, dialect, &format, table)?;
             let by_position = || match table {
                 [] => (0..head.width).map(header::made_up_name).collect(),
                 _ if head.width >= table.len() => table.iter().map(|column| column.name.clone()).collect(),
                 _ => not_in_folders(table, file).map(|column| column.name.clone()).collect(),
             };
-            window.at = head.bytes;
+            (window.at, dialect.trims) = (head.bytes, format.trims_spaces.unwrap_or(head.is_padded));
             let names: Vec<String> = head.names.clone().unwrap_or_else(by_position);
-            (Syntax::Csv(dialect), names, false)
+            (Syntax::Csv(dialect), names, head.quotes_names)
         }
     };
     let head_bytes = window.at as u64;
     let first_row = text_start.map(|start| start + head_bytes);
-    let mut layout =
-        Layout { format, syntax, names, spellings: Vec::new(), is_documents, head_bytes, head_lines: 0, first_row };
+    let mut layout = Layout {
+        format,
+        syntax,
+        names,
+        spellings: Vec::new(),
+        is_documents,
+        quotes_names,
+        head_bytes,
+        head_lines: 0,
+        first_row,
+    };
     layout.head_lines = count_lines(&window.text[..window.at], layout.newline());
     Ok((layout, window))
 }

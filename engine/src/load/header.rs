@@ -8,7 +8,7 @@ use staddle_catalog::{FileFormat, FileKind, Result, bail, error};
 use super::csv::{Dialect, Tokenizer, unescape};
 use super::infer::Evidence;
 use super::window::Window;
-use super::{Cell, MAX_COLUMNS, Target};
+use super::{Cell, Form, MAX_COLUMNS, Target};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SNIFFED_BYTES: usize = 32 << 10;
@@ -20,10 +20,16 @@ pub(super) struct Head {
     pub width: usize,
     /// Of the text above the first row.
     pub bytes: usize,
+    pub quotes_names: bool,
+    /// Whether the spaces around its fields are layout, and no part of the values.
+    pub is_padded: bool,
 }
 
 struct Row {
     fields: Vec<String>,
+    /// For each field, whether it is unquoted and had spaces around it.
+    padded: Vec<bool>,
+    is_quoted: bool,
     end: usize,
 }
 
@@ -38,10 +44,15 @@ impl Row {
     }
 }
 
+/// It does not trim, so that [`find`] can see the spaces.
 pub(super) fn dialect(text: &[u8], kind: FileKind, format: &FileFormat) -> Result<Dialect> {
     let newline = if text.contains(&b'\r') && !text.contains(&b'\n') { b'\r' } else { b'\n' };
     let sample = &text[..text.len().min(SNIFFED_BYTES)];
-    let present: Vec<u8> = DELIMITERS.into_iter().filter(|delimiter| sample.contains(delimiter)).collect();
+    let quote = (!format.has_no_quotes).then_some(format.quote.unwrap_or(b'"'));
+    // A file that starts with a quote has no stray ones, so every second piece is inside a value.
+    let pieces = sample.split(|byte| Some(*byte) == quote && sample.first() == Some(byte)).step_by(2);
+    let present: Vec<u8> =
+        DELIMITERS.into_iter().filter(|delimiter| pieces.clone().any(|piece| piece.contains(delimiter))).collect();
     let sniff = || match present[..] {
         [] => None,
         [only] => Some(only),
@@ -52,11 +63,10 @@ pub(super) fn dialect(text: &[u8], kind: FileKind, format: &FileFormat) -> Resul
             .or_else(|| present.iter().copied().max_by_key(|each| memchr::memchr_iter(*each, sample).count())),
     };
     let delimiter = format.delimiter.or((kind == FileKind::Tsv).then_some(b'\t')).or_else(sniff).unwrap_or(b',');
-    let quote = (!format.has_no_quotes).then_some(format.quote.unwrap_or(b'"'));
     if quote == Some(delimiter) {
         bail!(InvalidParameterValue, "the delimiter and the quote must be different");
     }
-    Ok(Dialect { delimiter, quote, newline, trims: !format.keeps_spaces })
+    Ok(Dialect { delimiter, quote, newline, trims: false })
 }
 
 /// The first rows that are not blank, and the last of the `skipped` lines above them.
@@ -65,17 +75,23 @@ fn first_rows(window: &Window, dialect: Dialect, skipped: usize) -> Result<(Vec<
     let mut tokenizer = Tokenizer::new(text, window.is_last, dialect);
     let field = |cell: &Cell| {
         let (raw, mut field) = (String::from_utf8_lossy(cell.of(text)), String::new());
-        if cell.form == super::Form::Escaped {
+        if cell.form == Form::Escaped {
             unescape(raw.trim(), dialect, &mut field);
         } else {
             field.push_str(raw.trim());
         }
         field
     };
+    let is_padded = |cell: &Cell| cell.form == Form::Bare && matches!(cell.of(text), [b' ', ..] | [.., b' ']);
     let (mut rows, mut last_skipped, mut at, mut count) = (Vec::new(), None, 0, 0);
     while at < text.len() && rows.len() < SNIFFED_ROWS {
         let Some(record) = tokenizer.record(at, &mut cells, MAX_COLUMNS) else { break };
-        let row = Row { fields: cells.iter().map(field).collect(), end: record.next };
+        let row = Row {
+            fields: cells.iter().map(field).collect(),
+            padded: cells.iter().map(is_padded).collect(),
+            is_quoted: cells.iter().all(|cell| matches!(cell.form, Form::Quoted | Form::Escaped)),
+            end: record.next,
+        };
         (at, count) = (record.next, count + 1);
         if count <= skipped {
             last_skipped = Some(row);
@@ -95,6 +111,19 @@ fn stands_out(row: &Row, below: &[Row], format: &FileFormat) -> bool {
         let mut column = Evidence::default();
         below.iter().filter_map(|row| row.fields.get(position)).for_each(|value| column.add(value, true, format));
         is_word(field, format) && column.is_typed()
+    })
+}
+
+/// Whether spaces stand where they cannot be data: around a number or a date, or around every value of a column.
+/// Prose that only sometimes starts or ends with one is to keep it.
+fn has_padding(rows: &[Row], width: usize) -> bool {
+    (0..width).any(|position| {
+        let (mut column, mut values, mut padded) = (Evidence::default(), 0, 0);
+        for row in rows.iter().filter(|row| row.fields.get(position).is_some_and(|field| !field.is_empty())) {
+            column.add(&row.fields[position], true, &FileFormat::default());
+            (values, padded) = (values + 1, padded + usize::from(row.padded[position]));
+        }
+        padded > 0 && column.is_typed() || padded > 1 && padded == values
     })
 }
 
@@ -142,15 +171,22 @@ pub(super) fn find(window: &Window, dialect: Dialect, format: &FileFormat, table
             && if table.is_empty() { row.fields.len() == usual_width } else { row.values().all(is_known) }
     };
     let header = found.map(|position| &rows[position]).or(skipped.as_ref().filter(is_header));
-    let bytes = found.map(|position| &rows[position]).or(skipped.as_ref()).map_or(0, |row| row.end);
-    let Some(header) = header else { return Ok(Head { names: None, width: usual_width, bytes }) };
+    let top = found.map(|position| &rows[position]).or(skipped.as_ref());
+    let head = Head {
+        names: None,
+        width: usual_width,
+        bytes: top.map_or(0, |row| row.end),
+        quotes_names: top.is_some_and(|row| row.is_quoted),
+        is_padded: header.is_some_and(|row| row.padded.contains(&true)) || has_padding(data, usual_width),
+    };
+    let Some(header) = header else { return Ok(head) };
     if header.fields.iter().any(|name| name.contains(['\0', char::REPLACEMENT_CHARACTER])) {
         return Err(error!(CharacterNotInRepertoire, "invalid byte sequence for encoding \"UTF8\" in the header")
             .hint(super::convert::ENCODING_HINT));
     }
     // A column with neither name nor values is only a delimiter at the end of each line.
     let width = data.iter().map(Row::used_width).fold(header.used_width(), usize::max).min(header.fields.len());
-    Ok(Head { names: Some(distinct(&header.fields[..width])), width, bytes })
+    Ok(Head { names: Some(distinct(&header.fields[..width])), width, ..head })
 }
 
 pub(super) fn made_up_name(position: usize) -> String {

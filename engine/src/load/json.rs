@@ -64,11 +64,12 @@ fn value_end(text: &[u8], mut at: usize) -> Option<usize> {
     }
 }
 
-/// Tells the three kinds of file apart by their start.
-pub(super) fn sniff(text: &[u8]) -> Syntax {
+/// Tells the three kinds of file apart by their start. With `is_lines`, an array on one line is a document.
+pub(super) fn sniff(text: &[u8], is_lines: bool) -> Syntax {
     let start = after_space(text, 0);
     let end = value_end(text, start).unwrap_or(text.len());
-    if text.get(start) == Some(&b'[') && after_space(text, end) == text.len() {
+    let is_line = is_lines && memchr(b'\n', &text[start..end]).is_none();
+    if !is_line && text.get(start) == Some(&b'[') && after_space(text, end) == text.len() {
         return Syntax::JsonArray;
     }
     // Any whole object that starts a line of its own will do, since the first may be the bad one.

@@ -45,14 +45,16 @@ pub fn table_name(given: Option<&str>, path: &Path) -> String {
 
 /// A column of an existing table, as PostgreSQL's protocol describes it. The server checks lengths itself.
 pub fn target(name: &str, type_oid: u32, modifier: i32) -> Target {
-    let sql_type = match (SqlType::from_oid(type_oid).unwrap_or(SqlType::Text), modifier - 4) {
+    let plain = SqlType::from_oid(type_oid).unwrap_or(SqlType::Text);
+    let single = match (plain.element().unwrap_or(plain), modifier - 4) {
         (SqlType::Numeric(_), digits @ 0..) => SqlType::Numeric(Numeric {
             precision: (digits >> 16) as u8,
             scale: digits as u8,
             style: NumericStyle::Declared,
         }),
-        (sql_type, _) => sql_type,
+        (single, _) => single,
     };
+    let sql_type = if plain.element().is_some() { single.array() } else { single };
     Target { name: name.into(), sql_type, has_default: true }
 }
 
@@ -114,7 +116,7 @@ impl LocalFile {
                 Description::Parquet(parquet) => parquet.columns[position].1.unwrap_or(SqlType::Text),
                 Description::Text { .. } => target.sql_type,
             };
-            fields.push(Field { name: target.name.clone(), sql_type, is_required: false });
+            fields.push(Field::new(&target.name, sql_type, Some(target.sql_type), false));
         }
         let names: Vec<String> = fields.iter().map(|field| quoted(&field.name)).collect();
         let types: Vec<SqlType> = fields.iter().map(|field| field.sql_type).collect();

@@ -17,6 +17,7 @@
 mod convert;
 mod csv;
 mod describe;
+mod exact;
 mod header;
 mod infer;
 mod json;
@@ -49,6 +50,8 @@ pub struct Layout {
     spellings: Vec<Spelling>,
     /// Each JSON document is one value, and not a row of them.
     is_documents: bool,
+    /// Every name in the header is quoted. That is a program's habit, and a program writes no blank rows.
+    quotes_names: bool,
     /// The text above the first row.
     head_bytes: u64,
     head_lines: u64,
@@ -107,6 +110,11 @@ impl Cell {
     #[inline]
     fn of(self, text: &[u8]) -> &[u8] {
         &text[self.start as usize..self.end as usize]
+    }
+
+    #[inline]
+    fn is_blank(self, text: &[u8]) -> bool {
+        self.form == Form::Null || self.form == Form::Bare && self.of(text).trim_ascii_start().is_empty()
     }
 }
 

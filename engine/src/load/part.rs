@@ -10,11 +10,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow::array::{ArrayRef, BooleanArray, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::{filter, take};
 use arrow::datatypes::Schema;
+use futures::StreamExt;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use staddle_catalog::{Error, Result, SqlType};
 use staddle_storage::stage::{PartReport, Rejection, StageReader, StagedFile, Tally, read_failure};
@@ -25,7 +25,7 @@ use super::csv::Tokenizer;
 use super::records::Records;
 use super::spelling::Spelling;
 use super::window::{MAX_RECORD_BYTES, Window, count_lines, too_long};
-use super::{Layout, Syntax};
+use super::{Layout, Syntax, exact};
 use crate::error::ForClient;
 use crate::scan::check_values;
 use crate::values::Zone;
@@ -43,6 +43,19 @@ pub struct Field {
     pub name: String,
     pub sql_type: SqlType,
     pub is_required: bool,
+    /// As a Parquet file has it.
+    held: SqlType,
+}
+
+impl Field {
+    /// `target` is the type of the column that it is loaded into. A conversion that could round is done as the file
+    /// is read, where an error can name the file. Any other is left to the caller.
+    pub fn new(name: &str, held: SqlType, target: Option<SqlType>, is_required: bool) -> Self {
+        // Any 16 bytes pass for a UUID.
+        let held = if (held, target) == (SqlType::Uuid, Some(SqlType::Bytea)) { SqlType::Bytea } else { held };
+        let sql_type = target.filter(|target| exact::may_round(held, *target)).unwrap_or(held);
+        Self { name: name.into(), sql_type, is_required, held }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,7 +83,7 @@ impl Reading {
     }
 
     fn schema(&self, width: usize) -> Arc<Schema> {
-        let field = |field: &Field| arrow::datatypes::Field::new(&field.name, arrow_type(field.sql_type), true);
+        let field = |field: &Field| arrow::datatypes::Field::new(&field.name, arrow_type(field.held), true);
         Arc::new(Schema::new(self.fields[..width].iter().map(field).collect::<Vec<_>>()))
     }
 }
@@ -107,7 +120,7 @@ impl Part {
         let constants = reading.fields[self.columns.len()..].iter().zip(&self.folders).map(constant);
         let constants = constants.collect::<Result<Vec<ArrayRef>>>().map_err(&in_file)?;
         let batches = match self.extent.clone() {
-            Extent::RowGroups(groups) => self.read_parquet(groups, &reader, &reading).await?,
+            Extent::RowGroups(groups) => self.read_parquet(groups, &reader, reading).await?,
             Extent::Text(layout, range) => {
                 let open = move || TextPart::open(self, layout, range, reader, reading);
                 stream(blocking(open).await.map_err(&in_file)?, report)
@@ -127,15 +140,21 @@ impl Part {
         &self,
         groups: Range<usize>,
         reader: &StageReader,
-        reading: &Reading,
+        reading: Arc<Reading>,
     ) -> Result<BoxStream<'static, Result<Columns>>> {
         let schema = reading.schema(self.columns.len());
         let columns: Vec<usize> = self.columns.iter().flatten().copied().collect();
         let batches = reader.read(&self.file, groups, columns, schema).await?;
-        let checked = batches.and_then(|batch| async move {
-            batch.columns().iter().try_for_each(check_values).map(|()| (batch.columns().to_vec(), batch.num_rows()))
-        });
-        Ok(checked.boxed())
+        let url = self.file.url();
+        let convert = move |batch: Result<RecordBatch>| -> Result<Columns> {
+            let batch = batch?;
+            let columns = batch.columns().iter().zip(&reading.fields).map(|(array, field)| {
+                let converted = check_values(array).and_then(|()| exact::convert(array, field.held, field.sql_type));
+                converted.map_err(|error| error.context(format!("reading \"{url}\", column {}", field.name)))
+            });
+            Ok((columns.collect::<Result<_>>()?, batch.num_rows()))
+        };
+        Ok(batches.map(convert).boxed())
     }
 }
 

@@ -145,7 +145,8 @@ impl Records {
 fn check_fields(layout: &Layout, text: &[u8], cells: &mut [Cell]) -> Result<bool> {
     let format = &layout.format;
     // In a file of one column, an empty line is how NULL is written.
-    if format.skips_blank_rows.unwrap_or(layout.names.len() != 1) && cells.iter().all(|cell| cell.form == Form::Null) {
+    let is_nulls = layout.names.len() == 1 || layout.quotes_names && cells.len() > 1;
+    if format.skips_blank_rows.unwrap_or(!is_nulls) && cells.iter().all(|cell| cell.is_blank(text)) {
         return Ok(false);
     }
     if let Some(missing) = layout.names.get(cells.len()) {

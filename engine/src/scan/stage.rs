@@ -69,6 +69,7 @@ pub fn check_values(array: &ArrayRef) -> Result<()> {
         DataType::Utf8View if array.as_string_view().iter().flatten().any(|text| text.as_bytes().contains(&0)) => {
             bail!(CharacterNotInRepertoire, "invalid byte sequence for encoding \"UTF8\": 0x00")
         }
+        DataType::List(_) => check_values(array.as_list::<i32>().values()),
         _ => Ok(()),
     }
 }

@@ -8,22 +8,25 @@ use crate::values::{CsvQuoting, ValueWriter, Zone, text_writer};
 
 const CSV: CsvQuoting = CsvQuoting::STANDARD;
 
+/// Quoting every name tells the loader that a row of empty fields is a row of NULLs.
 pub(super) fn csv_header(columns: &[(String, SqlType)]) -> Vec<u8> {
     let mut out = Vec::new();
     for (index, (name, _)) in columns.iter().enumerate() {
         out.extend((index > 0).then_some(CSV.delimiter));
-        // A reader that guesses the dialect takes much else for a delimiter or for padding.
-        CSV.write(name.as_bytes(), !name.chars().all(|letter| letter.is_alphanumeric() || letter == '_'), &mut out);
+        CSV.write(name.as_bytes(), true, &mut out);
     }
     out.push(b'\n');
     out
 }
 
-/// NULL is an empty field. Text is always quoted, so that no reader takes it for NULL or trims it.
+/// NULL is an empty field. Text is always quoted, so that no reader takes it for NULL, trims it or finds a
+/// delimiter in it.
 pub(super) fn csv(batch: &RecordBatch, columns: &[(String, SqlType)], zone: Zone) -> Vec<u8> {
+    let holds_text = |sql_type: SqlType| sql_type.element().unwrap_or(sql_type).is_text();
     let fields = batch.columns().iter().zip(columns);
-    let fields: Vec<_> =
-        fields.map(|(array, (_, sql_type))| (array, sql_type.is_text(), text_writer(array, *sql_type, zone))).collect();
+    let fields: Vec<_> = fields
+        .map(|(array, (_, sql_type))| (array, holds_text(*sql_type), text_writer(array, *sql_type, zone)))
+        .collect();
     let (mut out, mut value) = (Vec::new(), Vec::new());
     for row in 0..batch.num_rows() {
         for (index, (array, is_text, write)) in fields.iter().enumerate() {

@@ -14,7 +14,7 @@ use staddle_storage::types::{arrow_type, canonical, native_array};
 
 use super::array::ArrayBuilder;
 use super::datetime::{self, MICROS_PER_DAY};
-use super::decimal::{Decimal, digit_count};
+use super::decimal::{Decimal, digit_count, power_of_ten};
 use super::interval::Interval;
 use super::{BINARY_EPOCH_DAYS, BINARY_JSON_VERSION, Zone, json};
 
@@ -86,6 +86,16 @@ impl ColumnBuilder {
             _ => self.push_native(digits),
         }
         Ok(())
+    }
+
+    /// For an integer or numeric column: refuses a number that it would round.
+    pub(crate) fn push_exact(&mut self, text: &str) -> Result<()> {
+        let (exact, sql_type) = (Decimal::parse(text, None)?, self.sql_type);
+        let dropped = exact.scale.saturating_sub(sql_type.as_numeric().map_or(0, |numeric| numeric.scale));
+        if exact.digits % power_of_ten(dropped) != 0 || !represents(exact.digits as f64, text) {
+            bail!(InvalidTextRepresentation, "value \"{text}\" would lose digits as type {sql_type}");
+        }
+        self.push_decimal(exact)
     }
 
     /// For a text column.

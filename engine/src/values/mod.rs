@@ -1,6 +1,7 @@
 //! Values as PostgreSQL reads and writes them, in its text and binary forms.
 
 pub mod array;
+mod csv_field;
 pub mod datetime;
 pub mod decimal;
 mod input;
@@ -9,6 +10,7 @@ pub mod json;
 mod output;
 mod zone;
 
+pub use csv_field::CsvQuoting;
 pub use input::{ColumnBuilder, client_text, exact_numeric, fit_text, parse_bool, parse_parameter, parse_scalar};
 pub use output::{ValueWriter, binary_writer, text_of, text_writer};
 pub use zone::Zone;

@@ -121,7 +121,7 @@ impl Binder<'_> {
                 existing(*object).map_or(Ok(()), |object| self.require_ownership(object))
             }
             Change::Truncate(id) => existing(*id).map_or(Ok(()), |table| self.require(Privilege::Truncate, table)),
-            Change::Append(_) | Change::Expect(_) | Change::MergeManifests { .. } => {
+            Change::Append(_) | Change::Expect(_) | Change::MergeManifests { .. } | Change::PipeError { .. } => {
                 Err(Error::internal("a write among definitions"))
             }
         }

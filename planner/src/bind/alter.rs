@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use sqlparser::ast::{self, ObjectName};
 use staddle_catalog::{
-    Change, Column, ColumnId, Constraint, Definition, Distribution, Filling, KeyKind, Kind, Object, ObjectId, Result,
-    Rule, SqlState, Table, bail, error,
+    Change, Column, ColumnId, Constraint, Definition, Distribution, Filling, KeyKind, Kind, Object, ObjectId, Pipe,
+    Result, Rule, SqlState, Table, bail, error,
 };
 use staddle_engine::functions::cast::is_lossless;
 use staddle_engine::values::{Zone, text_of};
@@ -68,6 +68,9 @@ impl Binder<'_> {
             ([Alteration::Role(options)], _) => self.alter_role(object, options)?,
             ([Alteration::Warehouse(options)], Definition::Warehouse(old)) => {
                 self.alter_warehouse(object, *old, options)?
+            }
+            ([Alteration::Switch(is_on)], Definition::Pipe(pipe)) => {
+                self.replace(object.with(Definition::Pipe(Pipe { is_paused: !is_on, ..pipe.clone() })))
             }
             ([Alteration::Switch(is_on)], _) => self.define([Change::Switch { warehouse: object.id, is_on: *is_on }]),
             ([Alteration::Owner(name)], _) => {

@@ -130,6 +130,7 @@ impl<'a> Binder<'a> {
             Creation::Stage { .. } => Kind::Stage,
             Creation::Integration(_) => Kind::Integration,
             Creation::Warehouse(_) => Kind::Warehouse,
+            Creation::Pipe(_) => Kind::Pipe,
         };
         let Some((mut object, replaced)) = self.claim(kind, name, if_exists, temporary)? else { return Ok(()) };
         if let Creation::Database { owner: Some(owner) } | Creation::Schema { owner: Some(owner) } = what {
@@ -166,6 +167,7 @@ impl<'a> Binder<'a> {
                     format: format.clone(),
                 })
             }
+            Creation::Pipe(copy) => Definition::Pipe(self.pipe(&copy.parsed, &copy.text)?),
             _ => Definition::Schema,
         };
         self.define([if replaced.is_some() { Change::Replace } else { Change::Create }(object.with(definition))]);

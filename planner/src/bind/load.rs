@@ -5,14 +5,15 @@ use std::collections::HashSet;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::lit;
 use staddle_catalog::SqlType::{Int8, Text, TimestampTz};
-use staddle_catalog::{Column, FileFormat, Filling, ObjectId, Privilege, Result, bail};
+use staddle_catalog::{Column, Filling, ObjectId, Privilege, Result, bail};
 use staddle_engine::functions::cast::{self, Context};
 use staddle_engine::load::{Description, Purpose, Target};
 use staddle_storage::stage::{Load, StagedFile, Tally};
 
 use super::Binder;
+use super::iceberg::iceberg_groups;
 use super::scope::{Named, Relation, Scope, Typed};
-use super::stage::instant;
+use super::stage::{DataFiles, instant};
 use super::staged::{Described, Groups, Shape};
 use super::write::table_of;
 use crate::parse::CopyInto;
@@ -23,18 +24,25 @@ use crate::{Loading, Lock, Step, Write};
 /// this bit set, which no object has, and so keep no other statement waiting.
 const LOAD_TURN: ObjectId = 1 << 31;
 
+/// The table's name for each of the columns of what is at `url`.
+fn target_names<'a>(given: impl IntoIterator<Item = &'a String>, table: &[Target], url: &str) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for name in given {
+        let target = Target::find(table, name).map_err(|error| error.context(format!("loading \"{url}\"")))?;
+        names.push(target.name.clone());
+    }
+    if names.iter().collect::<HashSet<_>>().len() < names.len() {
+        bail!(DuplicateColumn, "two columns of \"{url}\" are for the same column of the table");
+    }
+    Ok(names)
+}
+
 /// Files that have the same columns, in whatever order, share a scan.
 fn grouped(files: Described, table: &[Target]) -> Result<Groups> {
     let mut groups = Groups::default();
     for file in files {
-        let in_file = |error: staddle_catalog::Error| error.context(format!("loading \"{}\"", file.0.url()));
-        let targets = file.1.names().into_iter().map(|name| Target::find(table, name));
-        let targets: Vec<&Target> = targets.collect::<Result<_>>().map_err(in_file)?;
-        let names: Vec<String> = targets.iter().map(|target| target.name.clone()).collect();
+        let names = target_names(file.1.names(), table, &file.0.url())?;
         let given: HashSet<&String> = names.iter().collect();
-        if given.len() < names.len() {
-            bail!(DuplicateColumn, "two columns of \"{}\" are for the same column of the table", file.0.url());
-        }
         let columns = match Shape::parquet_columns(&file.1) {
             Some(columns) => names.iter().cloned().zip(columns.into_iter().map(|column| column.1)).collect(),
             None => (table.iter().filter(|target| given.contains(&target.name)))
@@ -51,12 +59,16 @@ impl Binder<'_> {
         let object = &self.written_table(&copy.table, &[Privilege::Insert])?;
         self.locks.push((object.id | LOAD_TURN, Lock::Exclusive));
         let (columns, manifest) = (&table_of(object)?.columns, self.manifest(object));
-        let (location, files, of_stage) = self.data_files(&copy.source, copy.pattern.as_deref())?;
-        let kind = of_stage.kind;
-        let format = copy.format.clone().map_or(of_stage, |given| FileFormat { kind: given.kind.or(kind), ..given });
+        let found = self.data_files(&copy.source, copy.pattern.as_deref(), copy.format.as_ref())?;
+        if copy.only.is_none() {
+            found.check_found()?;
+        }
+        let DataFiles { location, files, format, iceberg } = found;
         let loaded: HashSet<_> = manifest.loaded.iter().map(|load| load.file.content()).collect();
         let (files, skipped): (Vec<StagedFile>, Vec<StagedFile>) =
             files.into_iter().partition(|file| copy.force || !loaded.contains(&file.content()));
+        let (files, left_out): (Vec<StagedFile>, Vec<StagedFile>) =
+            files.into_iter().partition(|file| copy.only.as_ref().is_none_or(|only| only.contains(file)));
         let target = |column: &Column| Target {
             name: column.name.clone(),
             sql_type: column.sql_type,
@@ -64,7 +76,7 @@ impl Binder<'_> {
         };
         let table: Vec<Target> = columns.iter().map(target).collect();
         let files = self.describe(&location, files, format, &table)?;
-        let mut staged = Loading { skipped, ..Loading::default() };
+        let mut staged = Loading { skipped, left_out, ..Loading::default() };
         for (file, description) in &files {
             let is_text = matches!(**description, Description::Text { .. });
             let tally = Tally { rows: if is_text { 0 } else { description.rows() }, ..Tally::default() };
@@ -73,11 +85,17 @@ impl Binder<'_> {
             staged.text_bytes += if is_text { file.bytes } else { 0 };
         }
         let purpose = if copy.skips_bad_rows { Purpose::LoadGoodRows } else { Purpose::Load };
-        let is_required = |name: &str| columns.iter().any(|column| column.not_null && column.name == name);
+        let groups = match &iceberg {
+            Some(source) => {
+                let names = source.columns.iter().map(|column| &column.name);
+                iceberg_groups(source, files, &target_names(names, &table, location.url.as_str())?)?
+            }
+            None => grouped(files, &table)?,
+        };
         let mut inputs = Vec::new();
-        for group in grouped(files, &table)?.all {
+        for group in groups.all {
             let place = format!("loading \"{}\"", group.1[0].file.url());
-            let source = self.scan_files(&location, group, &copy.source, purpose, is_required)?;
+            let source = self.scan_files(&location, group, &copy.source, purpose, columns)?;
             inputs.push(self.match_columns(source, columns).map_err(|error| error.context(place))?);
         }
         let write = if inputs.is_empty() {
@@ -91,7 +109,7 @@ impl Binder<'_> {
         Ok(())
     }
 
-    /// A value for each of the table's columns. Nothing in the file may be rounded to a whole number.
+    /// A value for each of the table's columns.
     fn match_columns(&mut self, mut source: Relation, columns: &[Column]) -> Result<Relation> {
         let given = std::mem::take(&mut source.scope.0);
         for target in columns {
@@ -102,11 +120,9 @@ impl Binder<'_> {
             let found = given.iter().find(|named| named.name == target.name).or_else(|| given.iter().find(in_folder));
             let value = match found {
                 Some(named) => {
-                    let mut value = named.value.clone();
-                    if target.sql_type.is_integer() && value.sql_type.is_number() && !value.sql_type.is_integer() {
-                        value = self.call("$whole", vec![value, Typed::text(&target.name)])?;
-                    }
-                    if value.sql_type.is_text() && value.sql_type != target.sql_type {
+                    let (value, held) = (named.value.clone(), named.value.sql_type);
+                    // Text is read as the column's type, which an INSERT would refuse to do.
+                    if held.element().unwrap_or(held).is_text() && held != target.sql_type {
                         self.convert(value, target.sql_type, Context::Explicit, cast::ASSIGNMENT)?
                     } else {
                         self.assign(value, target)?

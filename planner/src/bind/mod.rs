@@ -25,6 +25,7 @@ mod expr;
 mod flatten;
 mod from;
 mod grouping;
+mod iceberg;
 mod insert;
 mod keys;
 mod load;
@@ -32,6 +33,7 @@ mod merge;
 mod names;
 mod ordered;
 mod overload;
+mod pipe;
 mod privileges;
 mod query;
 mod record;
@@ -50,6 +52,7 @@ mod staged;
 mod subquery;
 mod system;
 mod types;
+mod unload;
 mod update;
 mod view;
 mod warehouse;
@@ -284,6 +287,7 @@ impl<'a> Binder<'a> {
             Statement::Modifying(statement) => self.modifying(statement)?,
             Statement::CopyFrom { table, columns, .. } => self.copy_from(table, columns).map(|()| None)?,
             Statement::CopyInto(copy) => self.copy_into(copy).map(|()| None)?,
+            Statement::Unload(unload) => self.unload(unload).map(|()| None)?,
             Statement::CreateTable(create) => self.create_table(create).map(|()| None)?,
             Statement::Definition(definition) => self.definition(definition).map(|()| None)?,
             Statement::Session(_) | Statement::Transaction(_) => {

@@ -71,13 +71,13 @@ impl<'a> Binder<'a> {
             (Kind::Database | Kind::Integration | Kind::Role | Kind::Warehouse, []) => vec![ROOT],
             (Kind::Schema, []) => vec![self.environment.database],
             (Kind::Schema, [_]) => vec![self.enter(Kind::Database, qualifier)?],
-            (Kind::Table | Kind::Stage, []) => {
+            (Kind::Table | Kind::Stage | Kind::Pipe, []) => {
                 self.temporary_schema().into_iter().chain(self.schemas_on_path()).map(|schema| schema.id).collect()
             }
-            (Kind::Table | Kind::Stage, [name] | [_, name]) if name == "pg_temp" => {
+            (Kind::Table | Kind::Stage | Kind::Pipe, [name] | [_, name]) if name == "pg_temp" => {
                 self.temporary_schema().map(|schema| schema.id).into_iter().collect()
             }
-            (Kind::Table | Kind::Stage, [_] | [_, _]) => vec![self.enter(Kind::Schema, qualifier)?],
+            (Kind::Table | Kind::Stage | Kind::Pipe, [_] | [_, _]) => vec![self.enter(Kind::Schema, qualifier)?],
             _ => bail!(SyntaxError, "improper qualified name (too many dotted names): {}", qualifier.join(".")),
         })
     }

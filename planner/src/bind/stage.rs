@@ -1,14 +1,56 @@
 //! Stages: what each may reach, and which files a path in one means.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use datafusion::common::ScalarValue;
-use staddle_catalog::{Definition, Error, FileFormat, Integration, Kind, Privilege, Result, SqlType, bail, error};
+use staddle_catalog::{
+    Definition, Error, FileFormat, FileKind, Integration, Kind, Privilege, Result, SqlType, Stage, bail, error,
+};
+use staddle_storage::iceberg::{IcebergTable, is_table};
 use staddle_storage::stage::{Location, StagedFile};
 use url::Url;
 
-use super::Binder;
 use super::scope::{Relation, Typed};
+use super::{Binder, refuse};
 use crate::parse::StagePath;
 use crate::resources::{Need, not_fetched, whole_path_pattern};
+
+/// What a path in a stage gives to read.
+pub struct DataFiles {
+    pub location: Location,
+    pub files: Vec<StagedFile>,
+    pub format: FileFormat,
+    /// The table whose current files they are.
+    pub iceberg: Option<Arc<IcebergTable>>,
+}
+
+impl DataFiles {
+    pub fn check_found(&self) -> Result<()> {
+        if self.files.is_empty() && self.iceberg.is_none() {
+            return Err(error!(UndefinedFile, "no files found at \"{}\"", self.location.url)
+                .hint("LIST @stage shows what a stage holds."));
+        }
+        Ok(())
+    }
+}
+
+/// A statement's options replace all of the stage's but `TYPE`.
+pub fn format_in(stage: &Stage, given: Option<&FileFormat>) -> FileFormat {
+    let own = stage.format.clone().unwrap_or_default();
+    let kind = own.kind;
+    given.map_or(own, |given| FileFormat { kind: given.kind.or(kind), ..given.clone() })
+}
+
+fn matching(listing: &[StagedFile], stage: &Stage, pattern: Option<&str>) -> Result<Vec<StagedFile>> {
+    let depth = folder_url(&stage.url)?.path().matches('/').count();
+    let pattern = pattern.map(whole_path_pattern).transpose()?;
+    let matches = |file: &&StagedFile| {
+        let in_stage = file.path.splitn(depth, '/').last().unwrap_or_default();
+        pattern.as_ref().is_none_or(|pattern| pattern.is_match(in_stage))
+    };
+    Ok(listing.iter().filter(matches).cloned().collect())
+}
 
 /// A stage's location must end with a slash, or `s3://shop/a` would reach `s3://shop/ab`.
 pub fn folder_url(text: &str) -> Result<Url> {
@@ -22,9 +64,12 @@ pub fn folder_url(text: &str) -> Result<Url> {
     }
 }
 
-/// For a local folder, with links followed.
+/// For a local folder, with links followed as far as it exists: an unload makes the rest.
 fn resolved(url: &Url) -> String {
-    let real = url.to_file_path().ok().filter(|_| url.scheme() == "file").and_then(|path| path.canonicalize().ok());
+    let local = url.to_file_path().ok().filter(|_| url.scheme() == "file");
+    let real = local.as_deref().and_then(|path: &Path| {
+        path.ancestors().find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)))
+    });
     let real = real.and_then(|path| Url::from_directory_path(path).ok());
     format!("{}/", real.as_ref().unwrap_or(url).as_str().trim_end_matches('/'))
 }
@@ -53,14 +98,10 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// The files at a path in a stage, and the stage's format.
-    fn staged_files(
-        &mut self,
-        path: &StagePath,
-        pattern: Option<&str>,
-    ) -> Result<(Location, Vec<StagedFile>, FileFormat)> {
+    /// Where a path leads, for one who has `privilege` on its stage.
+    pub(super) fn locate(&self, path: &StagePath, privilege: Privilege) -> Result<(Location, &'a Stage)> {
         let object = self.find(Kind::Stage, &path.stage)?;
-        self.require(Privilege::Usage, object)?;
+        self.require(privilege, object)?;
         let Definition::Stage(stage) = &object.definition else { return Err(Error::internal("not a stage")) };
         let (root, mut url) = (folder_url(&stage.url)?, folder_url(&stage.url)?);
         if let Ok(mut segments) = url.path_segments_mut() {
@@ -71,18 +112,16 @@ impl<'a> Binder<'a> {
         }
         let integration = stage.integration.and_then(|id| self.environment.catalog.get(id)?.as_integration());
         self.check_reach(&url, integration)?;
-        let location =
-            Location { url, access: integration.map(|integration| integration.access.clone()).unwrap_or_default() };
+        let access = integration.map(|integration| integration.access.clone()).unwrap_or_default();
+        Ok((Location { url, access }, stage))
+    }
+
+    fn listing(&mut self, location: &Location) -> Result<Arc<[StagedFile]>> {
         let Some(listing) = self.resources.listings.get(location.url.as_str()) else {
-            self.needs.push(Need::Listing(location));
+            self.needs.push(Need::Listing(location.clone()));
             return Err(not_fetched());
         };
-        let pattern = pattern.map(whole_path_pattern).transpose()?;
-        let matches = |file: &&StagedFile| {
-            let in_stage = file.path.splitn(root.path().matches('/').count(), '/').last().unwrap_or_default();
-            pattern.as_ref().is_none_or(|pattern| pattern.is_match(in_stage))
-        };
-        Ok((location, listing.iter().filter(matches).cloned().collect(), stage.format.clone().unwrap_or_default()))
+        Ok(Arc::clone(listing))
     }
 
     pub(super) fn list(&mut self, path: &StagePath, pattern: Option<&str>) -> Result<Relation> {
@@ -90,7 +129,8 @@ impl<'a> Binder<'a> {
             vec![Typed::text(file.url()), Typed::int8(file.bytes as i64), instant(file.modified_micros)]
         };
         let columns = [("name", SqlType::Text), ("size", SqlType::Int8), ("last_modified", SqlType::TimestampTz)];
-        let rows = self.staged_files(path, pattern)?.1.iter().map(row).collect();
+        let (location, stage) = self.locate(path, Privilege::Usage)?;
+        let rows = matching(&self.listing(&location)?, stage, pattern)?.iter().map(row).collect();
         self.rows(rows, columns.map(|(name, sql_type)| (name.into(), sql_type)).into())
     }
 
@@ -99,14 +139,23 @@ impl<'a> Binder<'a> {
         &mut self,
         path: &StagePath,
         pattern: Option<&str>,
-    ) -> Result<(Location, Vec<StagedFile>, FileFormat)> {
-        let (location, mut files, format) = self.staged_files(path, pattern)?;
+        given: Option<&FileFormat>,
+    ) -> Result<DataFiles> {
+        let (location, stage) = self.locate(path, Privilege::Usage)?;
+        let listing = self.listing(&location)?;
+        if is_table(&location.url, &listing) {
+            let format = FileFormat { kind: Some(FileKind::Parquet), ..FileFormat::default() };
+            refuse([
+                (pattern.is_some(), "PATTERN for an Iceberg table"),
+                (given.is_some_and(|given| *given != format), "FILE_FORMAT for an Iceberg table"),
+            ])?;
+            let table = self.iceberg_table(&location, listing)?;
+            let files = table.files.iter().map(|data| data.file.clone()).collect();
+            return Ok(DataFiles { location, files, format, iceberg: Some(table) });
+        }
+        let mut files = matching(&listing, stage, pattern)?;
         let named_depth = location.url.path().split('/').filter(|segment| !segment.is_empty()).count();
         files.retain(|file| !file.path.split('/').skip(named_depth).any(|name| name.starts_with(['_', '.'])));
-        if files.is_empty() {
-            return Err(error!(UndefinedFile, "no files found at \"{}\"", location.url)
-                .hint("LIST @stage shows what a stage holds."));
-        }
-        Ok((location, files, format))
+        Ok(DataFiles { location, files, format: format_in(stage, given), iceberg: None })
     }
 }

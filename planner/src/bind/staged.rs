@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use staddle_catalog::{FileFormat, Result, SqlType, bail};
+use staddle_catalog::{Column, FileFormat, Result, SqlType, bail};
 use staddle_engine::load::{Description, Field, Purpose, Target, common_columns, folder_type, folder_values};
 use staddle_storage::stage::{Location, StagedFile};
 
 use super::Binder;
 use super::scope::{Named, Relation, Scope, Typed};
+use super::stage::DataFiles;
 use crate::parse::StagePath;
 use crate::resources::{Need, not_fetched};
 use crate::source::{Origin, Staged, StagedInput};
@@ -16,7 +17,7 @@ use crate::source::{Origin, Staged, StagedInput};
 pub type Described = Vec<(StagedFile, Arc<Description>)>;
 
 /// The columns of a scan. One that can only be NULL has no type.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub columns: Vec<(String, Option<SqlType>)>,
     /// These follow, from the names of folders.
@@ -61,12 +62,15 @@ impl Groups {
             Description::Parquet(_) => (0..columns.len()).map(Some).collect(),
             Description::Text { .. } => columns.iter().map(|(name, _)| places.get(name).copied()).collect(),
         };
-        let shape = Shape { columns, folders };
+        self.insert(Shape { columns, folders }, StagedInput { file, description, columns: positions, folders: values });
+    }
+
+    pub fn insert(&mut self, shape: Shape, input: StagedInput) {
         let group = *self.positions.entry(shape.clone()).or_insert(self.all.len());
         if group == self.all.len() {
             self.all.push((shape, Vec::new()));
         }
-        self.all[group].1.push(StagedInput { file, description, columns: positions, folders: values });
+        self.all[group].1.push(input);
     }
 }
 
@@ -88,23 +92,25 @@ impl Binder<'_> {
         Err(not_fetched())
     }
 
-    /// `is_required` says which columns a text file's row is refused for lacking.
+    /// `table` is empty for a query.
     pub(super) fn scan_files(
         &mut self,
         location: &Location,
         (shape, files): (Shape, Vec<StagedInput>),
         path: &StagePath,
         purpose: Purpose,
-        is_required: impl Fn(&str) -> bool,
+        table: &[Column],
     ) -> Result<Relation> {
         let columns = [shape.columns, shape.folders].concat();
         let (mut named, mut fields) = (Vec::new(), Vec::new());
         for (name, sql_type) in &columns {
-            let sql_type = sql_type.unwrap_or(SqlType::Text);
-            named.push(Named::new(name, self.fresh_column(name, sql_type)));
-            fields.push(Field { name: name.clone(), sql_type, is_required: is_required(name) });
+            let (held, target) = (sql_type.unwrap_or(SqlType::Text), table.iter().find(|column| column.name == *name));
+            let is_required = target.is_some_and(|column| column.not_null);
+            let field = Field::new(name, held, target.map(|column| column.sql_type), is_required);
+            named.push(Named::new(name, self.fresh_column(name, field.sql_type)));
+            fields.push(field);
         }
-        let (label, zone) = (format!("@{}/{}", path.stage.join("."), path.path), self.environment.zone);
+        let (label, zone) = (path.to_string(), self.environment.zone);
         let staged = Staged { location: location.clone(), files, fields, zone, purpose, label };
         let mut rows = self.scan(Origin::Stage(Box::new(staged)), named, false)?;
         for (named, _) in rows.scope.0.iter_mut().zip(&columns).filter(|(_, (_, sql_type))| sql_type.is_none()) {
@@ -115,8 +121,13 @@ impl Binder<'_> {
 
     /// Columns are matched across files by name, and are NULL in a file that lacks them.
     pub(super) fn staged_rows(&mut self, path: &StagePath) -> Result<Relation> {
-        let (location, files, format) = self.data_files(path, None)?;
+        let found = self.data_files(path, None, None)?;
+        found.check_found()?;
+        let DataFiles { location, files, format, iceberg } = found;
         let mut files = self.describe(&location, files, format, &[])?;
+        if let Some(table) = iceberg {
+            return self.iceberg_rows(&location, &table, files, path);
+        }
         files.retain(|(_, description)| !description.names().is_empty());
         if files.is_empty() {
             bail!(BadCopyFileFormat, "the files at \"{}\" are empty, and so have no columns", location.url);
@@ -142,25 +153,30 @@ impl Binder<'_> {
                 .unwrap_or_else(|| text_columns.iter().filter(is_read).cloned().collect());
             groups.add(file, columns, &names, |name| folder_types.get(name).copied());
         }
-        let scans =
-            groups.all.into_iter().map(|group| self.scan_files(&location, group, path, Purpose::Query, |_| false));
-        let mut groups: Vec<Relation> = scans.collect::<Result<_>>()?;
-        if groups.len() == 1 {
-            return Ok(groups.remove(0));
+        let (mut names, mut seen) = (Vec::new(), HashSet::new());
+        for (shape, _) in &groups.all {
+            let own = shape.columns.iter().chain(&shape.folders).map(|(name, _)| name.clone());
+            names.extend(own.filter(|name| seen.insert(name.clone())));
         }
-        let mut seen = HashSet::new();
-        let names: Vec<String> = groups
-            .iter()
-            .flat_map(|group| &group.scope.0)
-            .map(|named| named.name.clone())
-            .filter(|name| seen.insert(name.clone()))
-            .collect();
-        for group in &mut groups {
+        self.query_groups(&location, groups, path, &names)
+    }
+
+    /// The rows of all the groups, with the columns `names`.
+    pub(super) fn query_groups(
+        &mut self,
+        location: &Location,
+        groups: Groups,
+        path: &StagePath,
+        names: &[String],
+    ) -> Result<Relation> {
+        let mut scans = Vec::new();
+        for group in groups.all {
+            let Relation { plan, scope } = self.scan_files(location, group, path, Purpose::Query, &[])?;
             let find = |name: &String| {
-                Ok(group.scope.find(&[], name)?.cloned().unwrap_or_else(|| Named::new(name, Typed::untyped(None))))
+                Ok(scope.find(&[], name)?.cloned().unwrap_or_else(|| Named::new(name, Typed::untyped(None))))
             };
-            group.scope = Scope(names.iter().map(find).collect::<Result<_>>()?);
+            scans.push(Relation { plan, scope: Scope(names.iter().map(find).collect::<Result<_>>()?) });
         }
-        self.union(groups)
+        if scans.len() == 1 { Ok(scans.remove(0)) } else { self.union(scans) }
     }
 }

@@ -14,7 +14,7 @@ pub enum Alteration {
     Owner(RoleName),
     Role(RoleOptions),
     Warehouse(super::WarehouseOptions),
-    /// `RESUME`, or else `SUSPEND`.
+    /// `RESUME`, or else `SUSPEND` or `PAUSE`.
     Switch(bool),
     AddColumn {
         column: Box<ColumnDefinition>,
@@ -85,6 +85,8 @@ impl Reader<'_> {
                 Some(is_on) => Alteration::Switch(is_on),
                 None => Alteration::Warehouse(self.expect("set").and_then(|()| self.warehouse_options(false))?),
             }
+        } else if kind == Kind::Pipe {
+            Alteration::Switch(self.one_of(&[("resume", true), ("pause", false)]).ok_or_else(|| self.unexpected())?)
         } else if self.words("set schema") {
             Alteration::SetSchema(self.name()?)
         } else if self.words("rename constraint") {

@@ -1,5 +1,6 @@
 //! PostgreSQL's `COPY`, and `COPY INTO`.
 
+use sqlparser::ast::ObjectName;
 use sqlparser::tokenizer::Token;
 use staddle_catalog::{Error, FileFormat, Result, bail, error};
 
@@ -9,7 +10,12 @@ use super::{Reader, boolean_option, parse_query, stage_path};
 impl Reader<'_> {
     pub(super) fn copy(&mut self) -> Result<Statement> {
         if self.words("into") {
-            return self.copy_into().map(Statement::CopyInto);
+            let target = self.name()?;
+            self.expect("from")?;
+            return match stage_path(&target)? {
+                Some(destination) => self.unload(destination),
+                None => self.copy_into(target).map(Box::new).map(Statement::CopyInto),
+            };
         }
         let query = if *self.peek() == Token::LParen {
             self.parenthesized(Self::query)?
@@ -60,14 +66,20 @@ impl Reader<'_> {
         self.option()
     }
 
-    fn copy_into(&mut self) -> Result<CopyInto> {
-        let table = self.name()?;
-        if stage_path(&table)?.is_some() {
-            return Err(Error::unsupported("unloading into a stage"));
+    /// What follows a pipe's name.
+    pub(super) fn pipe(&mut self) -> Result<Creation> {
+        self.expect("as")?;
+        let Written { parsed, text } = self.written(|reader| reader.expect("copy").and_then(|()| reader.copy()))?;
+        match parsed {
+            Statement::CopyInto(parsed) if !parsed.force => Ok(Creation::Pipe(Written { parsed, text })),
+            _ => bail!(InvalidObjectDefinition, "a pipe must be a COPY INTO a table, without FORCE"),
         }
-        self.expect("from")?;
+    }
+
+    fn copy_into(&mut self, table: ObjectName) -> Result<CopyInto> {
+        let source = self.stage()?;
         let mut copy =
-            CopyInto { table, source: self.stage()?, pattern: None, format: None, force: false, skips_bad_rows: false };
+            CopyInto { table, source, pattern: None, format: None, force: false, skips_bad_rows: false, only: None };
         while !self.at_end() {
             if self.assignment("pattern") {
                 copy.pattern = Some(self.value()?);

@@ -7,7 +7,7 @@ use super::statement::*;
 use super::{CreateTable, Reader, RoleName, keyword_text, name_parts, parse_query};
 use crate::{Lock, quote_identifier};
 
-const KINDS: [(&str, Kind); 12] = [
+const KINDS: [(&str, Kind); 13] = [
     ("warehouse", Kind::Warehouse),
     ("role", Kind::Role),
     ("user", Kind::Role),
@@ -19,13 +19,14 @@ const KINDS: [(&str, Kind); 12] = [
     ("schema", Kind::Schema),
     ("database", Kind::Database),
     ("stage", Kind::Stage),
+    ("pipe", Kind::Pipe),
     ("storage integration", Kind::Integration),
 ];
 
 impl Reader<'_> {
     pub(super) fn kind(&mut self, verb: &str) -> Result<Kind> {
         const OTHERS: &str = "aggregate cast collation default domain extension foreign function index masking \
-            operator pipe policy procedure row rule server tablespace trigger type owned";
+            operator policy procedure row rule server tablespace trigger type owned";
         self.one_of(&KINDS).ok_or_else(|| {
             match keyword_text(self.peek()).filter(|word| OTHERS.split(' ').any(|other| other == word)) {
                 Some(word) => Error::unsupported(format_args!("{verb} {}", word.to_uppercase())),
@@ -129,7 +130,9 @@ impl Reader<'_> {
         let kind = self.kind("CREATE")?;
         let if_exists = match (replace, self.words("if not exists")) {
             (true, true) => bail!(SyntaxError, "OR REPLACE and IF NOT EXISTS cannot be used together"),
-            (true, false) if !matches!(kind, Kind::Table | Kind::View | Kind::Stage | Kind::Integration) => {
+            (true, false)
+                if !matches!(kind, Kind::Table | Kind::View | Kind::Stage | Kind::Integration | Kind::Pipe) =>
+            {
                 return Err(Error::unsupported(format_args!("CREATE OR REPLACE {}", kind.to_string().to_uppercase())));
             }
             (true, false) => IfExists::Replace,
@@ -165,6 +168,7 @@ impl Reader<'_> {
                 Creation::MaterializedView { table: Box::new(table), query }
             }
             Kind::Sequence => Creation::Sequence(self.sequence_options()?),
+            Kind::Pipe => self.pipe()?,
             Kind::Stage => self.stage_options()?,
             Kind::Integration => Creation::Integration(self.integration_options()?),
             Kind::Schema => {

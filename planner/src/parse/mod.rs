@@ -13,6 +13,7 @@ mod session;
 mod statement;
 mod table;
 mod tokens;
+mod unload;
 mod warehouse;
 
 use sqlparser::ast::{Expr, Ident, ObjectName, Query};
@@ -36,7 +37,7 @@ pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
 pub(crate) const MAX_NAME_BYTES: usize = 63;
 
 /// First words of statements that PostgreSQL or this warehouse's own dialect has, and we do not run.
-const UNSUPPORTED_STATEMENTS: &str = "call checkpoint cluster do export import listen load notify optimize \
+const UNSUPPORTED_STATEMENTS: &str = "call checkpoint cluster do import listen load notify optimize \
     reassign reindex restore undrop";
 
 pub fn parse(sql: &str) -> Result<Vec<Statement>> {
@@ -154,6 +155,7 @@ impl<'a> Reader<'a> {
         Ok(match word.as_str() {
             "create" => self.create()?,
             "copy" => self.copy()?,
+            "export" => self.export()?,
             "list" => Statement::List { stage: self.stage()?, pattern: self.assigned_string("pattern")? },
             "explain" => self.explain()?,
             _ => match self

@@ -1,7 +1,11 @@
 //! Statements as parsed. Queries and expressions stay in sqlparser's form.
 
+use std::collections::HashSet;
+use std::fmt;
+
 use sqlparser::ast::{DataType, Expr, ObjectName, Query};
 use staddle_catalog::{FileFormat, Integration, Kind};
+use staddle_storage::stage::StagedFile;
 
 use super::{Alteration, CreateIndex, CreateTable, Granting, Modifying, RoleName, RoleOptions, SequenceOptions};
 
@@ -11,7 +15,8 @@ pub enum Statement {
     /// `INSERT`, `UPDATE`, `DELETE` or `MERGE`, or a query with one of them in its `WITH`.
     Modifying(Box<Modifying>),
     CreateTable(Box<CreateTable>),
-    CopyInto(CopyInto),
+    CopyInto(Box<CopyInto>),
+    Unload(Box<Unload>),
     /// `COPY ... FROM STDIN`
     CopyFrom {
         table: ObjectName,
@@ -139,6 +144,7 @@ pub enum Creation {
     },
     Integration(Integration),
     Warehouse(super::WarehouseOptions),
+    Pipe(Written<Box<CopyInto>>),
 }
 
 /// Something parsed, with the text it came from.
@@ -155,7 +161,13 @@ pub struct StagePath {
     pub path: String,
 }
 
-#[derive(Debug)]
+impl fmt::Display for StagePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "@{}/{}", self.stage.join("."), self.path)
+    }
+}
+
+#[derive(Clone, Debug)]
 pub struct CopyInto {
     pub table: ObjectName,
     pub source: StagePath,
@@ -164,6 +176,18 @@ pub struct CopyInto {
     pub force: bool,
     /// `ON_ERROR = CONTINUE`
     pub skips_bad_rows: bool,
+    /// Set by a pipe: the only files to load.
+    pub only: Option<HashSet<StagedFile>>,
+}
+
+/// `COPY INTO @stage`, or `EXPORT TABLE`.
+#[derive(Debug)]
+pub struct Unload {
+    pub destination: StagePath,
+    pub query: Box<Query>,
+    pub format: Option<FileFormat>,
+    pub overwrite: bool,
+    pub as_iceberg: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -11,6 +11,7 @@ mod predicate;
 mod scan;
 mod sort;
 mod stage;
+mod unload;
 mod write;
 
 use std::sync::Arc;
@@ -31,6 +32,7 @@ use staddle_engine::operator::{OperatorExec, Plan};
 use staddle_engine::scan::{Series, Unnest};
 use staddle_storage::hash::Ownership;
 
+pub use self::unload::distribute_unload;
 pub use self::write::distribute_write;
 use crate::Query;
 use crate::expansion::{Expander, Expansion};

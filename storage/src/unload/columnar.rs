@@ -12,9 +12,9 @@ use parquet::basic::{Compression as Codec, GzipLevel, LogicalType, ZstdLevel};
 use parquet::errors::Result as ParquetResult;
 use parquet::file::properties::WriterProperties;
 use parquet::schema::types::{SchemaDescriptor, Type};
-use staddle_catalog::{Error, Result, SqlType};
+use staddle_catalog::{Compression, Error, Result, SqlType};
 
-use super::{Compression, Format, Target, is_written_as_text};
+use super::{Format, Target, is_written_as_text};
 use crate::iceberg::types::{exported, field_ids};
 use crate::types::arrow_type;
 use crate::write::ROW_GROUP_ROWS;

@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use arrow::datatypes::SchemaRef;
 use flate2::write::GzEncoder;
 use parquet::arrow::ArrowWriter;
+use staddle_catalog::Compression;
 
-use super::{Compression, Format, Target, columnar};
+use super::{Format, Target, columnar};
 
 pub(super) enum Encoder {
     Parquet(Box<ArrowWriter<Vec<u8>>>),

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectStoreExt, WriteMultipart};
-use staddle_catalog::{Error, Result, error};
+use staddle_catalog::{Error, Result};
 
-use crate::bucket::{failure, local_path, object_path};
+use crate::bucket::{failure, local_path, object_path, sync};
 use crate::stage::{Location, StageReader, StagedFile};
 
 /// The least that S3 allows.
@@ -79,16 +79,9 @@ impl Folder {
         self.sync(&upload.name).await
     }
 
-    /// object_store does not sync local files, and an overwrite is about to remove the old ones.
+    /// An overwrite is about to remove the old files.
     async fn sync(&self, name: &str) -> Result<()> {
-        let Some(folder) = self.local.clone() else { return Ok(()) };
-        let file = folder.join(name);
-        let sync = move || {
-            let mut written = file.ancestors().take_while(|ancestor| ancestor.starts_with(&folder));
-            written.try_for_each(|ancestor| std::fs::File::open(ancestor)?.sync_all())
-        };
-        let synced = tokio::task::spawn_blocking(sync).await.map_err(Error::internal)?;
-        synced.map_err(|cause| error!(IoError, "could not sync \"{}\": {cause}", self.url_of(name)))
+        sync(self.local.clone(), name).await
     }
 
     pub async fn remove(&self, files: Vec<StagedFile>) -> Result<()> {

@@ -15,7 +15,7 @@ mod folder;
 mod writer;
 
 use serde::{Deserialize, Serialize};
-use staddle_catalog::SqlType;
+use staddle_catalog::{Compression, SqlType};
 use uuid::Uuid;
 
 pub use self::destination::Destination;
@@ -42,13 +42,6 @@ pub enum Format {
     Iceberg,
     Csv,
     Json,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Compression {
-    None,
-    Gzip,
-    Zstd,
 }
 
 #[derive(Clone, Debug, PartialEq)]

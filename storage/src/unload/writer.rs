@@ -2,11 +2,11 @@
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::SchemaRef;
-use staddle_catalog::{Error, Result};
+use staddle_catalog::{Compression, Error, Result};
 
 use super::encoder::Encoder;
 use super::folder::{Folder, Upload};
-use super::{Compression, Format, Target, WrittenFile, columnar};
+use super::{Format, Target, WrittenFile, columnar};
 
 /// After compression. A file ends with the batch or row group that takes it past this.
 const FILE_BYTES: u64 = 256_000_000;
