@@ -9,6 +9,8 @@ use staddle_storage::read::PartitionReader;
 use staddle_storage::stage::PartReport;
 
 use crate::join::{FilterId, KeyFilter};
+use crate::kept::KeptId;
+use crate::stash::Piece;
 
 /// Lives as long as the worker. A coordinator has none, and so cannot read a micro-partition.
 pub struct WorkerStorage {
@@ -22,11 +24,12 @@ pub struct QueryRuntime {
     filters: Mutex<HashMap<FilterId, Arc<KeyFilter>>>,
     /// From a load's scans to its writers, which pass them to the coordinator. A writer ends after its scans.
     reports: Mutex<Vec<PartReport>>,
+    pub(crate) kept: Mutex<HashMap<KeptId, Vec<Piece>>>,
 }
 
 impl QueryRuntime {
     pub fn new(storage: Arc<WorkerStorage>) -> Self {
-        Self { storage, filters: Mutex::default(), reports: Mutex::default() }
+        Self { storage, filters: Mutex::default(), reports: Mutex::default(), kept: Mutex::default() }
     }
 
     pub(crate) fn report_part(&self, report: PartReport) {

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow::array::{RecordBatch, new_null_array};
+use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::physical_plan::metrics::Count;
@@ -24,14 +24,14 @@ use staddle_storage::types::arrow_type;
 
 use super::fetch::{Fetch, Fetched};
 use super::{ScanFilter, Share, metric};
-use crate::error::ForClient;
+
 use crate::join::{FilterId, KeyFilter};
 use crate::operator::{Batches, Run};
 use crate::runtime::QueryRuntime;
-use crate::values::{Zone, parse_scalar};
 
-/// A join's filter that keeps more than this share of rows costs more than it saves.
-const USEFUL_PASS_RATE: f64 = 0.75;
+/// A join's filter that keeps more than this share of rows costs more than it saves. It is high because a join
+/// that finds a match for every row need not copy any.
+const USEFUL_PASS_RATE: f64 = 0.99;
 /// A filter that is switched off is tried again on every so many row groups, in case the data changes.
 const RETRY_INTERVAL: usize = 32;
 /// For each thread, over all the row groups on their way. Each is a megabyte or two.
@@ -59,6 +59,8 @@ pub struct TableScan {
     /// Filters that joins may publish, and the column that each applies to.
     pub join_filters: Vec<(FilterId, usize)>,
     pub share: Option<Share>,
+    /// For a top-k that wants the greatest values, which are most often the latest.
+    pub backwards: bool,
 }
 
 impl TableScan {
@@ -67,16 +69,21 @@ impl TableScan {
             let files = self.files.iter().enumerate();
             let row_groups = files
                 .flat_map(|(index, scanned)| (0..scanned.file.row_groups as usize).map(move |group| (index, group)));
-            Queue { row_groups: row_groups.collect(), next: AtomicUsize::new(0) }
+            Queue {
+                row_groups: if self.backwards { row_groups.rev().collect() } else { row_groups.collect() },
+                next: AtomicUsize::new(0),
+            }
         });
         let join_filters =
             self.join_filters.iter().map(|&(id, column)| JoinFilter { id, column, ..JoinFilter::default() });
+        let runtime = run.runtime()?;
         let scanner = Scanner {
             queue,
-            runtime: run.runtime()?,
+            // Finding out first would cost a round trip.
+            is_waiting_on_bucket: runtime.storage.bucket.is_remote(),
+            runtime,
             columns: self.columns.iter().map(|&(id, sql_type)| (id, arrow_type(sql_type))).collect(),
             join_filters: join_filters.collect(),
-            is_waiting_on_bucket: false,
             ahead: VecDeque::new(),
             current: None,
             counters: Counters::new(&run),
@@ -129,6 +136,8 @@ impl Counters {
 struct RowGroup {
     columns: Vec<Arc<HotColumn>>,
     selection: Selection,
+    /// For each of the output's columns, among the selected rows.
+    has_nulls: Vec<bool>,
     cursor: usize,
 }
 
@@ -154,16 +163,21 @@ impl Scanner {
             if let Some(group) = &mut self.current
                 && let Some(rows) = group.selection.next_batch(&mut group.cursor)
             {
-                let outputs = group.columns.iter().zip(self.run.schema.fields());
-                let arrays = outputs.map(|(column, field)| column.read(&rows, field.data_type())).collect();
+                let outputs = group.columns.iter().zip(self.run.schema.fields()).zip(&group.has_nulls);
+                let read = |has_nulls: bool| if has_nulls { HotColumn::read } else { HotColumn::read_present };
+                let arrays = outputs
+                    .map(|((column, field), &has_nulls)| read(has_nulls)(column, &rows, field.data_type()))
+                    .collect();
                 return self.run.batch(arrays, rows.count()).map(Some);
             }
-            let Some(fetched) = self.next_fetched().await? else { return Ok(None) };
+            let Some(mut fetched) = self.next_fetched().await? else { return Ok(None) };
+            self.current = self.open(&mut fetched).await?;
             let counts = fetched.counts;
-            self.is_waiting_on_bucket = counts.bytes_fetched > 0 && self.runtime.storage.bucket.is_remote();
-            self.current = self.open(fetched).await?;
+            if fetched.columns.is_some() {
+                self.is_waiting_on_bucket = counts.bytes_fetched > 0 && self.runtime.storage.bucket.is_remote();
+            }
             self.counters.row_groups.add(1);
-            self.counters.row_groups_read.add(self.current.is_some().into());
+            self.counters.row_groups_read.add(fetched.columns.is_some().into());
             self.counters.bytes_read.add(counts.bytes_fetched);
             self.counters.cache_hits.add(counts.cache_hits);
             self.counters.cache_misses.add(counts.cache_misses);
@@ -173,12 +187,14 @@ impl Scanner {
 
     fn take_from_queue(&mut self) -> Option<Fetch> {
         let &(file, row_group) = self.queue.row_groups.get(self.queue.next.fetch_add(1, Ordering::Relaxed))?;
-        for filter in self.join_filters.iter_mut().filter(|filter| filter.keys.is_none()) {
+        for filter in &mut self.join_filters {
             filter.keys = self.runtime.filter(filter.id);
         }
         let keys = self.join_filters.iter().filter_map(|filter| Some((filter.column, filter.keys.clone()?))).collect();
         let (scan, storage) = (Arc::clone(&self.scan), Arc::clone(&self.runtime.storage));
-        Some(Fetch { scan, storage, columns: Arc::clone(&self.columns), keys, file, row_group })
+        // A second request would cost more than the columns that no row turns out to need.
+        let first = (0..if self.is_waiting_on_bucket { self.columns.len() } else { 0 }).collect();
+        Some(Fetch { scan, storage, columns: Arc::clone(&self.columns), keys, file, row_group, first })
     }
 
     async fn next_fetched(&mut self) -> Result<Option<Fetched>> {
@@ -196,54 +212,60 @@ impl Scanner {
         }
     }
 
-    async fn open(&mut self, Fetched { file, row_group, footer, columns, .. }: Fetched) -> Result<Option<RowGroup>> {
-        let Some(mut columns) = columns else { return Ok(None) };
-        let (scan, storage) = (Arc::clone(&self.scan), Arc::clone(&self.runtime.storage));
-        let ScanFile { file, first_row_id, deletions } = &scan.files[file];
-        let (first_row, rows) = (footer.first_row(row_group), footer.rows(row_group));
-        for (position, &(id, sql_type)) in scan.columns.iter().enumerate().filter(|(_, (id, _))| !footer.has(*id)) {
-            let made = match scan.backfills.iter().find(|(column, _)| *column == id) {
-                _ if id == ROW_ID => HotColumn::counting(*first_row_id as i64 + first_row as i64, rows),
-                Some((_, text)) => {
-                    HotColumn::encode(parse_scalar(text, sql_type, Zone::UTC)?.to_array_of_size(rows).for_client()?)
-                }
-                None => HotColumn::encode(new_null_array(&arrow_type(sql_type), rows)),
-            };
-            columns.insert(position, Arc::new(made));
+    /// A column is got only once some row has passed the filters before the first that needs it.
+    async fn open(&mut self, fetched: &mut Fetched) -> Result<Option<RowGroup>> {
+        if fetched.columns.is_none() {
+            return Ok(None);
         }
-        let mut selection = Selection::all(rows);
+        let (scan, row_group) = (Arc::clone(&self.scan), fetched.fetch.row_group);
+        let ScanFile { file, deletions, .. } = &scan.files[fetched.fetch.file];
+        let mut selection = Selection::all(fetched.footer.rows(row_group));
         if let Some(deletions) = deletions {
-            selection.remove(&*storage.reader.deleted_rows(file, deletions).await?, first_row as u32);
+            let deleted = self.runtime.storage.reader.deleted_rows(file, deletions).await?;
+            selection.remove(&deleted, fetched.footer.first_row(row_group) as u32);
         }
         // The planner puts the cheap filters first. Joins' filters are cheaper than the rest.
-        let (cheap, costly) =
-            scan.filters.split_at(scan.filters.iter().take_while(|filter| filter.range.is_some()).count());
-        cheap.iter().try_for_each(|filter| filter.apply(&columns, &self.columns, &mut selection))?;
-        self.apply_join_filters(&columns, &mut selection);
-        for filter in costly {
-            if !selection.is_empty() {
-                filter.apply(&columns, &self.columns, &mut selection)?;
+        let cheap = scan.filters.iter().take_while(|filter| filter.ranges.is_some()).count();
+        for turn in 0..=scan.filters.len() {
+            if turn == cheap && !selection.is_empty() {
+                self.apply_join_filters(fetched, &mut selection).await?;
+            }
+            if let Some(filter) = scan.filters.get(turn).filter(|_| !selection.is_empty()) {
+                filter.apply(&fetched.at(&filter.columns).await?, &self.columns, &mut selection)?;
             }
         }
-        if let Some(share) = &scan.share {
-            share.apply(file.range, &columns, &self.columns, &mut selection)?;
+        if let Some(share) = scan.share.as_ref().filter(|_| !selection.is_empty()) {
+            share.apply(file.range, &fetched.at(&share.key).await?, &self.columns, &mut selection)?;
         }
-        Ok(Some(RowGroup { columns, selection, cursor: 0 }))
+        if selection.is_empty() {
+            return Ok(None);
+        }
+        let columns = fetched.at(&Vec::from_iter(0..self.run.schema.fields().len())).await?;
+        let has_nulls = columns.iter().map(|column| column.has_nulls_in(&selection)).collect();
+        Ok(Some(RowGroup { columns, selection, has_nulls, cursor: 0 }))
     }
 
-    fn apply_join_filters(&mut self, columns: &[Arc<HotColumn>], selection: &mut Selection) {
-        self.join_filters.sort_by(|left, right| left.pass_rate.total_cmp(&right.pass_rate));
+    async fn apply_join_filters(&mut self, fetched: &mut Fetched, selection: &mut Selection) -> Result<()> {
+        let rank = |filter: &JoinFilter| {
+            filter.pass_rate - f64::from(filter.keys.as_ref().is_some_and(|keys| keys.is_range()))
+        };
+        self.join_filters.sort_by(|left, right| rank(left).total_cmp(&rank(right)));
+        let at_first = selection.count();
+        let mut left = at_first;
         for filter in &mut self.join_filters {
-            let Some(keys) = &filter.keys else { continue };
+            let Some(keys) = filter.keys.as_ref().filter(|_| left > 0) else { continue };
             filter.row_groups += 1;
-            let before = selection.count();
-            if before == 0 || filter.pass_rate > USEFUL_PASS_RATE && filter.row_groups % RETRY_INTERVAL != 0 {
-                continue;
+            for column in fetched.at(&[filter.column]).await? {
+                keys.drop_nulls(&column, selection);
+                left = selection.count();
+                if left > 0 && (filter.pass_rate <= USEFUL_PASS_RATE || filter.row_groups % RETRY_INTERVAL == 0) {
+                    keys.apply(&column, selection);
+                    let before = std::mem::replace(&mut left, selection.count());
+                    filter.pass_rate = 0.25 * filter.pass_rate + 0.75 * left as f64 / before as f64;
+                }
             }
-            keys.apply(&columns[filter.column], selection);
-            let after = selection.count();
-            filter.pass_rate = 0.25 * filter.pass_rate + 0.75 * after as f64 / before as f64;
-            self.counters.dropped_by_joins.add(before - after);
         }
+        self.counters.dropped_by_joins.add(at_first - left);
+        Ok(())
     }
 }

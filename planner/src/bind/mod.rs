@@ -26,6 +26,7 @@ mod flatten;
 mod from;
 mod grouping;
 mod iceberg;
+mod grouping_sets;
 mod insert;
 mod keys;
 mod load;

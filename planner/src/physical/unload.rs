@@ -8,15 +8,15 @@ use staddle_engine::unload::Unload;
 use staddle_storage::write::ROW_GROUP_ROWS;
 
 use super::exchange::one_partition;
-use super::{Cluster, Distributed, Planner, Rows};
+use super::{Cluster, Distributed, Options, Planner, Rows};
 use crate::Unloading;
 use crate::plans::columns_in;
 use crate::source::{schema_of, settle};
 
 /// The plan gives one row for each file, as [`Unload`] describes.
-pub fn distribute_unload(unloading: &Unloading, cluster: &Cluster, analyze: bool) -> Result<Distributed> {
+pub fn distribute_unload(unloading: &Unloading, cluster: &Cluster, options: Options) -> Result<Distributed> {
     let Unloading { target, query, zone, label, .. } = unloading.clone();
-    let (logical, mut planner) = Planner::new(settle(query.plan, &query.drawn)?, cluster)?;
+    let (logical, mut planner) = Planner::new(settle(query.plan, &query.drawn)?, cluster, options)?;
     let rows = planner.plan(&logical, &columns_in(&query.outputs), &[])?;
     let outputs = query.outputs.into_iter().enumerate().map(|(index, value)| value.alias(index.to_string())).collect();
     let rows = planner.compute(rows, Vec::new(), outputs, false)?;
@@ -26,5 +26,5 @@ pub fn distribute_unload(unloading: &Unloading, cluster: &Cluster, analyze: bool
     let plan = OperatorExec::plan(Unload { target, zone }, vec![Arc::clone(&rows.plan)], schema, rows.partitions());
     let rows = Rows { estimate: rows.partitions() as f64, ..rows.then(plan) };
     let rows = planner.note(rows, format!("Unload to {label}"), Vec::new());
-    planner.deliver(rows, analyze)
+    planner.deliver(rows)
 }
