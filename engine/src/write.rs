@@ -17,6 +17,7 @@ use uuid::Uuid;
 use crate::Expression;
 use crate::error::ForClient;
 use crate::operator::{Batches, Run};
+use crate::values::json::choose_shredder;
 use crate::values::{Zone, text_of};
 
 /// More would be mostly tiny files, from a `PARTITION BY` that is too fine.
@@ -62,7 +63,8 @@ impl TableWrite {
     }
 
     async fn write_all(&self, run: Run) -> Result<RecordBatch> {
-        let mut writer = TableWriter::new(Arc::clone(&run.runtime()?.storage.bucket), self.layout.clone());
+        let mut writer =
+            TableWriter::new(Arc::clone(&run.runtime()?.storage.bucket), self.layout.clone(), choose_shredder);
         let (mut input, memory) = (run.input(0, run.partition)?, run.reserve_memory("write"));
         let (mut removed, mut rows, mut removals, mut last_value) = (BTreeMap::new(), 0, 0, None);
         while let Some(mut batch) = input.try_next().await? {

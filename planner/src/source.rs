@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, T
 use staddle_catalog::{ColumnId, Error, Object, Result, SqlType};
 use staddle_engine::error::{ForClient, ForDataFusion};
 use staddle_engine::load::{self, Description, Purpose};
-use staddle_engine::scan::ROW_ID;
+use staddle_engine::scan::{FIRST_PATH_ID, PathColumn, ROW_ID, path_column};
 use staddle_engine::values::Zone;
 use staddle_storage::manifest::Manifest;
 use staddle_storage::stage::{Location, StagedFile};
@@ -28,7 +28,7 @@ pub enum Movement {
 pub struct Source {
     pub origin: Origin,
     /// Each column's name in the plan, and its type. A table's are in the table's order, and may be
-    /// followed by the row's id.
+    /// followed by the row's id, and then by its paths.
     pub columns: Vec<(String, SqlType)>,
     pub movement: Option<Movement>,
 }
@@ -38,6 +38,7 @@ pub enum Origin {
         object: Arc<Object>,
         manifest: Arc<Manifest>,
         label: String,
+        paths: Vec<PathColumn>,
     },
     Stage(Box<Staged>),
     Rows(Vec<RecordBatch>),
@@ -77,8 +78,28 @@ impl Source {
     }
 
     pub fn column_id(&self, position: usize) -> ColumnId {
-        let Origin::Table { object, .. } = &self.origin else { return ROW_ID };
+        let Origin::Table { object, paths, .. } = &self.origin else { return ROW_ID };
+        if let Some(path) = position.checked_sub(self.columns.len() - paths.len()) {
+            return FIRST_PATH_ID + path as ColumnId;
+        }
         object.as_table().and_then(|table| table.columns.get(position)).map_or(ROW_ID, |column| column.id)
+    }
+
+    pub fn paths(&self) -> &[PathColumn] {
+        if let Origin::Table { paths, .. } = &self.origin { paths } else { &[] }
+    }
+
+    /// A column's values in a table's sample.
+    pub fn sampled(&self, position: usize) -> Option<ArrayRef> {
+        let Origin::Table { manifest, .. } = &self.origin else { return None };
+        let stored = |id: ColumnId, sql_type: SqlType| {
+            arrow::compute::cast(manifest.sample.rows()?.column_by_name(&id.to_string())?, &arrow_type(sql_type)).ok()
+        };
+        let id = self.column_id(position);
+        match path_column(self.paths(), id) {
+            Some(path) => path.compute(&stored(path.document, SqlType::Jsonb)?).ok(),
+            None => stored(id, self.columns[position].1),
+        }
     }
 
     pub fn rows(&self) -> f64 {
@@ -122,7 +143,7 @@ pub fn settle(plan: LogicalPlan, drawn: &Drawn) -> Result<LogicalPlan> {
                 return Ok(Transformed::no(node));
             };
             let (object, manifest) = (Arc::clone(&spool.table), spool.manifest().for_datafusion()?);
-            let origin = Origin::Table { label: object.name.clone(), object, manifest };
+            let origin = Origin::Table { label: object.name.clone(), object, manifest, paths: Vec::new() };
             Source { origin, columns: columns.clone(), movement: *movement }
                 .into_plan()
                 .map(Transformed::yes)

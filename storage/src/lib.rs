@@ -11,6 +11,7 @@ pub mod manifest;
 pub mod prune;
 pub mod read;
 pub mod sample;
+pub mod shred;
 pub mod sketch;
 pub mod stage;
 pub mod stats;

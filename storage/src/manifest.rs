@@ -15,6 +15,7 @@ use crate::bucket::Bucket;
 use crate::deletion::Deletions;
 use crate::hash::HashRange;
 use crate::sample::Sample;
+use crate::shred::Shred;
 use crate::sketch::Sketch;
 use crate::stage::Load;
 use crate::stats::ColumnStats;
@@ -44,6 +45,8 @@ pub struct FileRef {
 pub struct MicroPartition {
     pub file: FileRef,
     pub columns: BTreeMap<ColumnId, ColumnStats>,
+    #[serde(default)]
+    pub shreds: Vec<Shred>,
 }
 
 /// One column over all of a manifest's files.
@@ -134,7 +137,9 @@ impl Weighter<Vec<String>, Arc<Manifest>> for ByMemory {
         let sample = manifest.sample.rows().map_or(0, |rows| rows.get_array_memory_size());
         let deletions: usize = manifest.deletions.values().map(Deletions::memory_bytes).sum();
         let loads: usize = manifest.loaded.iter().map(Load::memory_bytes).sum();
-        (sample + deletions + loads + (manifest.partitions.len() * 128 + 1024) * (manifest.columns.len() + 1)) as u64
+        let shreds: usize = manifest.partitions.iter().map(|partition| size_of_val(&partition.shreds[..])).sum();
+        (sample + deletions + loads + shreds + (manifest.partitions.len() * 128 + 1024) * (manifest.columns.len() + 1))
+            as u64
     }
 }
 

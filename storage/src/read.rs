@@ -1,6 +1,7 @@
 //! Reading micro-partitions through a worker's cache of hot columns.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use parquet::file::reader::{ChunkReader, Length};
 use quick_cache::sync::Cache;
 use roaring::RoaringBitmap;
 use staddle_catalog::{ColumnId, Error, Result, bail, error, format};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::bucket::Bucket;
 use crate::deletion::Deletions;
@@ -37,6 +38,14 @@ const DISK_BLOCK_BYTES: usize = 32 << 20;
 /// A file, and a row group and column packed together.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct ColumnKey(u128, u64);
+
+impl ColumnKey {
+    fn derived(file: &FileRef, row_group: usize, definition: &impl Hash) -> Self {
+        let mut hasher = Xxh3::new();
+        (file.id, definition).hash(&mut hasher);
+        Self(hasher.digest128(), row_group as u64)
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct CacheSize {
@@ -173,6 +182,16 @@ impl PartitionReader {
             }
         }
         Ok(found.into_iter().flatten().collect())
+    }
+
+    /// A column that was computed from a row group, if it is still cached.
+    pub async fn derived(&self, file: &FileRef, row_group: usize, definition: &impl Hash) -> Option<Arc<HotColumn>> {
+        let entry = self.columns.get(&ColumnKey::derived(file, row_group, definition)).await.ok().flatten();
+        entry.map(|entry| Arc::clone(&entry.value().0))
+    }
+
+    pub fn keep_derived(&self, file: &FileRef, row_group: usize, definition: &impl Hash, column: &Arc<HotColumn>) {
+        self.columns.insert(ColumnKey::derived(file, row_group, definition), Cached(Arc::clone(column)));
     }
 
     async fn fetch(

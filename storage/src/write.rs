@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{filter, take_record_batch};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
@@ -14,7 +14,7 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 use serde::{Deserialize, Serialize};
-use staddle_catalog::{Column, ColumnId, Error, Result, format};
+use staddle_catalog::{Column, ColumnId, Error, Result, SqlType, format};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -22,6 +22,7 @@ use crate::bucket::Bucket;
 use crate::hash::{HashRange, hash_column, hash_rows};
 use crate::manifest::{FileRef, Manifest, MicroPartition};
 use crate::sample::Sampler;
+use crate::shred::{ChooseShredder, Shredding};
 use crate::sketch::Sketch;
 use crate::stats::{ColumnStats, integer_extremes};
 use crate::stored::{parquet_schema, stored_type, to_stored};
@@ -64,7 +65,7 @@ pub fn range_bits(bytes: f64) -> u8 {
 pub struct TableWriter {
     bucket: Arc<Bucket>,
     layout: Layout,
-    stored_schema: SchemaRef,
+    choose_shredder: ChooseShredder,
     sample_schema: SchemaRef,
     open: HashMap<usize, OpenFile>,
     sampler: Sampler,
@@ -74,6 +75,9 @@ pub struct TableWriter {
 
 struct OpenFile {
     writer: ArrowWriter<Vec<u8>>,
+    /// The table's columns, then the shreds.
+    schema: SchemaRef,
+    shredding: Shredding,
     columns: BTreeMap<ColumnId, ColumnStats>,
     rows: u64,
     bytes: usize,
@@ -105,6 +109,11 @@ fn without_repeats(array: &ArrayRef) -> Result<ArrayRef> {
     filter(array, &BooleanArray::new(is_new, None)).map_err(Error::internal)
 }
 
+fn stored_field(name: String, id: ColumnId, sql_type: SqlType) -> Field {
+    let id = HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())]);
+    Field::new(name, stored_type(sql_type), true).with_metadata(id)
+}
+
 /// The writer must have been flushed.
 fn checksums(writer: &ArrowWriter<Vec<u8>>) -> String {
     let checksum = |(start, length): (u64, u64)| xxh3_64(&writer.inner()[start as usize..][..length as usize]);
@@ -113,17 +122,12 @@ fn checksums(writer: &ArrowWriter<Vec<u8>>) -> String {
 }
 
 impl TableWriter {
-    pub fn new(bucket: Arc<Bucket>, layout: Layout) -> Self {
-        let schema =
-            |field: fn(&Column) -> Field| Arc::new(Schema::new(layout.columns.iter().map(field).collect::<Vec<_>>()));
-        let stored_schema = schema(|column| {
-            let id = HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), column.id.to_string())]);
-            Field::new(&column.name, stored_type(column.sql_type), true).with_metadata(id)
-        });
-        let sample_schema =
-            schema(|column| Field::new(column.id.to_string(), crate::types::arrow_type(column.sql_type), true));
+    pub fn new(bucket: Arc<Bucket>, layout: Layout, choose_shredder: ChooseShredder) -> Self {
+        let field =
+            |column: &Column| Field::new(column.id.to_string(), crate::types::arrow_type(column.sql_type), true);
+        let sample_schema = Arc::new(Schema::new(layout.columns.iter().map(field).collect::<Vec<_>>()));
         let (open, sampler, manifest) = Default::default();
-        Self { bucket, layout, stored_schema, sample_schema, open, sampler, manifest, inline_bytes: 0 }
+        Self { bucket, layout, choose_shredder, sample_schema, open, sampler, manifest, inline_bytes: 0 }
     }
 
     /// `columns` are in the layout's order, with the Arrow types of their SQL types.
@@ -156,22 +160,25 @@ impl TableWriter {
         filled.map(take).collect::<Result<_, arrow::error::ArrowError>>().map_err(Error::internal)
     }
 
-    /// Writes as many rows as the range's open file has room for, and returns the rest.
+    /// Writes as many rows as the range's open file has room for in its row group, and returns the rest.
     async fn fill(&mut self, range: usize, rows: RecordBatch) -> Result<RecordBatch> {
         let mut file = self.open.remove(&range).map_or_else(|| self.start_file(&rows), Ok)?;
-        let count = rows.num_rows().min((FILE_ROWS - file.rows) as usize);
+        let count = rows.num_rows().min(ROW_GROUP_ROWS - file.rows as usize % ROW_GROUP_ROWS);
         let head = rows.slice(0, count);
-        for (column, array) in self.layout.columns.iter().zip(head.columns()) {
+        let shredded = file.shredding.extract(&head, file.rows as usize / ROW_GROUP_ROWS);
+        let ids = self.layout.columns.iter().map(|column| column.id);
+        let ids = ids.chain(file.shredding.shreds.iter().map(|shred| shred.id));
+        for (id, array) in ids.zip(head.columns().iter().chain(&shredded)) {
             // Parquet's writer compares the strings anyway.
             if array.data_type() != &DataType::Utf8View {
-                file.columns.entry(column.id).or_default().merge(&ColumnStats::of(array));
+                file.columns.entry(id).or_default().merge(&ColumnStats::of(array));
             }
             file.bytes += used_bytes(array);
         }
         file.rows += count as u64;
         let stored =
             head.columns().iter().zip(&self.layout.columns).map(|(array, column)| to_stored(array, column.sql_type));
-        let stored = RecordBatch::try_new(Arc::clone(&self.stored_schema), stored.collect());
+        let stored = RecordBatch::try_new(Arc::clone(&file.schema), stored.chain(shredded).collect());
         file.writer.write(&stored.map_err(Error::internal)?).map_err(Error::internal)?;
         if file.rows == FILE_ROWS || file.bytes >= FILE_BYTES {
             self.upload(range, file).await?;
@@ -182,6 +189,12 @@ impl TableWriter {
     }
 
     fn start_file(&self, first_rows: &RecordBatch) -> Result<OpenFile> {
+        let mut shredding = Shredding::new(&self.layout.columns, first_rows, self.choose_shredder);
+        let shredded = shredding.extract(&first_rows.slice(0, first_rows.num_rows().min(ROW_GROUP_ROWS)), 0);
+        let fields =
+            self.layout.columns.iter().map(|column| stored_field(column.name.clone(), column.id, column.sql_type));
+        let shreds = shredding.shreds.iter().map(|shred| stored_field(shred.field_name(), shred.id, shred.sql_type));
+        let schema = Arc::new(Schema::new(fields.chain(shreds).collect::<Vec<_>>()));
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::default()))
             .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
@@ -189,7 +202,7 @@ impl TableWriter {
             .set_dictionary_page_size_limit(DICTIONARY_BYTES)
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_key_value_metadata(Some(vec![KeyValue::new(FORMAT_KEY.into(), format::VERSION.to_string())]));
-        for (field, values) in self.stored_schema.fields().iter().zip(first_rows.columns()) {
+        for (field, values) in schema.fields().iter().zip(first_rows.columns().iter().chain(&shredded)) {
             use DataType::*;
             if matches!(field.data_type(), Int32 | Int64 | Date32 | Decimal64(..) | Timestamp(..)) {
                 let column = ColumnPath::new(vec![field.name().clone()]);
@@ -200,14 +213,26 @@ impl TableWriter {
         }
         let options = ArrowWriterOptions::new()
             .with_properties(properties.build())
-            .with_parquet_schema(parquet_schema(&self.stored_schema).map_err(Error::internal)?);
-        let writer = ArrowWriter::try_new_with_options(Vec::new(), Arc::clone(&self.stored_schema), options);
-        Ok(OpenFile { writer: writer.map_err(Error::internal)?, columns: BTreeMap::new(), rows: 0, bytes: 0 })
+            .with_parquet_schema(parquet_schema(&schema).map_err(Error::internal)?);
+        let writer = ArrowWriter::try_new_with_options(Vec::new(), Arc::clone(&schema), options);
+        Ok(OpenFile {
+            writer: writer.map_err(Error::internal)?,
+            schema,
+            shredding,
+            columns: BTreeMap::new(),
+            rows: 0,
+            bytes: 0,
+        })
     }
 
     async fn upload(&mut self, range: usize, mut open: OpenFile) -> Result<()> {
         open.writer.flush().map_err(Error::internal)?;
         open.writer.sync().map_err(Error::internal)?;
+        let is_text = |id: i32| {
+            let id = id.to_string();
+            let has_id = |field: &&FieldRef| field.metadata().get(PARQUET_FIELD_ID_META_KEY) == Some(&id);
+            open.schema.fields().iter().find(has_id).is_some_and(|field| field.data_type() == &DataType::Utf8View)
+        };
         for (chunk, rows) in open
             .writer
             .flushed_row_groups()
@@ -215,12 +240,7 @@ impl TableWriter {
             .flat_map(|group| group.columns().iter().map(|chunk| (chunk, group.num_rows() as u64)))
         {
             let info = chunk.column_descr().self_type().get_basic_info();
-            let is_text = info.has_id()
-                && self
-                    .sample_schema
-                    .field_with_name(&info.id().to_string())
-                    .is_ok_and(|field| field.data_type() == &DataType::Utf8View);
-            if is_text {
+            if info.has_id() && is_text(info.id()) {
                 let stats = chunk.statistics().and_then(|stats| ColumnStats::from_parquet(stats, true, rows));
                 open.columns
                     .entry(info.id() as ColumnId)
@@ -252,10 +272,14 @@ impl TableWriter {
         } else {
             self.bucket.put(&file.path, bytes).await?;
         }
+        let mut shreds = open.shredding.shreds;
+        for shred in &mut shreds {
+            shred.stats = open.columns.remove(&shred.id).ok_or_else(|| Error::internal("a shred has no statistics"))?;
+        }
         for (id, stats) in &open.columns {
             self.manifest.columns.entry(*id).or_default().stats.merge(stats);
         }
-        self.manifest.partitions.push(Arc::new(MicroPartition { file, columns: open.columns }));
+        self.manifest.partitions.push(Arc::new(MicroPartition { file, columns: open.columns, shreds }));
         Ok(())
     }
 

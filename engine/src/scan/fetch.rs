@@ -1,14 +1,17 @@
 //! Getting a row group's columns from the cache or the bucket.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::new_null_array;
 use arrow::datatypes::DataType;
-use staddle_catalog::{ColumnId, Result};
-use staddle_storage::hot::HotColumn;
+use staddle_catalog::{ColumnId, Result, SqlType};
+use staddle_storage::hot::{HotColumn, Rows};
 use staddle_storage::read::{Footer, ReadCounts};
+use staddle_storage::stats::ColumnStats;
+use staddle_storage::types::arrow_type;
 
-use super::{ROW_ID, ScanFile, TableScan};
+use super::{PathColumn, ROW_ID, ScanFile, TableScan, path_column};
 use crate::error::ForClient;
 use crate::join::KeyFilter;
 use crate::runtime::WorkerStorage;
@@ -49,8 +52,40 @@ impl Fetch {
         Ok(fetched)
     }
 
+    fn stats(&self, footer: &Footer, column: ColumnId) -> Option<ColumnStats> {
+        let Some(path) = path_column(&self.scan.paths, column) else { return footer.stats(self.row_group, column) };
+        let shred = path.shred_in(&self.scan.files[self.file].shreds, Some(self.row_group))?;
+        path.stats(shred, &footer.stats(self.row_group, shred.id)?)
+    }
+
+    /// What to read for one of the scan's columns, and the path to compute from that, if any.
+    fn input(&self, position: usize) -> ((ColumnId, SqlType), Option<&PathColumn>) {
+        let column = self.scan.columns[position];
+        let Some(path) = path_column(&self.scan.paths, column.0) else { return (column, None) };
+        match path.shred_in(&self.scan.files[self.file].shreds, Some(self.row_group)) {
+            None => ((path.document, SqlType::Jsonb), Some(path)),
+            // No file has a column of this id, so it is all NULL.
+            Some(shred) if path.is_rejects && path.stats(shred, &shred.stats).is_some() => (column, None),
+            Some(shred) => ((shred.id, shred.sql_type), (!path.is_stored_as(shred)).then_some(path)),
+        }
+    }
+
+    /// The values of a column that the file lacks.
+    fn absent(&self, footer: &Footer, id: ColumnId, sql_type: SqlType) -> Result<HotColumn> {
+        let (first_row_id, rows) = (self.scan.files[self.file].first_row_id, footer.rows(self.row_group));
+        Ok(match self.scan.backfills.iter().find(|(column, _)| *column == id) {
+            _ if id == ROW_ID => {
+                HotColumn::counting(first_row_id as i64 + footer.first_row(self.row_group) as i64, rows)
+            }
+            Some((_, text)) => {
+                HotColumn::encode(parse_scalar(text, sql_type, Zone::UTC)?.to_array_of_size(rows).for_client()?)
+            }
+            None => HotColumn::encode(new_null_array(&arrow_type(sql_type), rows)),
+        })
+    }
+
     fn may_match(&self, footer: &Footer) -> bool {
-        let stats = |column| footer.stats(self.row_group, column);
+        let stats = |column| self.stats(footer, column);
         let meets_keys = |(column, keys): &(usize, Arc<KeyFilter>)| keys.may_meet(stats(self.columns[*column].0));
         self.scan.prune.may_hold(&stats) && self.keys.iter().all(meets_keys)
     }
@@ -59,29 +94,44 @@ impl Fetch {
 impl Fetched {
     /// Gets those of these columns that it lacks, in one request.
     pub async fn get(&mut self, positions: &[usize]) -> Result<()> {
-        let Some(columns) = &mut self.columns else { return Ok(()) };
-        let Fetch { scan, storage, columns: types, file, row_group, .. } = &self.fetch;
-        let lacking = positions.iter().copied().filter(|&position| columns[position].is_none());
-        let (stored, absent): (Vec<usize>, Vec<usize>) =
-            lacking.partition(|&position| self.footer.has(types[position].0));
-        let (ScanFile { file, first_row_id, .. }, rows) = (&scan.files[*file], self.footer.rows(*row_group));
-        if !stored.is_empty() {
-            let wanted: Vec<_> = stored.iter().map(|&position| types[position].clone()).collect();
-            let found = storage.reader.columns(file, &self.footer, *row_group, &wanted, &mut self.counts).await?;
-            stored.into_iter().zip(found).for_each(|(position, column)| columns[position] = Some(column));
+        let Self { fetch, footer, columns: Some(columns), counts } = self else { return Ok(()) };
+        let (fetch, footer) = (&*fetch, &**footer);
+        let (ScanFile { file, .. }, row_group) = (&fetch.scan.files[fetch.file], fetch.row_group);
+        let (reader, mut lacking, mut inputs) =
+            (&fetch.storage.reader, Vec::new(), BTreeMap::<ColumnId, SqlType>::new());
+        for &position in positions {
+            if columns[position].is_some() {
+                continue;
+            }
+            let ((id, sql_type), path) = fetch.input(position);
+            if let Some(path) = path {
+                columns[position] = reader.derived(file, row_group, path).await;
+                counts.cache_hits += usize::from(columns[position].is_some());
+            }
+            if columns[position].is_none() {
+                lacking.push((position, id, path));
+                inputs.insert(id, sql_type);
+            }
         }
-        for position in absent {
-            let (id, sql_type) = scan.columns[position];
-            let made = match scan.backfills.iter().find(|(column, _)| *column == id) {
-                _ if id == ROW_ID => {
-                    HotColumn::counting(*first_row_id as i64 + self.footer.first_row(*row_group) as i64, rows)
-                }
-                Some((_, text)) => {
-                    HotColumn::encode(parse_scalar(text, sql_type, Zone::UTC)?.to_array_of_size(rows).for_client()?)
-                }
-                None => HotColumn::encode(new_null_array(&types[position].1, rows)),
-            };
-            columns[position] = Some(Arc::new(made));
+        let mut read: BTreeMap<ColumnId, Arc<HotColumn>> = BTreeMap::new();
+        let mut stored: Vec<(ColumnId, DataType)> = Vec::new();
+        for (&id, &sql_type) in &inputs {
+            if footer.has(id) {
+                stored.push((id, arrow_type(sql_type)));
+            } else {
+                read.insert(id, Arc::new(fetch.absent(footer, id, sql_type)?));
+            }
+        }
+        let found = reader.columns(file, footer, row_group, &stored, counts).await?;
+        read.extend(stored.iter().map(|(id, _)| *id).zip(found));
+        for (position, id, path) in lacking {
+            let mut column = Arc::clone(&read[&id]);
+            if let Some(path) = path {
+                let input = column.read(&Rows::Run(0..footer.rows(row_group)), &arrow_type(inputs[&id]));
+                column = Arc::new(HotColumn::encode(path.compute(&input)?));
+                reader.keep_derived(file, row_group, path, &column);
+            }
+            columns[position] = Some(column);
         }
         Ok(())
     }

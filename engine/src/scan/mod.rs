@@ -2,6 +2,7 @@
 
 mod fetch;
 mod filter;
+mod path;
 mod series;
 mod stage;
 mod table;
@@ -9,6 +10,7 @@ mod unnest;
 mod values;
 
 pub use filter::{ScanFilter, Share};
+pub use path::{FIRST_PATH_ID, PathColumn, path_column};
 pub use series::Series;
 pub use stage::{StageScan, check_values};
 pub use table::{ROW_ID, ScanFile, TableScan};

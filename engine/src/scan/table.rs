@@ -20,10 +20,11 @@ use staddle_storage::deletion::Deletions;
 use staddle_storage::hot::{HotColumn, Selection};
 use staddle_storage::manifest::FileRef;
 use staddle_storage::prune::Condition;
+use staddle_storage::shred::Shred;
 use staddle_storage::types::arrow_type;
 
 use super::fetch::{Fetch, Fetched};
-use super::{ScanFilter, Share, metric};
+use super::{PathColumn, ScanFilter, Share, metric};
 
 use crate::join::{FilterId, KeyFilter};
 use crate::operator::{Batches, Run};
@@ -45,6 +46,8 @@ pub struct ScanFile {
     pub file: FileRef,
     pub first_row_id: u64,
     pub deletions: Option<Deletions>,
+    /// Those that the scan's paths can use.
+    pub shreds: Vec<Shred>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,6 +55,8 @@ pub struct TableScan {
     pub files: Vec<ScanFile>,
     /// The output's columns, then those that only filters need.
     pub columns: Vec<(ColumnId, SqlType)>,
+    /// The columns that are paths into documents, by their ids from `FIRST_PATH_ID` on.
+    pub paths: Vec<PathColumn>,
     /// As text, the values of columns in the files that are older than they are.
     pub backfills: Vec<(ColumnId, String)>,
     pub prune: Condition,

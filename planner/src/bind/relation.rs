@@ -220,7 +220,7 @@ impl Binder<'_> {
         }
         named.push(Named::new("", self.fresh_column("row", SqlType::Int8)));
         let label = if alias == object.name { alias.to_owned() } else { format!("{} {alias}", object.name) };
-        let origin = Origin::Table { object: Arc::clone(object), manifest, label };
+        let origin = Origin::Table { object: Arc::clone(object), manifest, label, paths: Vec::new() };
         let mut rows = self.scan(origin, named, table.distribution == Distribution::Replicated)?;
         rows.scope.0.pop();
         Ok(rows)

@@ -12,7 +12,7 @@ use staddle_catalog::Result;
 use staddle_engine::Expression;
 use staddle_engine::kept::KeptId;
 use staddle_engine::scan::ROW_ID;
-use staddle_storage::manifest::Manifest;
+use staddle_storage::hash::hash_column;
 
 use super::Kept;
 use crate::expansion::{Expander, Expansion};
@@ -255,6 +255,10 @@ impl Estimator {
                     .max(1.0),
             );
         }
+        for position in source.columns.len() - source.paths().len()..source.columns.len() {
+            let distinct = distinct_in_sample(source, position).unwrap_or(rows);
+            self.distinct.insert(source.columns[position].0.clone(), distinct.min(rows).max(1.0));
+        }
         if let [key] = source.distribution_key()[..] {
             self.distribution_keys.insert(source.columns[key].0.clone());
         }
@@ -263,34 +267,15 @@ impl Estimator {
             self.remaining.insert(name.clone(), self.values_left(&name) * self.selectivity(filter));
         }
         let guess: f64 = scan.filters.iter().map(|filter| self.selectivity(filter)).product();
-        Ok(rows
-            * if scan.filters.is_empty() {
-                1.0
-            } else {
-                self.try_on_sample(scan, source, manifest, &ids, guess).unwrap_or(guess)
-            })
+        Ok(rows * if scan.filters.is_empty() { 1.0 } else { self.try_on_sample(scan, source, guess).unwrap_or(guess) })
     }
 
     /// `None` if there is no sample, or a filter fails on it.
-    fn try_on_sample(
-        &mut self,
-        scan: &TableScan,
-        source: &Source,
-        manifest: &Manifest,
-        ids: &[u32],
-        guess: f64,
-    ) -> Option<f64> {
-        let stored = manifest.sample.rows()?;
+    fn try_on_sample(&mut self, scan: &TableScan, source: &Source, guess: f64) -> Option<f64> {
         let used: Vec<usize> = columns_in(&scan.filters).iter().filter_map(|name| source.position(name)).collect();
         let schema = schema_of(used.iter().map(|&position| &source.columns[position]));
-        let read = |(position, field): (&usize, &Arc<arrow::datatypes::Field>)| {
-            arrow::compute::cast(stored.column_by_name(&ids[*position].to_string())?, field.data_type()).ok()
-        };
-        let sample = RecordBatch::try_new(
-            Arc::clone(&schema),
-            used.iter().zip(schema.fields()).map(read).collect::<Option<_>>()?,
-        )
-        .ok()?;
+        let columns = used.iter().map(|&position| source.sampled(position)).collect::<Option<_>>()?;
+        let sample = RecordBatch::try_new(Arc::clone(&schema), columns).ok()?;
         let (size, mut passing) = (sample.num_rows().max(1) as f64, None);
         for filter in &scan.filters {
             let verdicts = Expression::new(filter, &schema).and_then(|filter| filter.test(&sample)).ok()?;
@@ -304,6 +289,16 @@ impl Estimator {
             count => count as f64 / size,
         })
     }
+}
+
+/// For a path, which has no sketch. Values that the sample has once stand for others that it missed.
+fn distinct_in_sample(source: &Source, position: usize) -> Option<f64> {
+    let mut hashes = hash_column(&source.sampled(position)?).ok().filter(|hashes| !hashes.is_empty())?;
+    hashes.sort_unstable();
+    let runs = || hashes.chunk_by(|left, right| left == right);
+    let (size, seen, once) =
+        (hashes.len() as f64, runs().count() as f64, runs().filter(|run| run.len() == 1).count() as f64);
+    Some(size * seen / (size - once + once * size / source.rows().max(size)))
 }
 
 /// The two columns, if the condition says that they are equal.

@@ -7,6 +7,7 @@ mod join_graph;
 mod join_order;
 mod monotone;
 mod outer_join;
+mod paths;
 mod share;
 
 use std::sync::{Arc, LazyLock};
@@ -21,11 +22,13 @@ use staddle_engine::error::ForClient;
 
 pub use self::estimate::Estimator;
 pub use self::share::{Kept, is_shared_if_repeated};
+use crate::bind::constant_path::FusePaths;
 
 // DataFusion's expression simplifier is left out: it rewrites `CASE` so that a guarded division runs.
-static PUSHDOWN: LazyLock<Optimizer> = LazyLock::new(|| Optimizer::with_rules(vec![Arc::new(PushDownFilter::new())]));
+static PUSHDOWN: LazyLock<Optimizer> =
+    LazyLock::new(|| Optimizer::with_rules(vec![Arc::new(PushDownFilter::new()), Arc::new(FusePaths)]));
 static COMMON: LazyLock<Optimizer> =
-    LazyLock::new(|| Optimizer::with_rules(vec![Arc::new(crate::bind::constant_path::FusePaths), Arc::new(CommonSubexprEliminate::new())]));
+    LazyLock::new(|| Optimizer::with_rules(vec![Arc::new(CommonSubexprEliminate::new())]));
 
 /// Every join builds its table from its left input, and every node has an estimate.
 pub struct Optimized {
@@ -62,7 +65,7 @@ fn push_down(plan: LogicalPlan, rewrites: bool) -> Result<LogicalPlan> {
         rules.optimize(plan, &OptimizerContext::new().with_max_passes(1), |_, _| {}).for_client()
     };
     let plan = run(&PUSHDOWN, plan)?;
-    run(&COMMON, if rewrites { fold::fold(plan)? } else { plan })
+    run(&COMMON, if rewrites { fold::fold(paths::scan_paths(plan)?)? } else { plan })
 }
 
 /// DataFusion would push a filter that uses no column, such as `HAVING false`, below an aggregate

@@ -9,7 +9,7 @@ use staddle_storage::hot::MAX_RUNS;
 use staddle_storage::prune::Condition;
 use staddle_storage::stats::Bound;
 
-use crate::plans::{as_binary, as_integer, column_name, columns_in};
+use crate::plans::{as_binary, as_integer, column_name, columns_in, replace, visit};
 
 pub type Ranges = Vec<RangeInclusive<i128>>;
 
@@ -100,5 +100,22 @@ pub fn pruning_condition(filter: &Expr, id_of: &impl Fn(&str) -> Option<ColumnId
         (Expr::IsNotNull(operand), _) => between(column_name(operand)?, None, None),
         _ => None,
     };
-    condition().unwrap_or(Condition::ALWAYS)
+    condition().or_else(|| through_case(filter, id_of)).unwrap_or(Condition::ALWAYS)
+}
+
+/// Where `a` is always NULL, `CASE WHEN a IS NULL THEN b ... END` is `b`. A path whose cast may fail has this form.
+fn through_case(filter: &Expr, id_of: &impl Fn(&str) -> Option<ColumnId>) -> Option<Condition> {
+    let mut found = None;
+    visit(filter, |part| {
+        if let Expr::Case(case) = part
+            && let (None, [(when, then)]) = (&case.expr, case.when_then_expr.as_slice())
+            && let (Expr::IsNull(tested), Expr::Column(_)) = (when.as_ref(), then.as_ref())
+            && let Some(column) = column_name(tested).and_then(id_of)
+        {
+            found = Some((part, column, then.as_ref()));
+        }
+    });
+    let (case, column, value): (&Expr, ColumnId, &Expr) = found?;
+    let plain = replace(filter.clone(), |part| (part == case).then(|| value.clone())).ok()?;
+    Some(Condition::Any(vec![Condition::Between { column, low: None, high: None }, pruning_condition(&plain, id_of)]))
 }

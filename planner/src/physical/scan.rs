@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, TableScan as LogicalScan};
 use datafusion_distributed::DistributedLeafExec;
-use staddle_catalog::{Error, Result, SqlType, Table};
+use staddle_catalog::{ColumnId, Error, Result, SqlType, Table};
 use staddle_engine::error::ForClient;
 use staddle_engine::operator::{Operator, OperatorExec, Plan};
-use staddle_engine::scan::{ScanFile, ScanFilter, Share, TableScan, Values};
+use staddle_engine::scan::{ScanFile, ScanFilter, Share, TableScan, Values, path_column};
 use staddle_storage::hash::file_owner;
 use staddle_storage::ipc::Batch;
-use staddle_storage::manifest::Manifest;
+use staddle_storage::manifest::{Manifest, MicroPartition};
 use staddle_storage::prune::Condition;
 
 use super::predicate::{Ranges, integer_ranges, intersect, pruning_condition};
@@ -43,7 +43,7 @@ impl Planner<'_> {
             }
             Origin::Spool(_) => Err(Error::internal("a spool was planned before it was filled")),
             Origin::Stage(staged) => self.scan_stage(staged, &outputs, schema, estimate),
-            Origin::Table { object, manifest, label } => {
+            Origin::Table { object, manifest, label, .. } => {
                 let table = object.as_table().ok_or_else(|| Error::internal("not a table"))?;
                 let (scans, key, mut details) = self.table_scans(scan, source, table, manifest, outputs, filters)?;
                 // A thread takes a whole row group.
@@ -109,9 +109,13 @@ impl Planner<'_> {
         let id_of = |name: &str| Some(source.column_id(source.position(name)?));
         let prune = Condition::All(scan.filters.iter().map(|filter| pruning_condition(filter, &id_of)).collect());
         let (mut shares, mut kept) = (vec![Vec::new(); workers], 0);
-        for (first_row_id, partition) in manifest
-            .numbered()
-            .filter(|(_, partition)| prune.may_hold(&|column| partition.columns.get(&column).cloned()))
+        let paths = source.paths();
+        let stats = |partition: &MicroPartition, column: ColumnId| match path_column(paths, column) {
+            Some(path) => path.file_stats(&partition.shreds),
+            None => partition.columns.get(&column).cloned(),
+        };
+        for (first_row_id, partition) in
+            manifest.numbered().filter(|(_, partition)| prune.may_hold(&|column| stats(partition, column)))
         {
             let file = &partition.file;
             // A file of a narrow range stays with that range's worker, whose cache has it.
@@ -123,8 +127,13 @@ impl Planner<'_> {
             } else {
                 vec![file_owner(&self.cluster.workers, &file.path)]
             };
-            let scanned =
-                ScanFile { file: file.clone(), first_row_id, deletions: manifest.deletions.get(&file.id).cloned() };
+            let shreds = partition.shreds.iter().filter(|shred| paths.iter().any(|path| path.can_use(shred)));
+            let scanned = ScanFile {
+                file: file.clone(),
+                first_row_id,
+                deletions: manifest.deletions.get(&file.id).cloned(),
+                shreds: shreds.cloned().collect(),
+            };
             readers.into_iter().for_each(|reader| shares[reader].push(scanned.clone()));
             kept += 1;
             self.cost.values += (file.rows as usize * read.len()) as f64;
@@ -140,6 +149,7 @@ impl Planner<'_> {
             TableScan {
                 files,
                 columns: columns.clone(),
+                paths: paths.to_vec(),
                 backfills: backfills.clone(),
                 prune: prune.clone(),
                 filters: filters.clone(),

@@ -1,15 +1,16 @@
 //! Making a column of another type from documents, or from parts of them.
 
 use arrow::array::{ArrayRef, AsArray};
+use serde::{Deserialize, Serialize};
 use staddle_catalog::{Result, SqlState, SqlType, bail};
 
 use super::{Encoder, Json, Number, text};
 use crate::functions::kernel::Call;
 use crate::values::decimal::Decimal;
-use crate::values::{ColumnBuilder, fit_text};
+use crate::values::{ColumnBuilder, Zone, fit_text};
 
 /// What a value is taken for before it is cast.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Reading {
     /// A `jsonb`, as `->` gives it. A string keeps its quotes in text, and is never a number.
     Json,
@@ -47,11 +48,24 @@ pub fn cast_parts<'a>(
     find: impl Fn(&'a [u8], usize) -> Option<Json<'a>>,
 ) -> Result<ArrayRef> {
     let (documents, nulls) = (call.arrays[0].as_binary_view(), call.nulls());
-    let column = ColumnBuilder::new(call.returns, call.zone);
-    let mut cast = Cast { reading, to: call.returns, column, encoder: Encoder::default(), printed: Vec::new() };
-    for row in 0..call.rows {
+    let found = |row: usize| {
         let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
-        let found = if is_null { None } else { find(documents.value(call.row_of(0, row)), row) };
+        if is_null { None } else { find(documents.value(call.row_of(0, row)), row) }
+    };
+    cast_values((0..call.rows).map(found), reading, call.returns, call.zone, is_try)
+}
+
+/// `None` gives NULL.
+pub fn cast_values<'a>(
+    values: impl Iterator<Item = Option<Json<'a>>>,
+    reading: Reading,
+    to: SqlType,
+    zone: Zone,
+    is_try: bool,
+) -> Result<ArrayRef> {
+    let column = ColumnBuilder::new(to, zone);
+    let mut cast = Cast { reading, to, column, encoder: Encoder::default(), printed: Vec::new() };
+    for found in values {
         match found.map(|json| cast.push(&json)) {
             Some(Ok(())) => {}
             Some(Err(error)) if !is_try || error.state == SqlState::ProgramLimitExceeded => return Err(error),

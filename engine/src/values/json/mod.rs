@@ -14,6 +14,7 @@ mod encoder;
 mod number;
 mod order;
 mod parser;
+mod shredder;
 mod steps;
 mod text;
 mod tree;
@@ -24,11 +25,12 @@ use std::cell::Cell;
 
 use staddle_catalog::{Result, bail};
 
-pub(crate) use self::cast::cast_parts;
 pub use self::cast::{Reading, cast_to};
+pub(crate) use self::cast::{cast_parts, cast_values};
 pub use self::encoder::Encoder;
 pub(crate) use self::number::Number;
 pub(crate) use self::parser::{read_number, read_string, take};
+pub(crate) use self::shredder::choose_shredder;
 pub use self::steps::{Step, parse_plain_steps, parse_steps, write_steps};
 pub(crate) use self::steps::{is_name_character, parse_index, write_key};
 pub(crate) use self::tree::Tree;

@@ -4,7 +4,7 @@
 use std::cmp::Ordering;
 
 use super::encoder::{ARRAY, OBJECT};
-use super::{Json, Step, parse_index, position};
+use super::{Json, Number, Step, parse_index, position};
 
 /// Little-endian numbers of one width, side by side.
 #[derive(Clone, Copy)]
@@ -33,39 +33,110 @@ impl<'a> Numbers<'a> {
     }
 }
 
-pub fn find<'a>(bytes: &'a [u8], steps: &[Step]) -> Option<Json<'a>> {
-    let (&header, mut rest) = bytes.split_first()?;
-    let width = (header >> 6) + 1;
-    let count = Numbers::take(&mut rest, 1, width)?.get(0)?;
-    let offsets = Numbers::take(&mut rest, count + 1, width)?;
-    let (names, root) = rest.split_at_checked(offsets.get(count)?)?;
-    let name = |id: usize| names.get(offsets.get(id)?..offsets.get(id + 1)?);
-    let value = steps.iter().try_fold(root, |value, step| follow(value, step, &name))?;
-    Some(Json::within(bytes, value))
+/// The head of an object or array.
+#[derive(Clone, Copy)]
+struct Items<'a> {
+    is_object: bool,
+    count: usize,
+    ids: Numbers<'a>,
+    offsets: Numbers<'a>,
+    values: &'a [u8],
+}
+
+impl<'a> Items<'a> {
+    /// `None` for a scalar.
+    #[inline]
+    fn of(value: &'a [u8]) -> Option<Self> {
+        let (&header, mut rest) = value.split_first()?;
+        let (is_large, id_width) = match header & 3 {
+            OBJECT => (header & 0x40 != 0, ((header >> 4) & 3) + 1),
+            ARRAY => (header & 0x10 != 0, 0),
+            _ => return None,
+        };
+        let count = Numbers::take(&mut rest, 1, if is_large { 4 } else { 1 })?.get(0)?;
+        let ids = Numbers::take(&mut rest, count, id_width)?;
+        let offsets = Numbers::take(&mut rest, count + 1, ((header >> 2) & 3) + 1)?;
+        Some(Self { is_object: header & 3 == OBJECT, count, ids, offsets, values: rest })
+    }
+
+    #[inline]
+    fn value(self, at: usize) -> Option<&'a [u8]> {
+        self.values.get(self.offsets.get(at)?..)
+    }
 }
 
 /// A value's bytes run on to the end of its document.
-#[inline]
-fn follow<'a>(value: &'a [u8], step: &Step, name: &impl Fn(usize) -> Option<&'a [u8]>) -> Option<&'a [u8]> {
-    let (&header, mut rest) = value.split_first()?;
-    let (is_large, id_width) = match (header & 3, step) {
-        (OBJECT, _) => (header & 0x40 != 0, ((header >> 4) & 3) + 1),
-        (ARRAY, _) => (header & 0x10 != 0, 0),
-        (_, Step::LooseIndex(index)) => return position(*index, 1).and(Some(value)),
-        _ => return None,
-    };
-    let count = Numbers::take(&mut rest, 1, if is_large { 4 } else { 1 })?.get(0)?;
-    let ids = Numbers::take(&mut rest, count, id_width)?;
-    let offsets = Numbers::take(&mut rest, count + 1, ((header >> 2) & 3) + 1)?;
-    let at = match (header & 3, step) {
-        (OBJECT, Step::Key(key) | Step::KeyOrIndex(key)) => {
-            search(count, |at| Some(name(ids.get(at)?)?.iter().cmp(key.as_bytes())))
-        }
-        (ARRAY, Step::Index(index) | Step::LooseIndex(index)) => position(*index, count),
-        (ARRAY, Step::KeyOrIndex(key)) => position(parse_index(key)?, count),
-        _ => None,
-    };
-    rest.get(offsets.get(at?)?..)
+#[derive(Clone, Copy)]
+pub(super) struct Document<'a> {
+    bytes: &'a [u8],
+    offsets: Numbers<'a>,
+    names: &'a [u8],
+    pub root: &'a [u8],
+}
+
+impl<'a> Document<'a> {
+    #[inline]
+    pub fn open(bytes: &'a [u8]) -> Option<Self> {
+        let (&header, mut rest) = bytes.split_first()?;
+        let width = (header >> 6) + 1;
+        let count = Numbers::take(&mut rest, 1, width)?.get(0)?;
+        let offsets = Numbers::take(&mut rest, count + 1, width)?;
+        let (names, root) = rest.split_at_checked(offsets.get(count)?)?;
+        Some(Self { bytes, offsets, names, root })
+    }
+
+    #[inline]
+    fn key(self, object: Items<'a>, at: usize) -> Option<&'a [u8]> {
+        let id = object.ids.get(at)?;
+        self.names.get(self.offsets.get(id)?..self.offsets.get(id + 1)?)
+    }
+
+    /// In the order of the keys' bytes. Empty unless `value` is an object.
+    #[inline]
+    pub fn members(self, value: &'a [u8]) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let object = Items::of(value).filter(|items| items.is_object);
+        (0..object.map_or(0, |object| object.count)).map_while(move |at| self.key(object?, at).zip(object?.value(at)))
+    }
+
+    /// Short strings and integers, which most values are, need no look at the metadata.
+    #[inline]
+    pub fn decode(self, value: &'a [u8]) -> Json<'a> {
+        let common = value.split_first().and_then(|(&header, rest)| match (header & 3, header >> 2) {
+            (1, length) => std::str::from_utf8(rest.get(..usize::from(length))?).ok().map(Json::String),
+            // Of one, two, four or eight bytes.
+            (0, kind @ 3..=6) => {
+                let (&top, lower) = rest.get(..1usize << (kind - 3))?.split_last()?;
+                let integer =
+                    lower.iter().rev().fold(i64::from(top as i8), |high, &byte| (high << 8) | i64::from(byte));
+                Some(Json::Number(Number::integer(integer)))
+            }
+            _ => None,
+        });
+        common.unwrap_or_else(|| Json::within(self.bytes, value))
+    }
+
+    #[inline]
+    fn follow(self, value: &'a [u8], step: &Step) -> Option<&'a [u8]> {
+        let Some(items) = Items::of(value) else {
+            let Step::LooseIndex(index) = step else { return None };
+            return position(*index, 1).and(Some(value));
+        };
+        let at = match (items.is_object, step) {
+            (true, Step::Key(key) | Step::KeyOrIndex(key)) => {
+                search(items.count, |at| Some(self.key(items, at)?.iter().cmp(key.as_bytes())))
+            }
+            (false, Step::Index(index) | Step::LooseIndex(index)) => position(*index, items.count),
+            (false, Step::KeyOrIndex(key)) => position(parse_index(key)?, items.count),
+            _ => None,
+        };
+        items.value(at?)
+    }
+}
+
+pub fn find<'a>(bytes: &'a [u8], steps: &[Step]) -> Option<Json<'a>> {
+    let document = Document::open(bytes)?;
+    let value = steps.iter().try_fold(document.root, |value, step| document.follow(value, step))?;
+    Some(document.decode(value))
 }
 
 #[inline]

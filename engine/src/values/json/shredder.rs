@@ -1,0 +1,217 @@
+//! Choosing the paths that a file stores as columns of their own, and taking their values out of documents.
+
+use std::cmp::{Ordering, Reverse};
+use std::collections::BTreeMap;
+
+use arrow::array::{ArrayRef, AsArray};
+use staddle_catalog::{Numeric, SqlType};
+use staddle_storage::shred::{Extracted, Shredder};
+
+use super::walk::Document;
+use super::{Json, Number, Step, write_steps};
+use crate::values::decimal::digit_count;
+use crate::values::{ColumnBuilder, Zone};
+
+const SAMPLE_ROWS: usize = 256;
+const MAX_PATHS: usize = 32;
+const MAX_KEYS: usize = 6;
+const MAX_KEY_BYTES: usize = 64;
+/// Keys can be data, such as ids.
+const MAX_TALLIES: usize = 4096;
+/// A path must have a value in one of so many rows.
+const MAX_RARITY: usize = 5;
+/// On average. Longer text is rarely filtered or grouped by, and is dear to store twice.
+const MAX_TEXT_BYTES: usize = 64;
+/// Room in a wide decimal for later numbers that are larger.
+const SPARE_DIGITS: u8 = 4;
+
+/// What the sampled rows have at one path, besides JSON's null.
+#[derive(Default)]
+struct Tally {
+    values: usize,
+    texts: usize,
+    text_bytes: usize,
+    booleans: usize,
+    numbers: usize,
+    whole_digits: u8,
+    scale: u8,
+}
+
+impl Tally {
+    fn add(&mut self, json: &Json<'_>) {
+        self.values += usize::from(!matches!(json, Json::Null));
+        match json {
+            Json::String(text) => (self.texts, self.text_bytes) = (self.texts + 1, self.text_bytes + text.len()),
+            Json::Bool(_) => self.booleans += 1,
+            Json::Number(Number::Exact(exact)) => {
+                self.numbers += 1;
+                self.whole_digits = self.whole_digits.max(digit_count(exact.digits).saturating_sub(exact.scale));
+                self.scale = self.scale.max(exact.scale);
+            }
+            _ => {}
+        }
+    }
+
+    /// One value of another kind in so few rows means that every row group would have some.
+    fn sql_type(&self) -> Option<SqlType> {
+        let numeric = |precision, scale| Some(SqlType::Numeric(Numeric::computed(precision, scale)));
+        match self.values {
+            0 => None,
+            all if all == self.texts => (self.text_bytes <= all * MAX_TEXT_BYTES).then_some(SqlType::Text),
+            all if all == self.booleans => Some(SqlType::Bool),
+            all if all != self.numbers => None,
+            _ if self.scale == 0 => Some(SqlType::Int8),
+            _ if self.whole_digits + self.scale < Numeric::MAX_NARROW_PRECISION => {
+                numeric(Numeric::MAX_NARROW_PRECISION, self.scale)
+            }
+            _ => {
+                let room = Numeric::MAX_PRECISION.saturating_sub(self.whole_digits + SPARE_DIGITS);
+                numeric(Numeric::MAX_PRECISION, self.scale.max(room))
+            }
+        }
+    }
+}
+
+fn tally<'a>(object: &Json<'a>, keys: &mut Vec<&'a str>, tallies: &mut BTreeMap<Vec<&'a str>, Tally>) {
+    for (key, value) in object.members().filter(|(key, _)| key.len() <= MAX_KEY_BYTES).take(MAX_TALLIES) {
+        keys.push(key);
+        if tallies.len() < MAX_TALLIES || tallies.contains_key(keys.as_slice()) {
+            tallies.entry(keys.clone()).or_default().add(&value);
+            if keys.len() < MAX_KEYS {
+                tally(&value, keys, tallies);
+            }
+        }
+        keys.pop();
+    }
+}
+
+/// A key that some chosen path has. Siblings are in the order of their bytes, as an object's members are.
+struct Node {
+    key: String,
+    /// The path that ends here, if there are no children.
+    column: usize,
+    children: Vec<Node>,
+}
+
+/// Paths must come in order.
+fn insert(nodes: &mut Vec<Node>, keys: &[&str], column: usize) {
+    let Some((key, rest)) = keys.split_first() else { return };
+    if nodes.last().is_none_or(|last| last.key != *key) {
+        nodes.push(Node { key: (*key).to_owned(), column, children: Vec::new() });
+    }
+    if let Some(last) = nodes.last_mut() {
+        insert(&mut last.children, rest, column);
+    }
+}
+
+struct Paths {
+    roots: Vec<Node>,
+    columns: Vec<(String, SqlType)>,
+}
+
+/// Picks the most frequent paths of keys whose values are scalars of one kind.
+pub fn choose_shredder(documents: &ArrayRef) -> Box<dyn Shredder> {
+    let documents = documents.as_binary_view();
+    let present: Vec<&[u8]> = documents.iter().flatten().collect();
+    let (sample, mut tallies) = (&present[..present.len().min(SAMPLE_ROWS)], BTreeMap::new());
+    for &bytes in sample {
+        tally(&Json::read(bytes), &mut Vec::new(), &mut tallies);
+    }
+    let frequent = tallies.iter().filter(|(_, tally)| tally.values * MAX_RARITY >= sample.len());
+    let mut chosen: Vec<_> =
+        frequent.filter_map(|(keys, tally)| Some((keys, tally.sql_type()?, tally.values))).collect();
+    chosen.sort_by_key(|(keys, _, values)| (Reverse(*values), keys.len()));
+    chosen.truncate(MAX_PATHS);
+    chosen.sort_by(|left, right| left.0.cmp(right.0));
+    let mut paths = Paths { roots: Vec::new(), columns: Vec::new() };
+    for (keys, sql_type, _) in chosen {
+        insert(&mut paths.roots, keys, paths.columns.len());
+        let steps: Vec<Step> = keys.iter().map(|key| Step::Key((*key).to_owned())).collect();
+        paths.columns.push((write_steps(&steps), sql_type));
+    }
+    Box::new(paths)
+}
+
+/// Merges an object's members with the nodes, and notes where each path's value starts.
+fn locate<'a>(document: Document<'a>, object: &'a [u8], mut nodes: &[Node], found: &mut [Option<&'a [u8]>]) {
+    for (key, value) in document.members(object) {
+        loop {
+            let Some((node, later)) = nodes.split_first() else { return };
+            match node.key.as_bytes().cmp(key) {
+                Ordering::Less => nodes = later,
+                Ordering::Greater => break,
+                Ordering::Equal => {
+                    if node.children.is_empty() {
+                        found[node.column] = Some(value);
+                    } else {
+                        locate(document, value, &node.children, found);
+                    }
+                    nodes = later;
+                    break;
+                }
+            }
+        }
+    }
+}
+
+struct Filling {
+    builder: ColumnBuilder,
+    sql_type: SqlType,
+    /// Set for a column of numbers.
+    scale: Option<u8>,
+    has_misfit: bool,
+    is_padded: bool,
+}
+
+impl Filling {
+    fn new(sql_type: SqlType) -> Self {
+        let (builder, scale) = (ColumnBuilder::new(sql_type, Zone::UTC), sql_type.as_numeric().map(|held| held.scale));
+        Self { builder, sql_type, scale, has_misfit: false, is_padded: false }
+    }
+
+    #[inline]
+    fn push(&mut self, json: &Json<'_>) {
+        let is_pushed = match json {
+            Json::String(text) if self.sql_type == SqlType::Text => self.builder.push_string(text).is_ok(),
+            Json::Bool(value) if self.sql_type == SqlType::Bool => {
+                self.builder.push_native(u8::from(*value));
+                true
+            }
+            Json::Number(Number::Exact(exact)) if self.scale >= Some(exact.scale) => {
+                self.is_padded |= self.scale != Some(exact.scale);
+                self.builder.push_decimal(*exact).is_ok()
+            }
+            _ => false,
+        };
+        if !is_pushed {
+            self.has_misfit |= !matches!(json, Json::Null);
+            self.builder.push_null();
+        }
+    }
+
+    fn finish(mut self) -> Extracted {
+        Extracted { values: self.builder.finish(), has_misfit: self.has_misfit, is_padded: self.is_padded }
+    }
+}
+
+impl Shredder for Paths {
+    fn paths(&self) -> Vec<(String, SqlType)> {
+        self.columns.clone()
+    }
+
+    fn extract(&self, documents: &ArrayRef) -> Vec<Extracted> {
+        let mut columns: Vec<Filling> = self.columns.iter().map(|(_, sql_type)| Filling::new(*sql_type)).collect();
+        let mut found = vec![None; columns.len()];
+        for bytes in documents.as_binary_view().iter() {
+            let Some(document) = bytes.and_then(Document::open) else {
+                columns.iter_mut().for_each(|column| column.builder.push_null());
+                continue;
+            };
+            locate(document, document.root, &self.roots, &mut found);
+            for (column, value) in columns.iter_mut().zip(&mut found) {
+                column.push(&value.take().map_or(Json::Null, |value| document.decode(value)));
+            }
+        }
+        columns.into_iter().map(Filling::finish).collect()
+    }
+}
