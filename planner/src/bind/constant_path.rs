@@ -2,7 +2,7 @@
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+
 use staddle_catalog::SqlType;
 use staddle_engine::error::ForDataFusion;
 use staddle_engine::functions::{Function, cast};
@@ -102,25 +102,8 @@ impl ConstantPath {
 ///
 /// The binder cannot do this: `GROUP BY j -> 'a'` must still find its key inside `j -> 'a' ->> 'b'`.
 /// A chain ends at a step that is not constant, and at text, as in `(j ->> 'a')::jsonb -> 'b'`.
-#[derive(Debug)]
-pub struct FusePaths;
-
-impl OptimizerRule for FusePaths {
-    fn name(&self) -> &str {
-        "fuse_paths"
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::BottomUp)
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        _: &dyn OptimizerConfig,
-    ) -> datafusion::common::Result<Transformed<LogicalPlan>> {
-        plan.map_expressions(|expr| expr.transform_up(fuse))
-    }
+pub fn fuse_paths(plan: LogicalPlan) -> datafusion::common::Result<Transformed<LogicalPlan>> {
+    plan.map_expressions(|expr| expr.transform_up(fuse))
 }
 
 fn fuse(expr: Expr) -> datafusion::common::Result<Transformed<Expr>> {
