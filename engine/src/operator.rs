@@ -37,8 +37,8 @@ use crate::kept::{KeepRows, KeptRows, With};
 use crate::route::Route;
 use crate::runtime::QueryRuntime;
 use crate::scan::{Series, StageScan, TableScan, Unnest, Values};
-use crate::unload::Unload;
 use crate::sort::{Sieve, Sort};
+use crate::unload::Unload;
 use crate::window::{HeldRows, RunningWindow, WindowTotals};
 use crate::write::TableWrite;
 

@@ -130,7 +130,17 @@ impl TableWriter {
             |column: &Column| Field::new(column.id.to_string(), crate::types::arrow_type(column.sql_type), true);
         let sample_schema = Arc::new(Schema::new(layout.columns.iter().map(field).collect::<Vec<_>>()));
         let (open, sampler, manifest) = Default::default();
-        Self { bucket, layout, choose_shredder, sample_schema, open, sampler, manifest, inline_bytes: 0, uploading: None }
+        Self {
+            bucket,
+            layout,
+            choose_shredder,
+            sample_schema,
+            open,
+            sampler,
+            manifest,
+            inline_bytes: 0,
+            uploading: None,
+        }
     }
 
     /// `columns` are in the layout's order, with the Arrow types of their SQL types.

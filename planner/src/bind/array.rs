@@ -2,7 +2,7 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
-use sqlparser::ast::{self, AccessExpr, JsonPathElem, Subscript};
+use sqlparser::ast::{self, AccessExpr, Subscript};
 use staddle_catalog::{Error, Result, SqlType, bail, error};
 use staddle_engine::error::ForClient;
 use staddle_engine::functions::cast::Context;
@@ -126,17 +126,6 @@ impl Binder<'_> {
             value = self.call(function, arguments)?;
         }
         Ok(value)
-    }
-
-    /// `document:key.other[0]`
-    pub(super) fn document_path(&mut self, document: &ast::Expr, path: &ast::JsonPath) -> Result<Typed> {
-        path.path.iter().try_fold(self.expr(document)?, |value, step| {
-            let key = match step {
-                JsonPathElem::Dot { key, .. } => Typed::text(key),
-                JsonPathElem::Bracket { key } | JsonPathElem::ColonBracket { key } => self.expr(key)?,
-            };
-            self.call("->", vec![value, key])
-        })
     }
 
     /// A part of a document as a value of another type. A string loses its quotes, and JSON's null is NULL.
