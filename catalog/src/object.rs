@@ -42,6 +42,7 @@ pub enum Definition {
     Integration(Integration),
     Role(Role),
     Warehouse(Warehouse),
+    Pipe(Pipe),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -56,6 +57,7 @@ pub enum Kind {
     Integration,
     Role,
     Warehouse,
+    Pipe,
 }
 
 impl Object {
@@ -103,6 +105,7 @@ impl Object {
             Definition::Integration(_) => Kind::Integration,
             Definition::Role(_) => Kind::Role,
             Definition::Warehouse(_) => Kind::Warehouse,
+            Definition::Pipe(_) => Kind::Pipe,
         }
     }
 
@@ -139,6 +142,13 @@ impl Object {
     pub fn as_warehouse(&self) -> Option<&Warehouse> {
         match &self.definition {
             Definition::Warehouse(warehouse) => Some(warehouse),
+            _ => None,
+        }
+    }
+
+    pub fn as_pipe(&self) -> Option<&Pipe> {
+        match &self.definition {
+            Definition::Pipe(pipe) => Some(pipe),
             _ => None,
         }
     }
@@ -205,6 +215,7 @@ impl fmt::Display for Kind {
             Self::Integration => "storage integration",
             Self::Role => "role",
             Self::Warehouse => "warehouse",
+            Self::Pipe => "pipe",
         })
     }
 }
@@ -241,13 +252,17 @@ pub struct SourceColumn {
 pub struct Stage {
     pub url: String,
     pub integration: Option<ObjectId>,
-    /// Without one, a file's extension decides.
-    pub format: Option<FileFormat>,
+    pub format: Option<crate::FileFormat>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum FileFormat {
-    Parquet,
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pipe {
+    /// A `COPY INTO`, whose names are looked up each time it runs.
+    pub statement: String,
+    /// The ones that it runs with, from the session that made it.
+    pub settings: BTreeMap<String, String>,
+    pub is_paused: bool,
+    pub last_error: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -260,8 +275,21 @@ pub struct Integration {
 pub struct S3Access {
     pub endpoint: Option<String>,
     pub region: Option<String>,
-    /// Key id and secret key. Without them, requests are anonymous.
-    pub keys: Option<(Secret, Secret)>,
+    /// Azure's storage account.
+    #[serde(default)]
+    pub account: Option<String>,
+    /// Without them, requests are anonymous.
+    pub keys: Option<Credentials>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Credentials {
+    /// Key id and secret key.
+    Aws(Secret, Secret),
+    /// A service account's key, as JSON.
+    Google(Secret),
+    /// The storage account's key.
+    Azure(Secret),
 }
 
 /// Text that must not reach a log or a plan.

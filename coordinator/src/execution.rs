@@ -18,8 +18,11 @@ use futures::{StreamExt, TryStreamExt};
 use staddle_catalog::{Error, Object, Result, SqlState, bail, format};
 use staddle_engine::Codec;
 use staddle_engine::error::ForClient;
-use staddle_planner::{Cost, Distributed, Explanation, Options, Query, Write, distribute, distribute_write};
+use staddle_planner::{
+    Cost, Distributed, Explanation, Options, Query, Unloading, Write, distribute, distribute_unload, distribute_write,
+};
 use staddle_storage::manifest::Manifest;
+use staddle_storage::stage::PartReport;
 use staddle_worker::QUERY_HEADER;
 use tonic::codegen::http::{HeaderMap, HeaderValue};
 
@@ -41,6 +44,7 @@ const EXCHANGE_BUFFER_BYTES: usize = 8 << 20;
 pub enum Work<'a> {
     Query(&'a Query),
     Write(&'a Write),
+    Unload(&'a Unloading),
 }
 
 /// A plan that has begun to give rows.
@@ -55,6 +59,7 @@ pub struct Written {
     /// How many rows it added, changed or removed.
     pub rows: u64,
     pub removes_a_row_twice: bool,
+    pub reports: Vec<PartReport>,
 }
 
 pub struct Executor<'a> {
@@ -86,6 +91,7 @@ impl Executor<'_> {
         let plan = match work {
             Work::Query(query) => distribute(query.clone(), Some(&workers.cluster), self.options),
             Work::Write(write) => distribute_write(write, &workers.cluster, self.options),
+            Work::Unload(unloading) => distribute_unload(unloading, &workers.cluster, self.options),
         };
         Ok((plan?, Some(workers)))
     }
@@ -135,7 +141,7 @@ impl Executor<'_> {
         let mut rest = plan.plan.execute(0, self.context(workers)?).for_client()?.map(ForClient::for_client).fuse();
         let first: Vec<RecordBatch> = match work {
             Work::Query(_) => rest.try_next().await?.into_iter().collect(),
-            Work::Write(_) => rest.by_ref().try_collect().await?,
+            Work::Write(_) | Work::Unload(_) => rest.by_ref().try_collect().await?,
         };
         ticket.iter().for_each(Ticket::give_up_slot);
         // The stream owns the ticket until it ends or is dropped.
@@ -182,10 +188,13 @@ impl Executor<'_> {
 impl Running {
     /// What a write's workers wrote.
     pub async fn written(&mut self) -> Result<Written> {
-        let (mut parts, mut counts) = (Vec::<Manifest>::new(), [0; 2]);
+        let (mut parts, mut counts, mut reports) = (Vec::<Manifest>::new(), [0; 2], Vec::new());
         while let Some(batch) = self.batches.try_next().await? {
             for encoded in batch.column(0).as_binary::<i32>().iter().flatten() {
                 parts.push(format::decode(encoded, "a worker's list of files")?);
+            }
+            for encoded in batch.column(3).as_binary::<i32>().iter().flatten() {
+                reports.extend(format::decode::<Vec<PartReport>>(encoded, "a worker's report of a load")?);
             }
             for (count, column) in counts.iter_mut().zip(&batch.columns()[1..]) {
                 *count += column.as_primitive::<Int64Type>().values().iter().sum::<i64>() as u64;
@@ -193,7 +202,7 @@ impl Running {
         }
         let manifest = Manifest::merge(&parts.iter().collect::<Vec<_>>())?;
         let removes_a_row_twice = manifest.deletions.values().map(|deletions| deletions.rows).sum::<u64>() < counts[1];
-        Ok(Written { manifest, rows: counts[0], removes_a_row_twice })
+        Ok(Written { manifest, rows: counts[0], removes_a_row_twice, reports })
     }
 
     /// Runs to the end, and describes the run.

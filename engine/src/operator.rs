@@ -38,6 +38,7 @@ use crate::route::Route;
 use crate::runtime::QueryRuntime;
 use crate::scan::{Series, StageScan, TableScan, Unnest, Values};
 use crate::sort::{Sieve, Sort};
+use crate::unload::Unload;
 use crate::window::{HeldRows, RunningWindow, WindowTotals};
 use crate::write::TableWrite;
 
@@ -86,6 +87,7 @@ operators!(
     StageScan,
     TableScan,
     TableWrite,
+    Unload,
     Unnest,
     Values,
     WindowTotals,

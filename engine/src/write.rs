@@ -17,14 +17,15 @@ use uuid::Uuid;
 use crate::Expression;
 use crate::error::ForClient;
 use crate::operator::{Batches, Run};
+use crate::values::json::choose_shredder;
 use crate::values::{Zone, text_of};
 
 /// More would be mostly tiny files, from a `PARTITION BY` that is too fine.
 const MAX_PARTITION_FILES: usize = 10_000;
 
-/// Each partition gives one row: the encoded manifest of what it wrote, how many rows it was given, and
-/// how many of those it was to delete. Nothing is in the table until the coordinator commits that, so a
-/// write that fails or is repeated leaves only unused files.
+/// Each partition gives one row: the encoded manifest of what it wrote, how many rows it was given, how many of
+/// those it was to delete, and the encoded reports of the staged files read for it. Nothing is in the table until
+/// the coordinator commits that, so a write that fails or is repeated leaves only unused files.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct TableWrite {
     pub table_name: String,
@@ -62,7 +63,8 @@ impl TableWrite {
     }
 
     async fn write_all(&self, run: Run) -> Result<RecordBatch> {
-        let mut writer = TableWriter::new(Arc::clone(&run.runtime()?.storage.bucket), self.layout.clone());
+        let mut writer =
+            TableWriter::new(Arc::clone(&run.runtime()?.storage.bucket), self.layout.clone(), choose_shredder);
         let (mut input, memory) = (run.input(0, run.partition)?, run.reserve_memory("write"));
         let (mut removed, mut rows, mut removals, mut last_value) = (BTreeMap::new(), 0, 0, None);
         while let Some(mut batch) = input.try_next().await? {
@@ -88,7 +90,9 @@ impl TableWrite {
             manifest.deletions = removed.into_iter().map(|(file, rows)| (files[file].1, Deletions::of(rows))).collect();
         }
         let [rows, removals] = [rows, removals].map(|count| Arc::new(Int64Array::from(vec![count as i64])));
-        run.batch(vec![Arc::new(BinaryArray::from_iter_values([format::encode(&manifest)?])), rows, removals], 1)
+        let encoded = [format::encode(&manifest)?, format::encode(&run.runtime()?.take_reports())?];
+        let [manifest, reports] = encoded.map(|bytes| Arc::new(BinaryArray::from_iter_values([bytes])));
+        run.batch(vec![manifest, rows, removals, reports], 1)
     }
 
     async fn write(

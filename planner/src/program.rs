@@ -15,8 +15,10 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use parking_lot::Mutex;
 use staddle_catalog::{Change, Column, Error, Object, ObjectId, Result, SqlType};
+use staddle_engine::values::Zone;
 use staddle_storage::manifest::Manifest;
-use staddle_storage::stage::StagedFile;
+use staddle_storage::stage::{Load, StagedFile};
+use staddle_storage::unload::Target;
 
 pub struct Program {
     /// To be held before the statement's snapshot is taken.
@@ -68,6 +70,7 @@ pub enum Step {
     Write(Box<Write>),
     Spool(Box<Write>, Arc<Spool>),
     Recurse(Box<Recursion>),
+    Unload(Box<Unloading>),
     /// A query that fails if a constraint does not hold.
     Verify(Query),
     Draw(Draw),
@@ -105,8 +108,7 @@ pub struct Write {
     pub table: Arc<Object>,
     /// In the bucket.
     pub folder: String,
-    /// The staged files being loaded, with the rows in each.
-    pub staged: Vec<(StagedFile, u64)>,
+    pub staged: Loading,
     /// The columns that the statement gives values for.
     pub targets: Vec<Column>,
     /// Whether its rows could have the key of another.
@@ -123,6 +125,29 @@ pub struct Write {
     /// A column of the plan.
     pub(crate) partition: Option<Expr>,
     pub(crate) removal: Option<Removal>,
+}
+
+/// The staged files that a write loads.
+#[derive(Clone, Default)]
+pub struct Loading {
+    /// The tallies of text files are empty until the workers report.
+    pub files: Vec<Load>,
+    /// What those reports must cover.
+    pub text_bytes: u64,
+    /// Loaded before.
+    pub skipped: Vec<StagedFile>,
+    /// New, but not among those that a pipe asked for.
+    pub left_out: Vec<StagedFile>,
+}
+
+/// A query whose rows become files in a stage.
+#[derive(Clone)]
+pub struct Unloading {
+    pub target: Target,
+    pub overwrite: bool,
+    pub(crate) query: Query,
+    pub(crate) zone: Zone,
+    pub(crate) label: String,
 }
 
 #[derive(Clone)]

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableSource};
 use staddle_catalog::{ColumnId, Error, Object, Result, SqlType};
 use staddle_engine::error::{ForClient, ForDataFusion};
-use staddle_engine::scan::ROW_ID;
+use staddle_engine::load::{self, Description, Purpose};
+use staddle_engine::scan::{FIRST_PATH_ID, PathColumn, ROW_ID, path_column};
+use staddle_engine::values::Zone;
 use staddle_storage::manifest::Manifest;
-use staddle_storage::stage::{FileDescription, Location, StagedFile};
+use staddle_storage::stage::{Location, StagedFile};
 use staddle_storage::types::arrow_type;
 
 use crate::program::{Drawn, Spool};
@@ -26,7 +28,7 @@ pub enum Movement {
 pub struct Source {
     pub origin: Origin,
     /// Each column's name in the plan, and its type. A table's are in the table's order, and may be
-    /// followed by the row's id.
+    /// followed by the row's id, and then by its paths.
     pub columns: Vec<(String, SqlType)>,
     pub movement: Option<Movement>,
 }
@@ -36,16 +38,30 @@ pub enum Origin {
         object: Arc<Object>,
         manifest: Arc<Manifest>,
         label: String,
+        paths: Vec<PathColumn>,
     },
-    /// Files that have the same columns.
-    Stage {
-        location: Location,
-        files: Vec<(StagedFile, FileDescription)>,
-        label: String,
-    },
+    Stage(Box<Staged>),
     Rows(Vec<RecordBatch>),
     /// Becomes a `Table` once the steps that fill it have run.
     Spool(Arc<Spool>),
+}
+
+/// Files that give the same columns.
+pub struct Staged {
+    pub location: Location,
+    pub files: Vec<StagedInput>,
+    pub fields: Vec<load::Field>,
+    pub zone: Zone,
+    pub purpose: Purpose,
+    pub label: String,
+}
+
+pub struct StagedInput {
+    pub file: StagedFile,
+    pub description: Arc<Description>,
+    /// The first fields are at these positions in the file, and the rest have these values from its folders.
+    pub columns: Vec<Option<usize>>,
+    pub folders: Vec<Option<String>>,
 }
 
 impl Source {
@@ -62,16 +78,34 @@ impl Source {
     }
 
     pub fn column_id(&self, position: usize) -> ColumnId {
-        let Origin::Table { object, .. } = &self.origin else { return ROW_ID };
+        let Origin::Table { object, paths, .. } = &self.origin else { return ROW_ID };
+        if let Some(path) = position.checked_sub(self.columns.len() - paths.len()) {
+            return FIRST_PATH_ID + path as ColumnId;
+        }
         object.as_table().and_then(|table| table.columns.get(position)).map_or(ROW_ID, |column| column.id)
+    }
+
+    pub fn paths(&self) -> &[PathColumn] {
+        if let Origin::Table { paths, .. } = &self.origin { paths } else { &[] }
+    }
+
+    /// A column's values in a table's sample.
+    pub fn sampled(&self, position: usize) -> Option<ArrayRef> {
+        let Origin::Table { manifest, .. } = &self.origin else { return None };
+        let stored = |id: ColumnId, sql_type: SqlType| {
+            arrow::compute::cast(manifest.sample.rows()?.column_by_name(&id.to_string())?, &arrow_type(sql_type)).ok()
+        };
+        let id = self.column_id(position);
+        match path_column(self.paths(), id) {
+            Some(path) => path.compute(&stored(path.document, SqlType::Jsonb)?).ok(),
+            None => stored(id, self.columns[position].1),
+        }
     }
 
     pub fn rows(&self) -> f64 {
         match &self.origin {
             Origin::Table { manifest, .. } => manifest.rows() as f64,
-            Origin::Stage { files, .. } => {
-                files.iter().flat_map(|file| &file.1.row_groups).map(|group| group.0 as f64).sum()
-            }
+            Origin::Stage(staged) => staged.files.iter().map(|input| input.description.rows() as f64).sum(),
             Origin::Rows(batches) => batches.iter().map(|batch| batch.num_rows() as f64).sum(),
             Origin::Spool(_) => 0.0,
         }
@@ -109,7 +143,7 @@ pub fn settle(plan: LogicalPlan, drawn: &Drawn) -> Result<LogicalPlan> {
                 return Ok(Transformed::no(node));
             };
             let (object, manifest) = (Arc::clone(&spool.table), spool.manifest().for_datafusion()?);
-            let origin = Origin::Table { label: object.name.clone(), object, manifest };
+            let origin = Origin::Table { label: object.name.clone(), object, manifest, paths: Vec::new() };
             Source { origin, columns: columns.clone(), movement: *movement }
                 .into_plan()
                 .map(Transformed::yes)

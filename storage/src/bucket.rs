@@ -111,14 +111,7 @@ impl Bucket {
     /// Returns once the file is durable.
     pub async fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
         self.store.put(&Path::from(path), bytes.into()).await.map_err(|cause| self.failure("write", path, cause))?;
-        let Some(folder) = self.folder.clone() else { return Ok(()) };
-        let file = folder.join(path);
-        let sync = move || {
-            let mut written = file.ancestors().take_while(|ancestor| ancestor.starts_with(&folder));
-            written.try_for_each(|ancestor| std::fs::File::open(ancestor)?.sync_all())
-        };
-        let synced = tokio::task::spawn_blocking(sync).await.map_err(Error::internal)?;
-        synced.map_err(|cause| error!(IoError, "could not sync \"{path}\": {cause}"))
+        sync(self.folder.clone(), path).await
     }
 
     /// Only for files that no table has ever listed.
@@ -140,11 +133,31 @@ impl Bucket {
     }
 }
 
+/// Makes a file durable if it is in a local `folder`, which object_store does not do.
+pub(crate) async fn sync(folder: Option<PathBuf>, path: &str) -> Result<()> {
+    let Some(folder) = folder else { return Ok(()) };
+    let file = folder.join(path);
+    let sync = move || {
+        let mut written = file.ancestors().take_while(|ancestor| ancestor.starts_with(&folder));
+        written.try_for_each(|ancestor| std::fs::File::open(ancestor)?.sync_all())
+    };
+    let synced = tokio::task::spawn_blocking(sync).await.map_err(Error::internal)?;
+    synced.map_err(|cause| error!(IoError, "could not sync \"{path}\": {cause}"))
+}
+
 /// Gives up within seconds, so that an unreachable bucket is an error and not a hang.
-pub(crate) fn s3(builder: AmazonS3Builder, url: &Url) -> Result<impl ObjectStore + use<>> {
+pub(crate) fn retries() -> RetryConfig {
+    RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(20), ..RetryConfig::default() }
+}
+
+pub(crate) fn bucket_name(url: &Url) -> Result<&str> {
     let Some(bucket) = url.host_str() else { bail!(InvalidParameterValue, "\"{url}\" names no bucket") };
-    let retry = RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(20), ..RetryConfig::default() };
-    builder.with_bucket_name(bucket).with_retry(retry).build().map_err(|cause| failure("open", url.as_str(), cause))
+    Ok(bucket)
+}
+
+pub(crate) fn s3(builder: AmazonS3Builder, url: &Url) -> Result<impl ObjectStore + use<>> {
+    let builder = builder.with_bucket_name(bucket_name(url)?).with_retry(retries());
+    builder.build().map_err(|cause| failure("open", url.as_str(), cause))
 }
 
 pub(crate) fn object_path(url: &Url) -> Result<Path> {

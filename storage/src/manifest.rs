@@ -16,8 +16,9 @@ use crate::bucket::Bucket;
 use crate::deletion::Deletions;
 use crate::hash::HashRange;
 use crate::sample::Sample;
+use crate::shred::Shred;
 use crate::sketch::Sketch;
-use crate::stage::StagedFile;
+use crate::stage::Load;
 use crate::stats::ColumnStats;
 
 const CACHE_BYTES: u64 = 256 << 20;
@@ -45,6 +46,8 @@ pub struct FileRef {
 pub struct MicroPartition {
     pub file: FileRef,
     pub columns: BTreeMap<ColumnId, ColumnStats>,
+    #[serde(default)]
+    pub shreds: Vec<Shred>,
 }
 
 /// One column over all of a manifest's files.
@@ -72,7 +75,7 @@ pub struct Manifest {
     pub columns: BTreeMap<ColumnId, ColumnSummary>,
     pub sample: Sample,
     /// The staged files that these rows were loaded from.
-    pub loaded: Vec<StagedFile>,
+    pub loaded: Vec<Load>,
 }
 
 impl Manifest {
@@ -136,7 +139,10 @@ impl Weighter<Vec<String>, Arc<Manifest>> for ByMemory {
         let sample: usize =
             manifest.sample.rows().iter().flat_map(|rows| rows.columns()).map(|column| used_bytes(column)).sum();
         let deletions: usize = manifest.deletions.values().map(Deletions::memory_bytes).sum();
-        (sample + deletions + (manifest.partitions.len() * 128 + 1024) * (manifest.columns.len() + 1)) as u64
+        let loads: usize = manifest.loaded.iter().map(Load::memory_bytes).sum();
+        let shreds: usize = manifest.partitions.iter().map(|partition| size_of_val(&partition.shreds[..])).sum();
+        (sample + deletions + loads + shreds + (manifest.partitions.len() * 128 + 1024) * (manifest.columns.len() + 1))
+            as u64
     }
 }
 

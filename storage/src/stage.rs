@@ -1,17 +1,19 @@
-//! Files outside the warehouse: listing them and reading those in Parquet.
+//! Files outside the warehouse: listing them, and reading them as bytes or as Parquet.
+
+mod cloud;
+mod history;
+mod stream;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use object_store::aws::AmazonS3Builder;
-use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
@@ -24,15 +26,25 @@ use serde::{Deserialize, Serialize};
 use staddle_catalog::{Error, Numeric, NumericStyle, Result, S3Access, SqlType, bail, error};
 use url::Url;
 
+pub use self::history::{Load, PartReport, Rejection, Tally};
+pub use self::stream::{Input, inflate, read_failure};
 use crate::BATCH_ROWS;
-use crate::bucket::{failure, local_path, object_path, s3};
-use crate::types::{arrow_type, canonical};
+use crate::bucket::{failure, object_path};
+use crate::types::{canonical, list_array};
 
 /// A file or folder, and how to reach it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Location {
     pub url: Url,
     pub access: S3Access,
+}
+
+impl Location {
+    /// `path` must be absolute.
+    pub fn local(path: &std::path::Path) -> Result<Self> {
+        let url = Url::from_file_path(path).map_err(|()| Error::internal("a relative path"))?;
+        Ok(Self { url, access: S3Access::default() })
+    }
 }
 
 /// Two are equal if they are the same content at the same place.
@@ -50,6 +62,25 @@ impl StagedFile {
     pub fn url(&self) -> String {
         format!("{}{}", self.root, self.path)
     }
+
+    /// What tells whether it has been loaded. The same bytes uploaded again keep their tag, though not their time.
+    pub fn content(&self) -> (&str, &str, u64, Result<&str, i64>) {
+        (
+            &self.root,
+            &self.path,
+            self.bytes,
+            self.etag.as_deref().map(|tag| tag.trim_matches('"')).ok_or(self.modified_micros),
+        )
+    }
+
+    fn check_unchanged(&self, current: &ObjectMeta) -> Result<()> {
+        // Azure quotes a tag in a header, and not in a listing.
+        let [then, now] = [&self.etag, &current.e_tag].map(|tag| tag.as_deref().map(|tag| tag.trim_matches('"')));
+        if current.size != self.bytes || then != now {
+            bail!(IoError, "\"{}\" changed while it was being read", self.url());
+        }
+        Ok(())
+    }
 }
 
 /// What a Parquet file's footer says.
@@ -57,6 +88,7 @@ impl StagedFile {
 pub struct FileDescription {
     /// A column that can only be NULL has no type. One that cannot be read passes for text until it is read.
     pub columns: Vec<(String, Option<SqlType>)>,
+    pub field_ids: Vec<Option<i32>>,
     /// Rows and uncompressed bytes.
     pub row_groups: Vec<(u64, u64)>,
 }
@@ -68,24 +100,11 @@ pub struct StageReader {
 
 impl StageReader {
     pub fn open(location: &Location) -> Result<Self> {
-        let Location { url, access } = location;
-        let store: Arc<dyn ObjectStore> = match url.scheme() {
-            "file" => local_path(url).map(|_| Arc::new(LocalFileSystem::new()))?,
-            "s3" => {
-                // Nothing comes from the environment: a stage never borrows the server's identity.
-                let mut builder = AmazonS3Builder::new().with_region(access.region.as_deref().unwrap_or("us-east-1"));
-                if let Some(endpoint) = &access.endpoint {
-                    builder = builder.with_endpoint(endpoint).with_allow_http(true);
-                }
-                builder = match &access.keys {
-                    Some((id, secret)) => builder.with_access_key_id(&id.0).with_secret_access_key(&secret.0),
-                    None => builder.with_skip_signature(true),
-                };
-                Arc::new(s3(builder, url)?)
-            }
-            other => return Err(Error::unsupported(format_args!("a stage at \"{other}://\""))),
-        };
-        Ok(Self { store, url: url.clone() })
+        Ok(Self { store: cloud::connect(location)?, url: location.url.clone() })
+    }
+
+    pub(crate) fn store(&self) -> &Arc<dyn ObjectStore> {
+        &self.store
     }
 
     /// The file at the location, or else every file below it, in order of name.
@@ -123,7 +142,9 @@ impl StageReader {
         let columns = fields.iter().map(|field| (field.name().clone(), describe(field)));
         let row_groups = footer.metadata().row_groups().iter();
         let row_groups = row_groups.map(|group| (group.num_rows() as u64, group.total_byte_size() as u64));
-        Ok(FileDescription { columns: columns.collect(), row_groups: row_groups.collect() })
+        let stored = footer.parquet_schema().root_schema().get_fields().iter().map(|field| field.get_basic_info());
+        let field_ids = stored.map(|field| field.has_id().then(|| field.id())).collect();
+        Ok(FileDescription { columns: columns.collect(), field_ids, row_groups: row_groups.collect() })
     }
 
     /// Reads some row groups. Each of `columns` is a position in the file, and comes out
@@ -169,9 +190,7 @@ impl StageReader {
         let failed = |cause| unreadable(&file.url(), cause);
         let path = Path::parse(&file.path).map_err(Error::internal)?;
         let current = self.store.head(&path).await.map_err(|cause| failure("read", &file.url(), cause))?;
-        if current.size != file.bytes || current.e_tag != file.etag {
-            bail!(IoError, "\"{}\" changed while it was being read", file.url());
-        }
+        file.check_unchanged(&current)?;
         let mut source = Source { store: Arc::clone(&self.store), path, bytes: file.bytes };
         let metadata = source.get_metadata(None).await.map_err(failed)?;
         // The writer's Arrow schema would only bring dictionaries and other layouts to undo.
@@ -200,13 +219,26 @@ fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, arrow::error
             array.as_primitive::<Float32Type>().unary::<_, Float32Type>(|value| canonical(value.into()) as f32),
         ),
         DataType::Float64 => Arc::new(array.as_primitive::<Float64Type>().unary::<_, Float64Type>(canonical)),
+        DataType::List(element) => {
+            let lists = array.as_list::<i32>();
+            list_array(lists.offsets().clone(), convert(lists.values(), element.data_type())?, lists.nulls().cloned())
+        }
         _ => array,
     })
 }
 
 fn sql_type(field: &Field) -> Result<SqlType> {
+    let single = |held: &DataType| match held {
+        DataType::FixedSizeBinary(16) => Some(SqlType::Uuid),
+        DataType::FixedSizeBinary(_) => Some(SqlType::Bytea),
+        _ => plain_type(held),
+    };
     let held = field.data_type();
-    (*held == arrow_type(SqlType::Uuid)).then_some(SqlType::Uuid).or_else(|| plain_type(held)).ok_or_else(|| {
+    let known = match held {
+        DataType::List(element) => single(element.data_type()).map(SqlType::array),
+        _ => single(held),
+    };
+    known.ok_or_else(|| {
         Error::unsupported(format_args!("the type of Parquet column \"{}\"", field.name()))
             .detail(format!("It is {held}."))
     })

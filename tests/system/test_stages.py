@@ -1,4 +1,4 @@
-"""Loading Parquet files from a folder and from S3."""
+"""Loading files from a folder and from S3."""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
@@ -16,6 +16,7 @@ from bench.seaweedfs import Bucket
 from bench.server import Running, Server
 from bench.sizes import MIB
 from tests.system.client import Connection, column, fails, rows, value
+from tests.system.concurrency import NO_HANG, finished, waiting
 
 CONTENTS = "SELECT n FROM t ORDER BY n"
 
@@ -116,13 +117,22 @@ def test_a_load_that_was_rolled_back_is_not_remembered(db: Connection, stage: St
     assert column(db, CONTENTS) == [1]
 
 
-def test_two_racing_loads_of_a_file_cannot_both_commit(db: Connection, other: Connection, stage: Stage) -> None:
+@NO_HANG
+def test_the_second_of_two_loads_waits_and_skips(db: Connection, other: Connection, stage: Stage) -> None:
     stage.put("one.parquet", parquet(n=[1]))
     db.execute("BEGIN; COPY INTO t FROM @files")
-    other.execute("COPY INTO t FROM @files")
-    with fails("40001"):
-        db.execute("COMMIT")
-    assert column(db, CONTENTS) == [1]
+    other.execute("INSERT INTO t VALUES (2); UPDATE t SET n = 3")
+    second = waiting(other, "COPY INTO t FROM @files")
+    db.execute("COMMIT")
+    assert finished(second) == "COPY 0"
+    assert column(db, CONTENTS) == [1, 3]
+
+
+def test_text_files_load_from_either_place(db: Connection, stage: Stage) -> None:
+    stage.put("a.csv", b"n\n" + b"1\n" * 5_000_000)
+    stage.put("b.jsonl", b'{"n": 2}')
+    db.execute("COPY INTO t FROM @files")
+    assert rows(db, "SELECT n, count(*) FROM t GROUP BY n ORDER BY n") == [(1, 5_000_000), (2, 1)]
 
 
 def test_a_pattern_picks_files_by_their_whole_path(db: Connection, stage: Stage) -> None:
@@ -191,6 +201,14 @@ def test_a_stage_cannot_reach_the_warehouse_s_folder(binary: Path, tmp_path: Pat
         db.execute(f"CREATE STAGE files URL = 'file://{drop}/'")
         with fails("42501"):
             db.execute("SELECT * FROM @files/link/tables/")
+        with fails("42501", "own storage"):
+            db.execute("COPY INTO @files/link/new/deeper/ FROM secret")
+        (drop / "lake").mkdir()
+        (storage / "empty").mkdir()
+        (drop / "lake" / "data").symlink_to(storage / "empty")
+        with fails("42501", "own storage"):
+            db.execute("EXPORT TABLE secret TO @files/lake AS ICEBERG")
+        assert not (storage / "new").exists() and not any((storage / "empty").iterdir())
 
 
 def test_a_stage_cannot_reach_the_warehouse_s_prefix(binary: Path, tmp_path: Path, bucket: Bucket) -> None:
@@ -211,10 +229,38 @@ def test_hidden_folders_hold_no_data_unless_named(db: Connection, stage: Stage) 
 
 
 def test_a_column_that_cannot_be_read_matters_only_if_used(db: Connection, stage: Stage) -> None:
-    stage.put("a.parquet", parquet(tags=[["x"]], n=[7]))
+    stage.put("a.parquet", parquet(tags=[{"a": "x"}], n=[7]))
     assert column(db, "SELECT n FROM @files") == [7]
     with fails("0A000", "tags"):
         db.execute("SELECT * FROM @files")
+
+
+def test_lists_and_fixed_bytes_are_read(db: Connection, stage: Stage) -> None:
+    fixed = {"short": pa.array([b"ab"], pa.binary(2)), "digest": pa.array([b"x" * 16], pa.binary(16))}
+    stage.put("a.parquet", parquet(tags=[["x", None]], spans=[["1 day"]], **fixed))
+    assert rows(db, "SELECT tags, short FROM @files") == [(["x", None], b"ab")]
+    db.execute("CREATE TABLE u (tags text[], spans interval[], short bytea, digest bytea); COPY INTO u FROM @files")
+    assert rows(db, "SELECT spans[1] = interval '24 hours', digest FROM u") == [(True, b"x" * 16)]
+
+
+@pytest.mark.parametrize(
+    ("sql_type", "exact", "rounded"),
+    [
+        ("bigint", float(2**62), 1.5),
+        ("numeric(9,2)", Decimal("1.250"), Decimal("1.005")),
+        ("numeric(20,2)", 1234567890123456.5, 1e-300),
+        ("numeric(9,2)", "1.25", "1.005"),
+    ],
+)
+def test_a_number_is_never_rounded(db: Connection, stage: Stage, sql_type: str, exact: float, rounded: float) -> None:
+    stage.put("exact.parquet", parquet(v=[exact], a=[[exact]]))
+    stage.put("plain.parquet", parquet(v=[rounded]))
+    stage.put("listed.parquet", parquet(a=[[rounded]]))
+    db.execute(f"CREATE TABLE u (v {sql_type}, a {sql_type}[]); COPY INTO u FROM @files/exact.parquet")
+    for file, name in [("plain.parquet", "v"), ("listed.parquet", "a")]:
+        with fails("22P02", file, f"column {name}", "lose digits"):
+            db.execute(f"COPY INTO u FROM @files/{file}")
+    assert rows(db, "SELECT * FROM u") == [(Decimal(exact), [Decimal(exact)])]
 
 
 def test_a_column_of_only_nulls_takes_the_other_files_type(db: Connection, stage: Stage) -> None:
@@ -226,11 +272,11 @@ def test_a_column_of_only_nulls_takes_the_other_files_type(db: Connection, stage
     assert column(db, CONTENTS) == [4, None]
 
 
-def test_a_column_in_folder_names_is_not_loaded_as_null(db: Connection, stage: Stage) -> None:
+def test_a_column_in_folder_names_is_loaded(db: Connection, stage: Stage) -> None:
     db.execute("CREATE TABLE h (n int, year int)")
     stage.put("year=2030/a.parquet", parquet(n=[1]))
-    with fails("0A000", '"year"'):
-        db.execute("COPY INTO h FROM @files")
+    db.execute("COPY INTO h FROM @files")
+    assert rows(db, "SELECT * FROM h") == [(1, 2030)]
     db.execute("COPY INTO t FROM @files")
     assert column(db, CONTENTS) == [1]
 

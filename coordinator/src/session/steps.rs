@@ -7,10 +7,15 @@ use arrow::array::{Array, AsArray};
 use arrow::datatypes::Int64Type;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use staddle_catalog::{Counter, Error, ObjectId, Result, bail, error};
-use staddle_planner::{Draw, DrawKind, Explanation, Program, Query, Recursion, Step, Tag, Write, bind_key_check};
+use staddle_engine::unload::Unload;
+use staddle_planner::{
+    Draw, DrawKind, Explanation, Program, Query, Recursion, Step, Tag, Unloading, Write, bind_key_check,
+};
 use staddle_storage::bucket::Bucket;
 use staddle_storage::deletion::Deletions;
 use staddle_storage::manifest::Manifest;
+use staddle_storage::stage::{Load, PartReport, StagedFile};
+use staddle_storage::unload::{Destination, WrittenFile};
 use uuid::Uuid;
 
 use super::results::{PLAN_COLUMN, strings};
@@ -31,6 +36,10 @@ struct Run {
     keyed_files: Vec<(ObjectId, Uuid)>,
     /// By file, the rows that its writes have removed.
     removed: HashMap<Uuid, Deletions>,
+    /// Of the staged files read so far, also into spools, and then what came of them.
+    reports: Vec<PartReport>,
+    loads: Vec<Load>,
+    unloaded: Vec<WrittenFile>,
 }
 
 /// The files of a statement's spools, which go when it is over.
@@ -63,17 +72,28 @@ impl Session {
         Ok(Outcome::Rows(Rows { columns: query.columns, batches, tag: tag.map_or(Tag::Counted("SELECT"), Tag::Plain) }))
     }
 
+    /// `COPY INTO`
+    pub(super) async fn load(&mut self, program: &Program, skipped: &[StagedFile]) -> Result<Outcome> {
+        Outcome::loaded(&self.run_steps(&program.steps, false).await?.loads, skipped)
+    }
+
+    /// `COPY INTO @stage` and `EXPORT TABLE`
+    pub(super) async fn unload(&mut self, program: &Program) -> Result<Outcome> {
+        Outcome::unloaded(&self.run_steps(&program.steps, false).await?.unloaded)
+    }
+
     pub(super) async fn explain(&mut self, program: Program, analyze: bool, json: bool) -> Result<Outcome> {
         let mut run = self.run_steps(if analyze { &program.steps } else { &[] }, true).await?;
         let mut explanations = run.explanations.take().unwrap_or_default();
         for step in program.steps.iter().filter(|_| !analyze) {
-            let writes = match step {
-                Step::Write(write) | Step::Spool(write, _) => vec![write.as_ref()],
-                Step::Recurse(recursion) => vec![&recursion.first, &recursion.next],
+            let works = match step {
+                Step::Write(write) | Step::Spool(write, _) => vec![Work::Write(write)],
+                Step::Recurse(recursion) => vec![Work::Write(&recursion.first), Work::Write(&recursion.next)],
+                Step::Unload(unloading) => vec![Work::Unload(unloading)],
                 Step::Define(_) | Step::Verify(_) | Step::Draw(_) | Step::Set { .. } | Step::Sleep(_) => Vec::new(),
             };
-            for write in writes {
-                explanations.push(self.executor(false).explain(Work::Write(write)).await?);
+            for work in works {
+                explanations.push(self.executor(false).explain(work).await?);
             }
         }
         if let Some(work) = program.result.as_ref().map(Work::Query) {
@@ -100,6 +120,9 @@ impl Session {
             rows_written: 0,
             keyed_files: Vec::new(),
             removed: HashMap::new(),
+            reports: Vec::new(),
+            loads: Vec::new(),
+            unloaded: Vec::new(),
         };
         for (position, step) in steps.iter().enumerate() {
             // A spool is filled on behalf of the write that follows it.
@@ -128,6 +151,7 @@ impl Session {
             Step::Write(write) => self.write_table(write, run).await,
             Step::Spool(write, spool) => self.write_scratch(write, run, true).await.map(|rows| spool.add(rows)),
             Step::Recurse(recursion) => self.recurse(recursion, run).await,
+            Step::Unload(unloading) => Box::pin(self.fill_destination(unloading, run)).await,
             Step::Verify(query) => self.count(query).await.map(drop),
             Step::Draw(draw) => self.draw(draw).await,
             Step::Set { name, value, local } => self.set(name, value.as_deref(), *local),
@@ -146,7 +170,8 @@ impl Session {
 
     async fn write_table(&mut self, write: &Write, run: &mut Run) -> Result<()> {
         self.check_writable()?;
-        let Written { mut manifest, rows, removes_a_row_twice } = self.write(write, run.explanations.as_mut()).await?;
+        let Written { mut manifest, rows, removes_a_row_twice, reports } =
+            self.write(write, run.explanations.as_mut()).await?;
         if removes_a_row_twice {
             let command = if write.verb == "MERGE" { write.verb } else { "ON CONFLICT DO UPDATE" };
             return Err(error!(CardinalityViolation, "{command} command cannot affect row a second time")
@@ -164,16 +189,47 @@ impl Session {
             run.keyed_files.extend(manifest.partitions.iter().map(|partition| (write.table.id, partition.file.id)));
             self.note_keyed_write(write.table.id);
         }
-        manifest.loaded = write.staged.iter().map(|(file, _)| file.clone()).collect();
+        run.reports.extend(reports);
+        // Otherwise a file would pass for loaded with rows missing from its tally.
+        if run.reports.iter().map(|report| report.range.end - report.range.start).sum::<u64>()
+            != write.staged.text_bytes
+        {
+            return Err(Error::internal("the workers' reports do not cover the files of a load"));
+        }
+        manifest.loaded.clone_from(&write.staged.files);
+        Load::settle(&mut manifest.loaded, std::mem::take(&mut run.reports));
+        run.loads.clone_from(&manifest.loaded);
         run.rows_written = rows;
         if rows > 0 || !manifest.loaded.is_empty() { self.append(write.table.id, manifest) } else { Ok(()) }
     }
 
     async fn write_scratch(&mut self, write: &Write, run: &mut Run, is_shown: bool) -> Result<Arc<Manifest>> {
-        let manifest = self.write(write, run.explanations.as_mut().filter(|_| is_shown)).await?.manifest;
+        let Written { manifest, reports, .. } =
+            self.write(write, run.explanations.as_mut().filter(|_| is_shown)).await?;
+        run.reports.extend(reports);
         let stored = manifest.partitions.iter().filter(|partition| partition.file.inline.is_none());
         run.scratch.paths.extend(stored.map(|partition| partition.file.path.clone()));
         Ok(Arc::new(manifest))
+    }
+
+    async fn fill_destination(&mut self, unloading: &Unloading, run: &mut Run) -> Result<()> {
+        self.check_writable()?;
+        let destination = Destination::prepare(&unloading.target, unloading.overwrite).await?;
+        let written = self.write_files(unloading, run).await;
+        run.unloaded = destination.finish(written).await?;
+        Ok(())
+    }
+
+    async fn write_files(&mut self, unloading: &Unloading, run: &mut Run) -> Result<Vec<WrittenFile>> {
+        let mut running = self.executor(run.explanations.is_some()).start(Work::Unload(unloading)).await?;
+        let mut files = Vec::new();
+        while let Some(batch) = running.batches.try_next().await? {
+            files.extend(Unload::files(&batch));
+        }
+        if let Some(explanations) = &mut run.explanations {
+            explanations.push(running.explain().await?);
+        }
+        Ok(files)
     }
 
     async fn recurse(&mut self, recursion: &Recursion, run: &mut Run) -> Result<()> {

@@ -13,22 +13,28 @@ mod call;
 mod coerce;
 mod compare;
 mod conflict;
+pub(crate) mod constant_path;
 mod constraint;
 mod cte;
 mod decorrelate;
 mod definition;
 mod design;
+mod document;
 mod draw;
 mod expr;
+mod flatten;
 mod from;
 mod grouping;
 mod grouping_sets;
+mod iceberg;
 mod insert;
 mod keys;
+mod load;
 mod merge;
 mod names;
 mod ordered;
 mod overload;
+mod pipe;
 mod privileges;
 mod query;
 mod record;
@@ -43,9 +49,11 @@ mod set_function;
 mod set_operation;
 mod spool;
 mod stage;
+mod staged;
 mod subquery;
 mod system;
 mod types;
+mod unload;
 mod update;
 mod view;
 mod warehouse;
@@ -280,6 +288,7 @@ impl<'a> Binder<'a> {
             Statement::Modifying(statement) => self.modifying(statement)?,
             Statement::CopyFrom { table, columns, .. } => self.copy_from(table, columns).map(|()| None)?,
             Statement::CopyInto(copy) => self.copy_into(copy).map(|()| None)?,
+            Statement::Unload(unload) => self.unload(unload).map(|()| None)?,
             Statement::CreateTable(create) => self.create_table(create).map(|()| None)?,
             Statement::Definition(definition) => self.definition(definition).map(|()| None)?,
             Statement::Session(_) | Statement::Transaction(_) => {

@@ -7,6 +7,7 @@ mod join_graph;
 mod join_order;
 mod monotone;
 mod outer_join;
+mod paths;
 mod share;
 
 use std::sync::{Arc, LazyLock};
@@ -21,6 +22,7 @@ use staddle_engine::error::ForClient;
 
 pub use self::estimate::Estimator;
 pub use self::share::{Kept, is_shared_if_repeated};
+use crate::bind::constant_path::fuse_paths;
 
 /// Every join builds its table from its left input, and every node has an estimate.
 pub struct Optimized {
@@ -57,7 +59,8 @@ pub fn optimize(plan: LogicalPlan, workers: usize, rewrites: bool) -> Result<Opt
 fn push_down(plan: LogicalPlan, rewrites: bool) -> Result<LogicalPlan> {
     static CONTEXT: LazyLock<OptimizerContext> = LazyLock::new(OptimizerContext::new);
     let plan = plan.transform_down(|node| PushDownFilter::new().rewrite(node, &*CONTEXT)).for_client()?.data;
-    let plan = if rewrites { fold::fold(plan)? } else { plan };
+    let plan = plan.transform_down(fuse_paths).for_client()?.data;
+    let plan = if rewrites { fold::fold(paths::scan_paths(plan)?)? } else { plan };
     Ok(CommonSubexprEliminate::new().rewrite(plan, &*CONTEXT).for_client()?.data)
 }
 

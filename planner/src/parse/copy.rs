@@ -1,5 +1,6 @@
 //! PostgreSQL's `COPY`, and `COPY INTO`.
 
+use sqlparser::ast::ObjectName;
 use sqlparser::tokenizer::Token;
 use staddle_catalog::{Error, FileFormat, Result, bail, error};
 
@@ -9,7 +10,12 @@ use super::{Reader, boolean_option, parse_query, stage_path};
 impl Reader<'_> {
     pub(super) fn copy(&mut self) -> Result<Statement> {
         if self.words("into") {
-            return self.copy_into().map(Statement::CopyInto);
+            let target = self.name()?;
+            self.expect("from")?;
+            return match stage_path(&target)? {
+                Some(destination) => self.unload(destination),
+                None => self.copy_into(target).map(Box::new).map(Statement::CopyInto),
+            };
         }
         let query = if *self.peek() == Token::LParen {
             self.parenthesized(Self::query)?
@@ -60,13 +66,20 @@ impl Reader<'_> {
         self.option()
     }
 
-    fn copy_into(&mut self) -> Result<CopyInto> {
-        let table = self.name()?;
-        if stage_path(&table)?.is_some() {
-            return Err(Error::unsupported("unloading into a stage"));
+    /// What follows a pipe's name.
+    pub(super) fn pipe(&mut self) -> Result<Creation> {
+        self.expect("as")?;
+        let Written { parsed, text } = self.written(|reader| reader.expect("copy").and_then(|()| reader.copy()))?;
+        match parsed {
+            Statement::CopyInto(parsed) if !parsed.force => Ok(Creation::Pipe(Written { parsed, text })),
+            _ => bail!(InvalidObjectDefinition, "a pipe must be a COPY INTO a table, without FORCE"),
         }
-        self.expect("from")?;
-        let mut copy = CopyInto { table, source: self.stage()?, pattern: None, format: None, force: false };
+    }
+
+    fn copy_into(&mut self, table: ObjectName) -> Result<CopyInto> {
+        let source = self.stage()?;
+        let mut copy =
+            CopyInto { table, source, pattern: None, format: None, force: false, skips_bad_rows: false, only: None };
         while !self.at_end() {
             if self.assignment("pattern") {
                 copy.pattern = Some(self.value()?);
@@ -75,9 +88,11 @@ impl Reader<'_> {
             } else if self.assignment("force") {
                 copy.force = boolean_option("FORCE", Some(&self.value()?))?;
             } else if self.assignment("on_error") {
-                if !self.value()?.eq_ignore_ascii_case("abort_statement") {
-                    return Err(Error::unsupported("ON_ERROR other than ABORT_STATEMENT"));
-                }
+                copy.skips_bad_rows = match self.value()?.to_ascii_lowercase().as_str() {
+                    "continue" => true,
+                    "abort_statement" => false,
+                    _ => return Err(Error::unsupported("ON_ERROR other than ABORT_STATEMENT or CONTINUE")),
+                };
             } else {
                 return Err(self.unexpected());
             }
@@ -86,10 +101,24 @@ impl Reader<'_> {
     }
 
     pub(super) fn file_format(&mut self) -> Result<FileFormat> {
-        self.parenthesized(|reader| match reader.assigned_string("type")? {
-            Some(name) if name.eq_ignore_ascii_case("parquet") => Ok(FileFormat::Parquet),
-            Some(name) => Err(Error::unsupported(format_args!("the file format {}", name.to_uppercase()))),
-            None => Err(reader.unexpected()),
+        self.parenthesized(|reader| {
+            let mut format = FileFormat::default();
+            while *reader.peek() != Token::RParen {
+                let name = reader.identifier()?;
+                reader.symbol(Token::Eq);
+                match reader.peek().clone() {
+                    Token::LParen if reader.parser.peek_nth_token_ref(1).token == Token::RParen => {
+                        reader.parenthesized(|_| Ok(()))?
+                    }
+                    Token::LParen => {
+                        reader.optional_list(Self::value)?.iter().try_for_each(|value| format.set(&name, value))?
+                    }
+                    Token::Comma | Token::RParen => format.set(&name, "true")?,
+                    _ => format.set(&name, &reader.value()?)?,
+                }
+                reader.symbol(Token::Comma);
+            }
+            Ok(format)
         })
     }
 }

@@ -11,6 +11,8 @@ mod kept;
 mod predicate;
 mod scan;
 mod sort;
+mod stage;
+mod unload;
 mod window;
 mod write;
 
@@ -32,6 +34,7 @@ use staddle_engine::operator::{OperatorExec, Plan};
 use staddle_engine::scan::{Series, Unnest, Values};
 use staddle_storage::hash::Ownership;
 
+pub use self::unload::distribute_unload;
 pub use self::write::distribute_write;
 use crate::Query;
 use crate::expansion::{Expander, Expansion};

@@ -4,24 +4,20 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, TableScan as LogicalScan};
 use datafusion_distributed::DistributedLeafExec;
-use staddle_catalog::{Error, Result, SqlType, Table};
+use staddle_catalog::{ColumnId, Error, Result, SqlType, Table};
 use staddle_engine::error::ForClient;
 use staddle_engine::operator::{Operator, OperatorExec, Plan};
-use staddle_engine::scan::{ScanFile, ScanFilter, Share, StageScan, StageSplit, TableScan, Values};
+use staddle_engine::scan::{ScanFile, ScanFilter, Share, TableScan, Values, path_column};
 use staddle_storage::hash::file_owner;
 use staddle_storage::ipc::Batch;
-use staddle_storage::manifest::Manifest;
+use staddle_storage::manifest::{Manifest, MicroPartition};
 use staddle_storage::prune::Condition;
-use staddle_storage::stage::{FileDescription, StagedFile};
 
 use super::predicate::{Ranges, integer_ranges, intersect, pruning_condition};
 use super::{JoinFilter, Placement, Planner, Rows, expression};
 use crate::explain::label;
 use crate::plans::{Names, columns_in, display_name, is_simple, may_fail};
 use crate::source::{Origin, Source, schema_of};
-
-/// A staged file is shared out in parts of about this many rows.
-const SPLIT_ROWS: u64 = 256 * 1024;
 
 impl Planner<'_> {
     pub(super) fn scan(
@@ -46,19 +42,8 @@ impl Planner<'_> {
                 Ok(self.note(rows, "Values", Vec::new()))
             }
             Origin::Spool(_) => Err(Error::internal("a spool was planned before it was filled")),
-            Origin::Stage { location, files, label } => {
-                self.cost.scanned_bytes += files.iter().map(|(file, _)| file.bytes as f64).sum::<f64>();
-                let mut shares = vec![Vec::new(); self.workers()];
-                splits(files, &outputs)
-                    .into_iter()
-                    .enumerate()
-                    .for_each(|(turn, split)| shares[turn % self.workers()].push(split));
-                let scans =
-                    shares.into_iter().map(|splits| StageScan { location: location.clone(), splits }.into()).collect();
-                let rows = self.on_every_worker(scans, schema, Vec::new(), estimate, self.cluster.partitions)?;
-                Ok(self.note(rows, format!("Scan {label}"), vec![format!("files: {}", files.len())]))
-            }
-            Origin::Table { object, manifest, label } => {
+            Origin::Stage(staged) => self.scan_stage(staged, &outputs, schema, estimate),
+            Origin::Table { object, manifest, label, .. } => {
                 let table = object.as_table().ok_or_else(|| Error::internal("not a table"))?;
                 let (scans, key, mut details) = self.table_scans(scan, source, table, manifest, outputs, filters)?;
                 // A thread takes a whole row group.
@@ -77,7 +62,7 @@ impl Planner<'_> {
         }
     }
 
-    fn on_every_worker(
+    pub(super) fn on_every_worker(
         &self,
         scans: Vec<Operator>,
         schema: arrow::datatypes::SchemaRef,
@@ -124,9 +109,13 @@ impl Planner<'_> {
         let id_of = |name: &str| Some(source.column_id(source.position(name)?));
         let prune = Condition::All(scan.filters.iter().map(|filter| pruning_condition(filter, &id_of)).collect());
         let (mut shares, mut kept) = (vec![Vec::new(); workers], 0);
-        for (first_row_id, partition) in manifest
-            .numbered()
-            .filter(|(_, partition)| prune.may_hold(&|column| partition.columns.get(&column).cloned()))
+        let paths = source.paths();
+        let stats = |partition: &MicroPartition, column: ColumnId| match path_column(paths, column) {
+            Some(path) => path.file_stats(&partition.shreds),
+            None => partition.columns.get(&column).cloned(),
+        };
+        for (first_row_id, partition) in
+            manifest.numbered().filter(|(_, partition)| prune.may_hold(&|column| stats(partition, column)))
         {
             let file = &partition.file;
             // A file of a narrow range stays with that range's worker, whose cache has it.
@@ -138,8 +127,13 @@ impl Planner<'_> {
             } else {
                 vec![file_owner(&self.cluster.workers, &file.path)]
             };
-            let scanned =
-                ScanFile { file: file.clone(), first_row_id, deletions: manifest.deletions.get(&file.id).cloned() };
+            let shreds = partition.shreds.iter().filter(|shred| paths.iter().any(|path| path.can_use(shred)));
+            let scanned = ScanFile {
+                file: file.clone(),
+                first_row_id,
+                deletions: manifest.deletions.get(&file.id).cloned(),
+                shreds: shreds.cloned().collect(),
+            };
             readers.into_iter().for_each(|reader| shares[reader].push(scanned.clone()));
             kept += 1;
             self.cost.values += (file.rows as usize * read.len()) as f64;
@@ -155,6 +149,7 @@ impl Planner<'_> {
             TableScan {
                 files,
                 columns: columns.clone(),
+                paths: paths.to_vec(),
                 backfills: backfills.clone(),
                 prune: prune.clone(),
                 filters: filters.clone(),
@@ -215,19 +210,4 @@ impl Planner<'_> {
 /// Such rows are few, and one thread keeps them in order.
 fn is_in_memory(manifest: &Manifest) -> bool {
     !manifest.partitions.is_empty() && manifest.partitions.iter().all(|partition| partition.file.inline.is_some())
-}
-
-fn splits(files: &[(StagedFile, FileDescription)], columns: &[usize]) -> Vec<StageSplit> {
-    let mut splits = Vec::new();
-    for (file, description) in files {
-        let (mut start, mut rows) = (0, 0);
-        for (index, (group_rows, _)) in description.row_groups.iter().enumerate() {
-            rows += group_rows;
-            if rows >= SPLIT_ROWS || index + 1 == description.row_groups.len() {
-                splits.push(StageSplit { file: file.clone(), row_groups: start..index + 1, columns: columns.to_vec() });
-                (start, rows) = (index + 1, 0);
-            }
-        }
-    }
-    splits
 }
