@@ -20,6 +20,7 @@ from bench.elasticity import FIGURES, check_elasticity
 from bench.engines import ENGINES, Setup
 from bench.errors import BenchError
 from bench.external import run_suites
+from bench.files import check_files
 from bench.measure import Plan
 from bench.processes import isolated, unwind_on_sigterm
 from bench.pruning import check_pruning
@@ -77,6 +78,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     scale_out = commands.add_parser("scale-out", help="time one worker against two, with one core each")
     tight = commands.add_parser("tight", help="measure time and real memory under a small memory limit")
     costs = commands.add_parser("costs", help="measure the cost of one commit, one worker and one file")
+    files = commands.add_parser("files", help="time CSV and JSON loads and a query on JSON paths beside DuckDB")
     data = commands.add_parser("data", help="generate the Parquet files and print their folder")
     suites = commands.add_parser("suites", help="run a folder's run.py suites and dbt_shop against new warehouses")
     clients = commands.add_parser("clients", help="time reads, loads and metadata calls beside PostgreSQL")
@@ -88,7 +90,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     for command in (timing, check, data, scale_out, tight):
         command.add_argument("--suite", choices=SUITES, default="tpch", help="default: tpch")
     scales = {check: 1, elasticity: 1, dashboard: 0.1}
-    for command in (*reusing, check, pruning, elasticity, data):
+    for command in (*reusing, check, pruning, elasticity, files, data):
         default = scales.get(command, 10)
         command.add_argument("--scale", type=scale, default=default, help="scale factor (default: %(default)s)")
     for command in (timing, check, scale_out, tight):
@@ -102,11 +104,11 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
             help="of Staddle's tables; where keys sorts them, peers are also timed sorted (default: plain)",
         )
         command.set_defaults(workers=None)
-    for command in (timing, scale_out):
+    for command in (timing, scale_out, files):
         command.add_argument("--runs", type=count, default=3, help="timed runs after one to warm up (default: 3)")
-    for command in (*reusing, check, pruning, changes, elasticity, costs, suites, clients, dbt_suite):
+    for command in (*reusing, check, pruning, changes, elasticity, costs, files, suites, clients, dbt_suite):
         command.add_argument("--binary", type=Path, default=cache.binary("release"), help="default: a release build")
-    for command in (*reusing, check, pruning, changes, elasticity, suites, clients, dbt_suite):
+    for command in (*reusing, check, pruning, changes, elasticity, files, suites, clients, dbt_suite):
         command.add_argument(
             "--memory-limit", type=size, default="10GiB", help="for each engine; workers share it (default: 10GiB)"
         )
@@ -127,6 +129,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     changes.add_argument("--rows", type=count, default=60_000_000, help="in the table, roughly (default: %(default)s)")
     elasticity.add_argument("--only", type=some_of(FIGURES), default=",".join(FIGURES), help="default: %(default)s")
     elasticity.set_defaults(queries=None)
+    files.add_argument("--json-bytes", type=size, default="5GB", help="of JSON Lines, roughly (default: 5GB)")
     suites.add_argument("folder", type=Path)
     clients.add_argument("--only", type=some_of(PARTS), default=",".join(PARTS), help="default: %(default)s")
     clients.add_argument("--rows", type=count, default=10_000_000, help="to load and read (default: %(default)s)")
@@ -150,6 +153,9 @@ def run(options: argparse.Namespace) -> bool:
         return run_suites(options.folder, options.binary.resolve(), options.memory_limit)
     if options.command == "costs":
         return print_costs(options.binary.resolve())
+    if options.command == "files":
+        binary, limit = options.binary.resolve(), options.memory_limit
+        return check_files(options.scale, options.json_bytes, binary, limit, options.runs)
     if options.command == "clients":
         binary, limit = options.binary.resolve(), options.memory_limit
         return check_clients(binary, limit, options.only, options.rows, options.tables, embedded=options.embedded)
