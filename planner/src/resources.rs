@@ -51,7 +51,8 @@ impl Resources {
                 Need::Id => self.ids.push((environment.new_id)().await?),
                 Need::Sharing(name) => _ = self.shared.insert(name),
                 Need::Listing(location) => {
-                    self.listings.insert(location.url.to_string(), StageReader::open(&location)?.list().await?.into());
+                    let files = StageReader::open(&location)?.list_contained().await?;
+                    self.listings.insert(location.url.to_string(), files.into());
                 }
                 Need::IcebergTable(location, listing) => {
                     let table = IcebergTable::read(&location, &listing).boxed().await?;

@@ -9,7 +9,10 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{
+    DataType, Field, Float32Type, Float64Type, Schema, SchemaRef, Time64MicrosecondType, Time64NanosecondType,
+    TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
+};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
@@ -29,7 +32,7 @@ use url::Url;
 pub use self::history::{Load, PartReport, Rejection, Tally};
 pub use self::stream::{Input, inflate, read_failure};
 use crate::BATCH_ROWS;
-use crate::bucket::{failure, object_path};
+use crate::bucket::{failure, local_path, object_path};
 use crate::types::{canonical, list_array};
 
 /// A file or folder, and how to reach it.
@@ -107,7 +110,23 @@ impl StageReader {
         &self.store
     }
 
-    /// The file at the location, or else every file below it, in order of name.
+    /// As [`Self::list`], without the files that a symbolic link brings in from outside the location.
+    pub async fn list_contained(&self) -> Result<Vec<StagedFile>> {
+        let mut files = self.list().await?;
+        if self.url.scheme() != "file" {
+            return Ok(files);
+        }
+        let named = local_path(&self.url)?;
+        let contained = move || {
+            let Ok(named) = named.canonicalize() else { return Vec::new() };
+            let root = std::path::Path::new("/");
+            files.retain(|file| root.join(&file.path).canonicalize().is_ok_and(|real| real.starts_with(&named)));
+            files
+        };
+        tokio::task::spawn_blocking(contained).await.map_err(Error::internal)
+    }
+
+    /// The file at the location, or else every file below it, in order of name. It follows links wherever they lead.
     pub async fn list(&self) -> Result<Vec<StagedFile>> {
         let path = object_path(&self.url)?;
         let failed = |cause| failure("list", self.url.as_str(), cause);
@@ -174,7 +193,7 @@ impl StageReader {
             let arrays = columns.iter().zip(schema.fields()).map(|(position, field)| {
                 let index = positions.partition_point(|other| other < position);
                 let name = batch.schema_ref().field(index).name();
-                convert(batch.column(index), field.data_type()).map_err(|cause| {
+                convert(&round_nanos(batch.column(index)), field.data_type()).map_err(|cause| {
                     error!(NumericValueOutOfRange, "cannot read column \"{name}\" of \"{url}\"")
                         .detail(cause.to_string())
                 })
@@ -209,6 +228,28 @@ impl StageReader {
         });
         let options = options.with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
         Ok((source, ArrowReaderMetadata::try_new(metadata, options).map_err(failed)?))
+    }
+}
+
+/// To the nearest microsecond, and a tie to the even one, as text is read. Arrow's cast would cut the digits off.
+fn round_nanos(array: &ArrayRef) -> ArrayRef {
+    fn round(nanos: i64) -> i64 {
+        let (micros, rest) = (nanos.div_euclid(1000), nanos.rem_euclid(1000));
+        micros + i64::from(rest + (micros & 1) > 500)
+    }
+    match array.data_type() {
+        DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
+            let micros = array.as_primitive::<TimestampNanosecondType>().unary::<_, TimestampMicrosecondType>(round);
+            Arc::new(micros.with_timezone_opt(zone.clone()))
+        }
+        DataType::Time64(TimeUnit::Nanosecond) => {
+            Arc::new(array.as_primitive::<Time64NanosecondType>().unary::<_, Time64MicrosecondType>(round))
+        }
+        DataType::List(element) if element.data_type().is_temporal() => {
+            let lists = array.as_list::<i32>();
+            list_array(lists.offsets().clone(), round_nanos(lists.values()), lists.nulls().cloned())
+        }
+        _ => Arc::clone(array),
     }
 }
 

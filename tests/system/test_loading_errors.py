@@ -64,3 +64,17 @@ def test_the_history_is_shown_only_to_those_who_may_read_the_table(db: Connectio
         db.execute(f"SET ROLE {role}")
         assert [value(db, f"SELECT count(*) FROM system.load_{view}") for view in ("history", "errors")] == [count] * 2
         db.execute(f"RESET ROLE; GRANT SELECT ON t TO {role}")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.csv", 'v\n"{1.250,NULL}"\n"{1,1.005}"\n'), ("a.jsonl", '{"v": [1.250, null]}\n{"v": [1, 1005e-3]}\n')],
+    ids=["csv", "json"],
+)
+def test_an_array_s_element_is_never_rounded(db: Connection, tmp_path: Path, name: str, content: str) -> None:
+    stage(db, tmp_path, {name: content})
+    db.execute("CREATE TABLE t (v numeric(9,2)[])")
+    with fails("22P02", name, "column v", "lose digits"):
+        db.execute("COPY INTO t FROM @files")
+    db.execute(CONTINUE)
+    assert column(db, "SELECT v::text FROM t") == ["{1.25,NULL}"]

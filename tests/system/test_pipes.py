@@ -17,7 +17,7 @@ from tests.system.test_grants import new_role
 CREATE = "CREATE PIPE p AS COPY INTO t FROM @files"
 CONTENTS = "SELECT n FROM t ORDER BY n"
 # Long enough for a pipe to find a file, see that it is complete, and load it.
-SEVERAL_POLLS_SECONDS = 4
+SEVERAL_POLLS_SECONDS = 3
 
 
 @pytest.fixture

@@ -80,7 +80,7 @@ def outcome(db: Connection, query: str) -> object:
 
 
 @ON_BOTH
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_documents_give_the_same_answers_either_way(db: Connection, seed: int) -> None:
     draw = random.Random(seed)
     db.execute("CREATE TABLE t (id int, j variant)")

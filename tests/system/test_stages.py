@@ -1,7 +1,7 @@
 """Loading files from a folder and from S3."""
 
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, tzinfo
 from decimal import Decimal
 from pathlib import Path
 
@@ -261,6 +261,49 @@ def test_a_number_is_never_rounded(db: Connection, stage: Stage, sql_type: str, 
         with fails("22P02", file, f"column {name}", "lose digits"):
             db.execute(f"COPY INTO u FROM @files/{file}")
     assert rows(db, "SELECT * FROM u") == [(Decimal(exact), [Decimal(exact)])]
+
+
+@pytest.mark.parametrize("zone", [None, UTC])
+def test_a_date_never_drops_a_time_of_day(db: Connection, stage: Stage, zone: tzinfo | None) -> None:
+    midnight, noon = (datetime(2030, 1, 31, hour, tzinfo=zone) for hour in (0, 12))
+    stage.put("exact.parquet", parquet(v=[midnight], a=[[midnight, None]]))
+    stage.put("plain.parquet", parquet(v=[noon]))
+    stage.put("listed.parquet", parquet(a=[[noon]]))
+    db.execute("SET TimeZone = 'UTC'; CREATE TABLE u (v date, a date[]); COPY INTO u FROM @files/exact.parquet")
+    for file, name in [("plain.parquet", "v"), ("listed.parquet", "a")]:
+        with fails("22007", file, f"column {name}", "lose its time"):
+            db.execute(f"COPY INTO u FROM @files/{file}")
+    assert rows(db, "SELECT * FROM u") == [(midnight.date(), [midnight.date(), None])]
+
+
+def test_nanoseconds_are_rounded_as_text_is(db: Connection, stage: Stage) -> None:
+    nanos, micros = [499, 501, 1500, 2500, -499, -501], [0, 1, 2, 2, 0, -1]
+    plain, listed = pa.array(nanos, pa.timestamp("ns")), pa.array([[n] for n in nanos], pa.list_(pa.timestamp("ns")))
+    stage.put("a.parquet", parquet(n=range(len(nanos)), v=plain, a=listed))
+    db.execute("CREATE TABLE u (n int, v timestamp, a timestamp[]); COPY INTO u FROM @files")
+    expected = pa.array(micros, pa.timestamp("us")).to_pylist()
+    assert rows(db, "SELECT v, a FROM u ORDER BY n") == [(moment, [moment]) for moment in expected]
+
+
+def test_a_link_does_not_lead_out_of_a_stage(db: Connection, tmp_path: Path) -> None:
+    drop, outside = tmp_path / "drop", tmp_path / "drop-outside"
+    for n, folder in enumerate((drop, outside)):
+        folder.mkdir()
+        (folder / "a.csv").write_text(f"n\n{n}\n")
+    (drop / "folder").symlink_to(outside)
+    (drop / "file.csv").symlink_to(outside / "a.csv")
+    (tmp_path / "alias").symlink_to(drop)
+    db.execute(f"CREATE STAGE linked URL = 'file://{tmp_path}/alias/'")
+    assert column(db, "LIST @linked") == [f"file://{tmp_path}/alias/a.csv"]
+    assert column(db, "SELECT n FROM @linked") == [0]
+    for statement in (
+        "LIST @linked/folder/",
+        "SELECT * FROM @linked/file.csv",
+        "COPY INTO @linked/folder/ FROM (SELECT 1 AS n) OVERWRITE = TRUE",
+    ):
+        with fails("42501", "leave its stage"):
+            db.execute(statement)
+    assert list(outside.iterdir()) == [outside / "a.csv"]
 
 
 def test_a_column_of_only_nulls_takes_the_other_files_type(db: Connection, stage: Stage) -> None:

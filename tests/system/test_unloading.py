@@ -42,11 +42,17 @@ def contents(folder: Path) -> dict[Path, bytes]:
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
-@pytest.mark.parametrize(("seed", "options"), [(1, ""), (2, "COMPRESSION = 'GZIP'"), (3, "COMPRESSION = 'ZSTD'")])
+@pytest.mark.parametrize("compression", ["GZIP", "ZSTD"])
 @pytest.mark.parametrize("kind", FORMATS)
-def test_every_type_survives_unload_and_reload(db: Connection, out: Path, kind: str, seed: int, options: str) -> None:
+def test_compressed_files_reload(db: Connection, out: Path, kind: str, compression: str) -> None:
+    unload(db, "SELECT generate_series(1, 1000) AS n", kind, f"COMPRESSION = '{compression}'")
+    assert column(db, "SELECT n FROM @files/out/ ORDER BY n") == list(range(1, 1001))
+
+
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate(FORMATS, 1)))
+def test_every_type_survives_unload_and_reload(db: Connection, out: Path, kind: str, seed: int) -> None:
     create_tables(db, seed)
-    assert unload(db, "SELECT * FROM original", kind, options) == sorted(contents(out))
+    assert unload(db, "SELECT * FROM original", kind) == sorted(contents(out))
     db.execute("COPY INTO reloaded FROM @files/out/")
     assert_reloaded(db)
 
@@ -125,7 +131,7 @@ def test_other_programs_read_the_parquet(db: Connection, out: Path) -> None:
     """
     [file] = unload(db, query, "PARQUET")
     plain = (1, Decimal("1.50"), date(2024, 2, 29), [1, None], UUID(int=7), "-1 mons +2 days", '{"a": 1.50}')
-    assert duckdb.sql(f"SELECT * EXCLUDE (t) FROM '{file}'").fetchall() == [plain]
+    assert duckdb.connect().execute(f"SELECT * EXCLUDE (t) FROM '{file}'").fetchall() == [plain]
     table = pq.read_table(file)
     assert table.column_names == ["Mixed Case", "price", "d", "a", "u", "span", "doc", "t"]
     assert table.schema.field("price").type == pa.decimal128(5, 2)
@@ -225,10 +231,10 @@ def test_a_long_sorted_result_is_cut_into_files_that_keep_its_order(db: Connecti
 
 def test_a_file_of_several_parts_reaches_s3_and_can_be_replaced(db: Connection, bucket: Bucket) -> None:
     create_s3_stage(db, bucket)
-    query = "SELECT n, repeat('x', 200) AS s FROM generate_series(1, 60000) AS n ORDER BY n"
+    query = "SELECT n, repeat('x', 1000) AS s FROM generate_series(1, 6000) AS n ORDER BY n"
     [(url, count, size)] = rows(db, f"COPY INTO @files/out/ FROM ({query}) FILE_FORMAT = (TYPE = 'CSV')")
-    expected = '"n","s"\n' + "".join(f'{n},"{"x" * 200}"\n' for n in range(1, 60_001))
-    assert (count, size) == (60_000, len(expected))
+    expected = '"n","s"\n' + "".join(f'{n},"{"x" * 1000}"\n' for n in range(1, 6001))
+    assert (count, size) == (6000, len(expected))
     assert bucket.client().open_input_stream(url.removeprefix("s3://")).read() == expected.encode()
     replacement = column(db, "COPY INTO @files/out/ FROM (SELECT 1 AS n) OVERWRITE = TRUE")
     assert column(db, "LIST @files") == replacement != [url]

@@ -7,8 +7,8 @@ use staddle_catalog::{Error, Numeric, Result, SqlType, bail, error};
 
 use super::infer::is_code;
 use super::spelling::{Mark, Spelling};
-use super::{Cell, Field, Form, Purpose, Reading, Syntax, csv, json};
-use crate::values::datetime::{MICROS_PER_DAY, parse_date, parse_timestamp};
+use super::{Cell, Field, Form, Purpose, Reading, Syntax, csv, exact, json};
+use crate::values::datetime::{parse_date, parse_timestamp};
 use crate::values::decimal::power_of_ten;
 use crate::values::json::read_string;
 use crate::values::{ColumnBuilder, Zone, client_text};
@@ -164,7 +164,7 @@ impl<'a> Converter<'a> {
             _ if !self.is_json => self.push_value(value, self.spelling),
             _ if sql_type == SqlType::Jsonb => self.builder.push_text(value),
             (_, Form::Bare) if value.starts_with('[') && sql_type.element().is_some() => {
-                self.builder.push_text(&array_literal(value, sql_type.element() == Some(SqlType::Jsonb))?)
+                self.push_value(&array_literal(value, sql_type.element() == Some(SqlType::Jsonb))?, self.spelling)
             }
             (_, Form::Bare) => {
                 if value.starts_with(['[', '{']) {
@@ -182,7 +182,6 @@ impl<'a> Converter<'a> {
     fn push_value(&mut self, value: &str, spelling: Spelling) -> Result<()> {
         let (sql_type, trimmed) = (self.field.sql_type, value.trim());
         let invalid = || error!(InvalidTextRepresentation, "invalid input syntax for type {sql_type}: \"{value}\"");
-        let loses = |what: &str| format!("value \"{value}\" would lose {what} as type {sql_type}");
         match sql_type {
             _ if sql_type.is_number() => {
                 if self.is_inferred && !self.is_json && is_code(trimmed) {
@@ -196,18 +195,21 @@ impl<'a> Converter<'a> {
             }
             SqlType::Date | SqlType::Timestamp | SqlType::TimestampTz => {
                 let plain = spelling.date(trimmed, &mut self.scratch)?;
-                let has_time = plain.contains(':');
-                if sql_type == SqlType::Date && has_time && parse_timestamp(plain, None)? % MICROS_PER_DAY != 0 {
-                    bail!(InvalidDatetimeFormat, "{}", loses("its time"));
+                if sql_type == SqlType::Date {
+                    exact::check_midnight(plain)?;
                 }
                 let ends_at_seconds = plain.len() == 19 && plain.as_bytes()[16] == b':';
                 if sql_type == SqlType::Timestamp
                     && !ends_at_seconds
                     && parse_timestamp(plain, None)? != parse_timestamp(plain, Some(Zone::UTC))?
                 {
-                    bail!(InvalidDatetimeFormat, "{}", loses("its time zone"));
+                    bail!(InvalidDatetimeFormat, "value \"{value}\" would lose its time zone as type {sql_type}");
                 }
                 self.builder.push_text(plain)
+            }
+            SqlType::Array(_) => {
+                exact::check_elements(trimmed, sql_type)?;
+                self.builder.push_text(trimmed)
             }
             SqlType::Bool
                 if self.is_inferred && !["true", "false"].iter().any(|word| trimmed.eq_ignore_ascii_case(word)) =>

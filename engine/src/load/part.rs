@@ -149,7 +149,8 @@ impl Part {
         let convert = move |batch: Result<RecordBatch>| -> Result<Columns> {
             let batch = batch?;
             let columns = batch.columns().iter().zip(&reading.fields).map(|(array, field)| {
-                let converted = check_values(array).and_then(|()| exact::convert(array, field.held, field.sql_type));
+                let converted =
+                    check_values(array).and_then(|()| exact::convert(array, field.held, field.sql_type, reading.zone));
                 converted.map_err(|error| error.context(format!("reading \"{url}\", column {}", field.name)))
             });
             Ok((columns.collect::<Result<_>>()?, batch.num_rows()))

@@ -112,6 +112,10 @@ impl<'a> Binder<'a> {
         }
         let integration = stage.integration.and_then(|id| self.environment.catalog.get(id)?.as_integration());
         self.check_reach(&url, integration)?;
+        if !resolved(&url).starts_with(&resolved(&root)) {
+            return Err(error!(InsufficientPrivilege, "a path cannot leave its stage")
+                .detail(format!("A symbolic link takes \"{url}\" outside the stage's folder.")));
+        }
         let access = integration.map(|integration| integration.access.clone()).unwrap_or_default();
         Ok((Location { url, access }, stage))
     }
