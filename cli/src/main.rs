@@ -21,6 +21,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Room to recurse through the deepest statement that the planner accepts. Only what is used is touched.
 const STACK_BYTES: usize = 256 << 20;
 
+/// A task can compute for milliseconds, while other workers wait for this one to look at its sockets.
+const TASKS_PER_POLL: u32 = 8;
+
 fn main() -> ExitCode {
     let command = Command::parse();
     let filter = EnvFilter::try_from_env("STADDLE_LOG").unwrap_or_else(|_| EnvFilter::new("warn,staddle=info"));
@@ -29,7 +32,11 @@ fn main() -> ExitCode {
         .with_ansi(std::io::stderr().is_terminal())
         .with_writer(std::io::stderr)
         .init();
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .event_interval(TASKS_PER_POLL)
+        .build();
     let outcome = runtime.map_err(staddle_catalog::Error::internal).and_then(|runtime| {
         let outcome = runtime.block_on(run(command));
         runtime.shutdown_background();

@@ -126,3 +126,16 @@ def test_a_late_row_of_another_type_is_an_error(db: Connection, tmp_path: Path, 
     stage(db, tmp_path, {"a.csv": "n\n" + "123456789\n" * 600_000 + late})
     with fails("22P02", "line 600002", late):
         db.execute("SELECT sum(n) FROM @files")
+
+
+@pytest.mark.parametrize("text", ["Ann,,\nBo,Rome,x\nCy,Oslo,y\n", "name\nLee, Ann\nRuiz, Bo\nWu, Cy\n"])
+def test_a_word_above_words_is_not_dropped_as_a_title(db: Connection, tmp_path: Path, text: str) -> None:
+    stage(db, tmp_path, {"a.csv": text})
+    with fails("22P04"):
+        db.execute("SELECT * FROM @files")
+
+
+@pytest.mark.parametrize("periods", [("2020", "2021"), ("2024-01-01", "2024-02-01")])
+def test_years_and_dates_can_name_columns(db: Connection, tmp_path: Path, periods: tuple[str, str]) -> None:
+    stage(db, tmp_path, {"a.csv": f"country,{','.join(periods)}\nDK,1,2\nSE,3,4\n"})
+    assert rows(db, f'SELECT count(*), sum("{periods[1]}") FROM @files') == [(2, 6)]

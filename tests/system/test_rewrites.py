@@ -111,3 +111,12 @@ def test_only_the_first_rows_are_sieved(shop: Connection) -> None:
     assert "Sieve for the top 3" in explain(shop, ranked.format("rank", "place <= 3"))
     assert "Sieve" not in explain(shop, ranked.format("rank", "place >= 3"))
     assert "Sieve" not in explain(shop, ranked.format("dense_rank", "place <= 3"))
+
+
+@pytest.mark.parametrize("warehouse", ["three_workers"], indirect=True)
+def test_a_shuffled_anti_join_filters_its_probe_side_first(db: Connection) -> None:
+    db.execute("CREATE TABLE a AS SELECT n, n % 100 AS kind FROM generate_series(1, 5000) AS s (n)")
+    db.execute("CREATE TABLE b AS SELECT n % 4000 AS k FROM generate_series(1, 200000) AS s (n)")
+    query = "SELECT count(*), sum(n) FROM a WHERE kind = 7 AND NOT EXISTS (SELECT 1 FROM b WHERE k = n)"
+    assert rows(db, query) == [(10, sum(range(4007, 5000, 100)))]
+    assert profile(db, query).step("Publish join filters")["Actual Rows"] == 50

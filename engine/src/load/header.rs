@@ -30,6 +30,7 @@ struct Row {
     /// For each field, whether it is unquoted and had spaces around it.
     padded: Vec<bool>,
     is_quoted: bool,
+    follows_blank: bool,
     end: usize,
 }
 
@@ -90,6 +91,7 @@ fn first_rows(window: &Window, dialect: Dialect, skipped: usize) -> Result<(Vec<
             fields: cells.iter().map(field).collect(),
             padded: cells.iter().map(is_padded).collect(),
             is_quoted: cells.iter().all(|cell| matches!(cell.form, Form::Quoted | Form::Escaped)),
+            follows_blank: rows.last().is_some_and(|row: &Row| row.end < at),
             end: record.next,
         };
         (at, count) = (record.next, count + 1);
@@ -112,6 +114,19 @@ fn stands_out(row: &Row, below: &[Row], format: &FileFormat) -> bool {
         below.iter().filter_map(|row| row.fields.get(position)).for_each(|value| column.add(value, true, format));
         is_word(field, format) && column.is_typed()
     })
+}
+
+/// Whether it is the only row to have years or dates side by side, as the header of a pivoted table does.
+fn names_periods(row: &Row, below: &[Row], format: &FileFormat) -> bool {
+    let is_period = |field: &&String| {
+        let year = field.split('-').next().and_then(|year| year.parse::<u16>().ok());
+        year.is_some_and(|year| (1900..2200).contains(&year))
+    };
+    let has_periods = |row: &Row| {
+        let periods: Vec<&String> = row.values().filter(|field| !is_word(field, format)).collect();
+        periods.len() > 1 && periods.iter().all(is_period) && periods.is_sorted_by(|left, right| left < right)
+    };
+    !below.is_empty() && has_periods(row) && !below.iter().flat_map(Row::values).any(|field| is_period(&field))
 }
 
 /// Whether spaces stand where they cannot be data: around a number or a date, or around every value of a column.
@@ -141,7 +156,11 @@ pub(super) fn find(window: &Window, dialect: Dialect, format: &FileFormat, table
     let is_names = |position: usize| {
         let (row, below) = (&rows[position], &rows[position + 1..]);
         match table {
-            [] => row.values().all(|field| is_word(field, format)) || stands_out(row, below, format),
+            [] => {
+                row.values().all(|field| is_word(field, format))
+                    || stands_out(row, below, format)
+                    || names_periods(row, below, format)
+            }
             _ => row.values().any(is_known),
         }
     };
@@ -164,6 +183,16 @@ pub(super) fn find(window: &Window, dialect: Dialect, format: &FileFormat, table
             .find(|position| is_under_title(*position))
             .or_else(|| (header.is_some() || is_names(0)).then_some(0)),
     };
+    // Among nothing but words, one word at the top could as well be a row's only value, or a column's name.
+    if let Some(position @ 1..) = found.filter(|_| table.is_empty() && format.header.is_none())
+        && !rows[position].follows_blank
+        && !stands_out(&rows[position], &rows[position + 1..], format)
+        && let Some(word) = rows[..position].iter().flat_map(Row::values).find(|value| !value.contains(' '))
+    {
+        return Err(error!(BadCopyFileFormat, "cannot tell whether \"{word}\" is a title or part of the table").hint(
+            "Set HEADER = TRUE if it is a title above the names, HEADER = FALSE if it is data, or the DELIMITER.",
+        ));
+    }
     let data = &rows[found.map_or(0, |position| position + 1)..];
     let is_header = |row: &&Row| {
         format.header.is_none()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::Field;
 use datafusion::common::{Column, ScalarValue};
-use datafusion::logical_expr::{Expr, LogicalPlan, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 use sqlparser::ast;
 use staddle_catalog::{Error, ObjectId, Result, SqlType, bail, error};
 use staddle_engine::functions::cast::Context;
@@ -337,7 +337,9 @@ impl Binder<'_> {
         let plan = self.attach_subqueries(plan, &plans::columns_in(values.iter().map(|value| &**value)))?;
         let mut computed: Vec<(Expr, String)> = Vec::new();
         for value in values.into_iter().filter(|value| column_name(value).is_none()) {
-            let known = computed.iter().position(|(expr, _)| expr == value && !expr.is_volatile());
+            // DataFusion takes a constant with a time zone to equal one without.
+            let has_type_of = |other: &Expr| other.get_type(plan.schema()).ok() == value.get_type(plan.schema()).ok();
+            let known = computed.iter().position(|(expr, _)| expr == value && !expr.is_volatile() && has_type_of(expr));
             let index = known.unwrap_or_else(|| {
                 let label = crate::explain::label(value);
                 computed.push((value.clone(), self.fresh_name(&format!("{label}#"))));

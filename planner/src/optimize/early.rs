@@ -29,6 +29,9 @@ use crate::regroup::combiner;
 
 // In nanoseconds for each row, roughly.
 const JOIN_COST: f64 = 3.0;
+/// With several workers, a join with so large a side moves the other.
+const SHUFFLED_BUILD_ROWS: f64 = 1e6;
+const SHUFFLE_COST: f64 = 25.0;
 const KEY_COST: f64 = 1.5;
 const STRING_KEY_COST: f64 = 6.0;
 const CALL_COST: f64 = 1.5;
@@ -179,7 +182,7 @@ fn describe(aggregate: &Aggregate) -> Option<(Grouping, &LogicalPlan)> {
 pub fn aggregate_early(aggregate: &Aggregate, estimator: &mut Estimator) -> Result<Option<Arc<LogicalPlan>>> {
     let Some((grouping, top)) = describe(aggregate) else { return Ok(None) };
     let (rows, used) = (estimator.of(top).rows, columns_in(grouping.keys.iter().map(|(_, key)| key)));
-    let last_cost = grouping_cost(&used, top, grouping.calls.len(), estimator.groups(&used).min(rows));
+    let mut later_cost = grouping_cost(&used, top, grouping.calls.len(), estimator.groups(&used).min(rows));
     let (mut joins, mut below, mut wanted): (Vec<(&Join, f64)>, _, _) = (Vec::new(), top, used);
     let mut best: Option<(f64, usize, Names, Split)> = None;
     while let LogicalPlan::Join(join) = below
@@ -193,6 +196,8 @@ pub fn aggregate_early(aggregate: &Aggregate, estimator: &mut Estimator) -> Resu
     {
         joins.push((join, estimator.of(below).rows));
         below = &join.right;
+        let is_shuffled = estimator.workers > 1 && estimator.of(&join.left).rows >= SHUFFLED_BUILD_ROWS;
+        later_cost += JOIN_COST + if is_shuffled { SHUFFLE_COST } else { 0.0 };
         wanted.extend(columns_in(&join.filter));
         let keys: Names = wanted.iter().filter(|name| has_column(below, name)).cloned().collect();
         // The two zeros are one key, but an expression above could tell them apart.
@@ -208,8 +213,7 @@ pub fn aggregate_early(aggregate: &Aggregate, estimator: &mut Estimator) -> Resu
         let share = (2.0 * groups / facts).min(HOPED_SHARE);
         let own_cost = grouping_cost(&keys, below, split.early.len(), groups)
             * if share == HOPED_SHARE { HOPED_SHARE } else { 1.0 };
-        let saving =
-            rows * (1.0 - share) * (last_cost + JOIN_COST * joins.len() as f64) - facts * (own_cost + KEY_COST);
+        let saving = rows * (1.0 - share) * later_cost - facts * (own_cost + KEY_COST);
         if saving > best.as_ref().map_or(0.0, |best| best.0) {
             best = Some((saving, joins.len(), keys, split));
         }
