@@ -262,8 +262,10 @@ def test_pyiceberg_reads_an_export_and_can_add_to_it(db: Connection, catalog: Ca
         ("jsonb", '{"a": 1.50}', "string", '{"a": 1.50}'),
         ("smallint[]", "{1,NULL}", "list<int>", [1, None]),
     ]
-    values = ", ".join(f"'{text}'::{sql_type} AS \"C {n}\"" for n, (sql_type, text, _, _) in enumerate(columns))
-    db.execute(f"CREATE TABLE u AS SELECT 1 AS id, {values}; INSERT INTO u (id) VALUES (2), (3)")
+    definitions = ", ".join(f'"C {n}" {sql_type}' for n, (sql_type, *_) in enumerate(columns))
+    values = ", ".join(f"'{text}'" for _, text, _, _ in columns)
+    db.execute(f"CREATE TABLE u (id int, {definitions}); INSERT INTO u VALUES (1, {values})")
+    db.execute("INSERT INTO u (id) VALUES (2), (3)")
     db.execute("DELETE FROM u WHERE id = 3")
     db.execute("EXPORT TABLE u TO @files/t AS ICEBERG")
     exported = StaticTable.from_metadata(f"file://{folder}")

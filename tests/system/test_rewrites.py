@@ -120,3 +120,12 @@ def test_a_shuffled_anti_join_filters_its_probe_side_first(db: Connection) -> No
     query = "SELECT count(*), sum(n) FROM a WHERE kind = 7 AND NOT EXISTS (SELECT 1 FROM b WHERE k = n)"
     assert rows(db, query) == [(10, sum(range(4007, 5000, 100)))]
     assert profile(db, query).step("Publish join filters")["Actual Rows"] == 50
+
+
+@pytest.mark.parametrize("native", ["on", "off"])
+@pytest.mark.parametrize("float_type", ["real", "float8"])
+def test_a_distinct_sum_takes_the_two_zeros_as_one_group(db: Connection, native: str, float_type: str) -> None:
+    db.execute(f"CREATE TABLE zeros (z {float_type}, n int); INSERT INTO zeros VALUES (0, 1), ('-0', 1), ('-0', 2)")
+    db.execute(f"SET native_operators = {native}")
+    query = "SELECT sum(DISTINCT n), avg(DISTINCT n + 2), array_length(array_agg(n), 1) FROM zeros GROUP BY z"
+    assert db.execute(query).fetchall() == [(3, 3.5, 3)]

@@ -168,7 +168,8 @@ impl Binder<'_> {
                 *item = self.coerce(item.clone(), SqlType::Float4, Context::Implicit)?;
             }
         }
-        let is_hashable = |item: &Vec<Typed>| matches!(item.as_slice(), [only] if only.expr.as_literal().is_some());
+        // One float makes it a list of floats, whose two zeros hash differently.
+        let is_hashable = |item: &Vec<Typed>| matches!(item.as_slice(), [only] if only.expr.as_literal().is_some() && !only.sql_type.is_float());
         if let [only] = value.as_slice()
             && !only.sql_type.is_float()
             && list.len() >= MIN_HASHED_LIST

@@ -49,6 +49,12 @@ fn stored_type(computed: SqlType) -> SqlType {
         SqlType::Numeric(numeric) if numeric.style == NumericStyle::Trimmed => {
             SqlType::Numeric(Numeric { scale: numeric.scale.max(Numeric::BARE.scale), ..Numeric::BARE })
         }
+        // `0::numeric` and `NULL::numeric` make columns for fractions to come. Whole numbers print the same either way.
+        SqlType::Numeric(Numeric { precision, scale: 0, style: NumericStyle::Computed })
+            if precision <= Numeric::BARE.precision - Numeric::BARE.scale =>
+        {
+            SqlType::NUMERIC
+        }
         SqlType::Numeric(numeric) if numeric.style == NumericStyle::Computed => {
             SqlType::Numeric(Numeric { precision: Numeric::MAX_PRECISION, style: NumericStyle::Declared, ..numeric })
         }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::functions_window::{cume_dist, lead_lag, nth_value, ntile, rank, row_number};
 use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, LogicalPlan, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits,
+    AggregateUDF, Expr, ExprSchemable, LogicalPlan, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits,
     WindowFunctionDefinition, lit,
 };
 use sqlparser::ast::{self, FunctionArgumentClause, FunctionArguments, NamedWindowExpr, WindowType};
@@ -340,9 +341,19 @@ impl Binder<'_> {
         plan: LogicalPlan,
         function: WindowFunctionDefinition,
         arguments: Vec<Expr>,
-        partition: Vec<Expr>,
+        mut partition: Vec<Expr>,
         order: Vec<SortExpr>,
     ) -> Result<(LogicalPlan, Expr)> {
+        // Partitions are found by sorting, which would part a float's two zeros.
+        for key in &mut partition {
+            let sql_type = match key.get_type(plan.schema()) {
+                Ok(DataType::Float32) => SqlType::Float4,
+                Ok(DataType::Float64) => SqlType::Float8,
+                _ => continue,
+            };
+            *key = self.sortable(Typed::new(key.clone(), sql_type))?.expr;
+        }
+        let plan = self.materialize(plan, &mut partition)?;
         let name = self.fresh_name(function.name());
         let window =
             Window { partition, order, frame: rows_frame(WindowFrameBound::CurrentRow), exclusion: Exclusion::Nothing };
