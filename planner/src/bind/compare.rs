@@ -169,7 +169,10 @@ impl Binder<'_> {
             }
         }
         // One float makes it a list of floats, whose two zeros hash differently.
-        let is_hashable = |item: &Vec<Typed>| matches!(item.as_slice(), [only] if only.expr.as_literal().is_some() && !only.sql_type.is_float());
+        let is_hashable = |item: &Vec<Typed>| match item.as_slice() {
+            [only] => only.expr.as_literal().is_some() && !only.sql_type.is_float(),
+            _ => false,
+        };
         if let [only] = value.as_slice()
             && !only.sql_type.is_float()
             && list.len() >= MIN_HASHED_LIST
