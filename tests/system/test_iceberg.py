@@ -24,6 +24,7 @@ from pyiceberg.types import DoubleType, LongType, StringType
 from bench.seaweedfs import Bucket
 from bench.server import Running
 from tests.system.client import Connection, Row, column, fails, rows
+from tests.system.drop import stage
 from tests.system.every_type import ROWS, assert_reloaded, create_tables
 from tests.system.test_stages import create_s3_stage
 
@@ -38,7 +39,7 @@ def warehouse(three_workers: Running) -> Running:
 @pytest.fixture
 def folder(db: Connection, tmp_path: Path) -> Path:
     """The folder behind `@files/t/`."""
-    db.execute(f"CREATE STAGE files URL = 'file://{tmp_path}/'")
+    stage(db, tmp_path, {})
     return tmp_path / "t"
 
 

@@ -14,6 +14,7 @@ import pytest
 from bench.seaweedfs import Bucket
 from bench.server import Running
 from tests.system.client import Connection, column, eventually, fails, rows
+from tests.system.drop import stage
 from tests.system.every_type import assert_reloaded, create_tables
 from tests.system.test_grants import new_role
 from tests.system.test_stages import create_s3_stage
@@ -29,7 +30,7 @@ def warehouse(three_workers: Running) -> Running:
 @pytest.fixture
 def out(db: Connection, tmp_path: Path) -> Path:
     """The folder behind `@files/out/`, which does not exist yet."""
-    db.execute(f"CREATE STAGE files URL = 'file://{tmp_path}/'")
+    stage(db, tmp_path, {})
     return tmp_path / "out"
 
 

@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use futures::StreamExt;
 use staddle_catalog::SqlType::{self, Bool, Float8, Int4, Int8, Text};
-use staddle_catalog::{Error, Kind, Object, Power, Privilege, ROOT, Result, bail, error};
-use staddle_engine::values::{ColumnBuilder, Zone};
-use staddle_planner::{Tag, lacks};
+use staddle_catalog::{Kind, Object, Power, Privilege, ROOT, Result, bail, error};
+use staddle_planner::lacks;
 
-use super::results::describe;
 use super::{Rows, Session};
 
 const WAREHOUSE_COLUMNS: [(&str, SqlType); 12] = [
@@ -25,24 +22,6 @@ const WAREHOUSE_COLUMNS: [(&str, SqlType); 12] = [
     ("worker_seconds", Float8),
     ("bytes_scanned", Int8),
 ];
-
-pub(super) fn rows_of<const N: usize, T: Into<Option<String>>>(
-    columns: [(&str, SqlType); N],
-    rows: impl IntoIterator<Item = [T; N]>,
-) -> Result<Rows> {
-    let mut builders = columns.map(|(_, sql_type)| ColumnBuilder::new(sql_type, Zone::UTC));
-    for row in rows {
-        for (builder, value) in builders.iter_mut().zip(row) {
-            match Into::<Option<String>>::into(value) {
-                Some(text) => builder.push_text(&text)?,
-                None => builder.push_null(),
-            }
-        }
-    }
-    let batch = arrow::array::RecordBatch::try_from_iter(builders.map(|mut builder| ("", builder.finish())));
-    let batches = futures::stream::iter([batch.map_err(Error::internal)]).boxed();
-    Ok(Rows { columns: describe(&columns), batches, tag: Tag::Plain("SHOW".into()) })
-}
 
 impl Session {
     /// The one that its statements run on.
@@ -61,9 +40,10 @@ impl Session {
     pub(super) async fn listing(&self, name: &str) -> Result<Option<Rows>> {
         let metadata = &self.coordinator.metadata;
         Some(match name {
-            "all" => {
-                rows_of([("name", Text), ("setting", Text)], self.settings.all().into_iter().map(<[String; 2]>::from))
-            }
+            "all" => Rows::shown(
+                [("name", Text), ("setting", Text)],
+                self.settings.all().into_iter().map(<[String; 2]>::from),
+            ),
             "warehouses" => metadata.catch_up().await.and_then(|()| self.warehouses()),
             "pipes" => metadata.catch_up().await.and_then(|()| self.pipes()),
             "coordinators" => {
@@ -71,7 +51,7 @@ impl Session {
                 let row = |(id, address): (&u64, &String)| {
                     [id.to_string(), address.clone(), (status.leader == Some(*id)).to_string()]
                 };
-                rows_of([("id", Int8), ("address", Text), ("is_leader", Bool)], status.members.iter().map(row))
+                Rows::shown([("id", Int8), ("address", Text), ("is_leader", Bool)], status.members.iter().map(row))
             }
             _ => return Ok(None),
         })
@@ -107,7 +87,7 @@ impl Session {
             ];
             rights.may(Privilege::Usage, object).then(|| values.map(ToString::to_string))
         };
-        rows_of(WAREHOUSE_COLUMNS, catalog.children(ROOT, Kind::Warehouse).filter_map(row))
+        Rows::shown(WAREHOUSE_COLUMNS, catalog.children(ROOT, Kind::Warehouse).filter_map(row))
     }
 
     pub(super) async fn drop_coordinator(&self, address: &str) -> Result<()> {

@@ -9,7 +9,6 @@ use staddle_planner::Input;
 use staddle_planner::parse::{CopyInto, Statement};
 use staddle_storage::stage::StagedFile;
 
-use super::cluster::rows_of;
 use super::{Rows, Session, guard, last_write};
 
 fn only(copy: &CopyInto, files: HashSet<StagedFile>) -> Statement {
@@ -49,6 +48,6 @@ impl Session {
             ])
         };
         let columns = ["name", "schema_name", "owner", "state", "warehouse", "definition", "last_error"];
-        rows_of(columns.map(|name| (name, Text)), catalog.pipes(self.database).filter_map(row))
+        Rows::shown(columns.map(|name| (name, Text)), catalog.pipes(self.database).filter_map(row))
     }
 }
