@@ -1,0 +1,89 @@
+import type { Row } from "../api";
+import { bytes, count, MISSING } from "../format";
+import type { TableName } from "../names";
+import { type Column, Listing } from "../ui/Listing";
+import { Await, Card, Facts } from "../ui/parts";
+import { useRows } from "../useRows";
+import { compareNumbers, compareText } from "../values";
+
+const MAX_LISTED = 500;
+
+const PARTITIONS = `SELECT * FROM system.micro_partitions WHERE table_schema = $1 AND table_name = $2 ORDER BY path LIMIT ${MAX_LISTED}`;
+
+const COLUMNS: Column[] = [
+  { title: "File", look: "wide", cell: (row) => <span class="mono">{row.path}</span> },
+  { title: "From", cell: (row) => row.cluster_min },
+  { title: "To", cell: (row) => row.cluster_max },
+  { title: "Hash range", cell: (row) => row.hash_range },
+  { title: "Rows", look: "figure", cell: (row) => count(row.rows) },
+  { title: "Deleted", look: "figure", cell: (row) => count(row.deleted_rows) },
+  { title: "Size", look: "figure", cell: (row) => bytes(row.bytes) },
+];
+
+export function Clustering({ table, stored }: { table: TableName; stored: Row }) {
+  const partitions = useRows({ sql: PARTITIONS, parameters: [table.schema, table.name], database: table.database });
+  const facts = {
+    "Clustered by": stored.cluster_by || "Nothing",
+    "Clustering depth": stored.clustering_depth ? Number(stored.clustering_depth).toFixed(1) : MISSING,
+    "Distributed by": stored.distributed_by || "Nothing",
+  };
+  return (
+    <>
+      <div class="card">
+        <Facts facts={facts} />
+        {partitions.rows && <Ranges rows={partitions.rows} />}
+      </div>
+      <Card
+        title="Micro-partitions"
+        actions={
+          Number(stored.partitions) > MAX_LISTED && (
+            <span class="muted">
+              {MAX_LISTED} of {count(stored.partitions)}
+            </span>
+          )
+        }
+      >
+        <Await query={partitions}>
+          {(rows) => <Listing label="Micro-partitions" columns={COLUMNS} rows={rows} empty="The table has no files." />}
+        </Await>
+      </Card>
+    </>
+  );
+}
+
+/** One bar for each partition. The axis is by rank, which suits keys of any type and keeps every overlap. */
+function Ranges({ rows }: { rows: Row[] }) {
+  const ranges = rows.flatMap(({ cluster_min: low, cluster_max: high }) =>
+    low != null && high != null ? [{ low, high }] : [],
+  );
+  if (ranges.length === 0) return null;
+  const bounds = [...new Set(ranges.flatMap(({ low, high }) => [low, high]))];
+  const compare = bounds.every((bound) => Number.isFinite(Number(bound))) ? compareNumbers : compareText;
+  const rank = new Map(bounds.sort(compare).map((bound, index) => [bound, index]));
+  const at = (bound: string) => rank.get(bound) ?? 0;
+  ranges.sort((a, b) => compare(a.low, b.low) || compare(a.high, b.high));
+  return (
+    <div class="ranges">
+      <p class="muted">
+        Each bar is the range of the key in one partition. The less they overlap, the more a filter can skip.
+      </p>
+      <svg
+        role="img"
+        aria-label="Key ranges of the partitions"
+        viewBox={`0 0 ${bounds.length} ${ranges.length}`}
+        preserveAspectRatio="none"
+        height={Math.min(ranges.length * 14, 220)}
+      >
+        {ranges.map(({ low, high }, index) => (
+          <rect key={index} x={at(low)} y={index} width={Math.max(1, at(high) - at(low) + 1)} height={0.8}>
+            <title>{`${low} to ${high}`}</title>
+          </rect>
+        ))}
+      </svg>
+      <div class="row muted">
+        <span class="spacer">{bounds[0]}</span>
+        {bounds.at(-1)}
+      </div>
+    </div>
+  );
+}

@@ -1,0 +1,97 @@
+import { login, type Row } from "../api";
+import { bytes, count, moment, plural } from "../format";
+import { type TableName, typed, typedTable } from "../names";
+import { tableLink } from "../shell/route";
+import { Icon } from "../ui/Icon";
+import { type Column, Listing } from "../ui/Listing";
+import { Await, Empty, Facts, FailureBox, Page, Tabs } from "../ui/parts";
+import { useRows } from "../useRows";
+import { openInWorksheet } from "../worksheet/sheets";
+import { Clustering } from "./Clustering";
+import { Lineage } from "./Lineage";
+import { Preview } from "./Preview";
+import { Versions } from "./Versions";
+
+const COLUMNS = `
+  SELECT a.attname, format_type(a.atttypid, a.atttypmod) AS type, a.attnotnull,
+    col_description(c.oid, a.attnum) AS comment, obj_description(c.oid, 'pg_class') AS table_comment
+  FROM pg_class c
+  JOIN pg_namespace n ON n.oid = c.relnamespace
+  JOIN pg_attribute a ON a.attrelid = c.oid
+  WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped
+  ORDER BY a.attnum`;
+
+const STORED = "SELECT * FROM system.tables WHERE table_schema = $1 AND table_name = $2 AND dropped_at IS NULL";
+
+const COLUMN_COLUMNS: Column[] = [
+  { title: "Column", cell: (row) => <strong>{row.attname}</strong> },
+  { title: "Type", cell: (row) => <span class="mono">{row.type}</span> },
+  { title: "Nullable", cell: (row) => (row.attnotnull === "t" ? "No" : "Yes") },
+  { title: "Comment", look: "prose", cell: (row) => row.comment },
+];
+
+const factsOf = (stored: Row) => ({
+  Rows: count(stored.rows),
+  Size: bytes(stored.bytes),
+  Partitions: count(stored.partitions),
+  Version: stored.version,
+  "History kept": plural(stored.retention_days, "day"),
+  Owner: stored.owner,
+});
+
+export function TablePage({ table, tab }: { table: TableName; tab?: string }) {
+  const about = { parameters: [table.schema, table.name], database: table.database };
+  const columns = useRows({ sql: COLUMNS, ...about });
+  const storage = useRows({ sql: STORED, ...about });
+  // A view has no storage, and so no versions or partitions.
+  const stored = storage.rows?.[0];
+  const tabs = ["Columns", "Preview", ...(stored ? ["Versions", "Clustering"] : []), "Lineage"];
+  const current = tabs.find((name) => name.toLowerCase() === tab) ?? "Columns";
+  const source = `${table.database === login.get()?.database ? "" : `${typed(table.database)}.`}${typedTable(table)}`;
+  const lead = columns.rows?.[0]?.table_comment ?? (stored && `Last changed ${moment(stored.changed_at)}.`);
+  return (
+    <Page
+      title={`${table.schema}.${table.name}`}
+      lead={lead}
+      actions={
+        <button type="button" onClick={() => openInWorksheet(`SELECT * FROM ${source} LIMIT 1000;`)}>
+          <Icon name="code" /> Query
+        </button>
+      }
+    >
+      <Await query={columns}>
+        {(rows) =>
+          rows.length === 0 ? (
+            <Empty icon="table" title="No such table">
+              It was dropped or renamed, or you may not see it.
+            </Empty>
+          ) : (
+            <>
+              <FailureBox failure={storage.failure} />
+              {stored && (
+                <div class="card">
+                  <Facts facts={factsOf(stored)} />
+                </div>
+              )}
+              <Tabs
+                label="About the table"
+                tabs={tabs}
+                value={current}
+                onChange={(next) => location.replace(tableLink(table, next.toLowerCase()))}
+              />
+              {current === "Columns" && (
+                <div class="card">
+                  <Listing label="Columns" columns={COLUMN_COLUMNS} rows={rows} empty="" />
+                </div>
+              )}
+              {current === "Preview" && <Preview table={table} />}
+              {current === "Versions" && <Versions table={table} />}
+              {current === "Clustering" && stored && <Clustering table={table} stored={stored} />}
+              {current === "Lineage" && <Lineage table={table} />}
+            </>
+          )
+        }
+      </Await>
+    </Page>
+  );
+}

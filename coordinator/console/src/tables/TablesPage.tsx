@@ -1,0 +1,71 @@
+import { useState } from "preact/hooks";
+import { bytes, count, moment } from "../format";
+import { tableLink } from "../shell/route";
+import { type Column, Listing } from "../ui/Listing";
+import { Await, Page } from "../ui/parts";
+import { useRows } from "../useRows";
+
+const TABLES = "SELECT * FROM system.tables WHERE dropped_at IS NULL ORDER BY table_schema, table_name";
+const MAX_LISTED = 500;
+
+export function TablesPage({ database }: { database: string }) {
+  const tables = useRows({ sql: TABLES, database, max_rows: 100_000 });
+  const [search, setSearch] = useState("");
+  const found =
+    tables.rows?.filter((row) =>
+      `${row.table_schema}.${row.table_name} ${row.comment ?? ""}`.toLowerCase().includes(search.toLowerCase()),
+    ) ?? [];
+  const columns: Column[] = [
+    {
+      title: "Table",
+      cell: (row) => (
+        <>
+          <a href={tableLink({ database, schema: row.table_schema ?? "", name: row.table_name ?? "" })}>
+            <span class="muted">{row.table_schema}.</span>
+            {row.table_name}
+          </a>{" "}
+          {row.table_type !== "table" && <span class="badge">{row.table_type}</span>}
+        </>
+      ),
+    },
+    { title: "Comment", look: "wide", cell: (row) => row.comment },
+    { title: "Owner", cell: (row) => row.owner },
+    { title: "Rows", look: "figure", cell: (row) => count(row.rows) },
+    { title: "Size", look: "figure", cell: (row) => bytes(row.bytes) },
+    { title: "Partitions", look: "figure", cell: (row) => count(row.partitions) },
+    { title: "Changed", cell: (row) => moment(row.changed_at) },
+  ];
+  return (
+    <Page
+      title="Tables"
+      lead={`In the database ${database}.`}
+      actions={
+        <input
+          type="search"
+          aria-label="Search tables"
+          placeholder="Search tables"
+          value={search}
+          onInput={(event) => setSearch(event.currentTarget.value)}
+        />
+      }
+    >
+      <div class="card">
+        <Await query={tables}>
+          {() => (
+            <Listing
+              label="Tables"
+              columns={columns}
+              rows={found.slice(0, MAX_LISTED)}
+              empty={search ? "No tables match." : "No tables yet. Drop a file here to make one."}
+            />
+          )}
+        </Await>
+        {found.length > MAX_LISTED && (
+          <p class="nothing">
+            These are the first {MAX_LISTED} of {count(found.length)}. Search to see the others.
+          </p>
+        )}
+      </div>
+    </Page>
+  );
+}

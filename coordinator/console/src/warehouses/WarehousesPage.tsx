@@ -1,0 +1,45 @@
+import { useState } from "preact/hooks";
+import { Await, Page } from "../ui/parts";
+import { Select } from "../ui/Select";
+import { useRows } from "../useRows";
+import { PERIODS, type Period, usageQuery } from "./Usage";
+import { Warehouse } from "./Warehouse";
+
+const LOAD_MS = 2000;
+const USAGE_MS = 60_000;
+
+export function WarehousesPage() {
+  const [period, setPeriod] = useState<Period>("Last hour");
+  const warehouses = useRows({ sql: "SELECT * FROM system.warehouses ORDER BY name" }, LOAD_MS);
+  const workers = useRows({ sql: "SELECT * FROM system.workers ORDER BY name" }, 2 * LOAD_MS);
+  const usage = useRows(usageQuery(period), USAGE_MS);
+  return (
+    <Page
+      title="Warehouses"
+      lead="Groups of workers that run queries. Resize one while it runs, or suspend it to stop its meter."
+      actions={
+        <Select
+          label="Usage"
+          value={period}
+          options={Object.keys(PERIODS)}
+          onChange={(next) => setPeriod(next as Period)}
+        />
+      }
+    >
+      <Await query={warehouses}>
+        {(rows) =>
+          rows.map((row) => (
+            <Warehouse
+              key={row.name}
+              row={row}
+              workers={workers.rows?.filter((worker) => worker.warehouse === row.name) ?? []}
+              usage={usage}
+              period={period}
+              onChanged={warehouses.reload}
+            />
+          ))
+        }
+      </Await>
+    </Page>
+  );
+}
