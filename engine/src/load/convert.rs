@@ -1,14 +1,16 @@
 //! From a column's cells to Arrow values.
 
+use std::ops::Range;
+
 use arrow::array::ArrayRef;
 use arrow::datatypes::ArrowNativeType;
 use serde_json::value::RawValue;
-use staddle_catalog::{Error, Numeric, Result, SqlType, bail, error};
+use staddle_catalog::{Error, Result, SqlType, bail, error};
 
 use super::infer::is_code;
 use super::spelling::{Mark, Spelling};
-use super::{Cell, Field, Form, Purpose, Reading, Syntax, csv, exact, json};
-use crate::values::datetime::{parse_date, parse_timestamp};
+use super::{Cell, Field, Form, Purpose, Reading, Syntax, csv, exact, json, quick};
+use crate::values::datetime::{iso_date, parse_timestamp};
 use crate::values::decimal::power_of_ten;
 use crate::values::json::read_string;
 use crate::values::{ColumnBuilder, Zone, client_text};
@@ -31,30 +33,23 @@ pub(super) struct Converter<'a> {
     pub faults: Vec<(usize, Error)>,
 }
 
-/// Plain digits, as an integer with `scale` decimals. Anything else gives `None`, as does a leading zero.
-#[inline]
-fn quick_number(text: &[u8], scale: usize) -> Option<i64> {
-    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
-    if unsigned.len() > 18 || !matches!(unsigned, [b'0'] | [b'0', b'.', ..] | [b'1'..=b'9', ..]) {
-        return None;
-    }
-    let (mut value, mut whole) = (0i64, unsigned.len());
-    for (at, &byte) in unsigned.iter().enumerate() {
-        match byte.wrapping_sub(b'0') {
-            digit @ 0..=9 => value = value * 10 + i64::from(digit),
-            _ if byte == b'.' && whole == unsigned.len() => whole = at,
-            _ => return None,
-        }
-    }
-    let padding = scale.checked_sub(unsigned.len().saturating_sub(whole + 1))?;
-    let value = value.checked_mul(10i64.checked_pow(padding as u32)?)?;
-    Some(if unsigned.len() < text.len() { -value } else { value })
+/// The text that a batch's cells lie in. Its encoding is checked at once, which is quicker than cell by cell.
+pub(super) struct BatchText<'a> {
+    bytes: &'a [u8],
+    start: usize,
+    /// From `start` on. Empty if there is a bad byte, so that each cell is checked after all.
+    valid: &'a str,
 }
 
-/// Only `2030-01-31`, which the clients' parser is quick with.
-#[inline]
-fn quick_date(text: &[u8]) -> Option<i32> {
-    matches!(text, [_, _, _, _, b'-', _, _, b'-', _, _]).then(|| parse_date(client_text(text).ok()?).ok())?
+impl<'a> BatchText<'a> {
+    pub fn new(bytes: &'a [u8], batch: Range<usize>) -> Self {
+        Self { bytes, start: batch.start, valid: client_text(&bytes[batch]).unwrap_or_default() }
+    }
+
+    #[inline]
+    fn checked(&self, cell: Cell) -> Option<&'a str> {
+        self.valid.get((cell.start as usize).checked_sub(self.start)?..cell.end as usize - self.start)
+    }
 }
 
 impl<'a> Converter<'a> {
@@ -71,33 +66,43 @@ impl<'a> Converter<'a> {
         }
     }
 
-    pub fn column(&mut self, text: &[u8], cells: &[Cell]) -> ArrayRef {
+    pub fn column(&mut self, batch: &BatchText<'_>, cells: &[Cell]) -> ArrayRef {
+        let text = batch.bytes;
         let has_point = self.is_json || matches!(self.spelling.mark, Mark::Point | Mark::LikelyPoint);
-        let number = |digits: &[u8], scale: u8| {
-            if has_point || !digits.contains(&b'.') { quick_number(digits, scale.into()) } else { None }
-        };
-        let decimal = |digits: &[u8], numeric: Numeric| {
-            number(digits, numeric.scale).filter(|value| i128::from(*value).abs() < power_of_ten(numeric.precision))
-        };
+        let integer = |cell| quick::number(text, cell, 0, false);
         let form = if self.is_json { Form::Bare } else { Form::Quoted };
+        self.builder.reserve(cells.len());
         match self.field.sql_type {
-            SqlType::Int2 => self.fill(text, cells, form, |digits| i16::try_from(number(digits, 0)?).ok()),
-            SqlType::Int4 => self.fill(text, cells, form, |digits| i32::try_from(number(digits, 0)?).ok()),
-            SqlType::Int8 => self.fill(text, cells, form, |digits| number(digits, 0)),
-            SqlType::Numeric(numeric) if numeric.is_narrow() => {
-                self.fill(text, cells, form, |digits| decimal(digits, numeric))
-            }
+            SqlType::Int2 => self.fill(text, cells, form, |cell| i16::try_from(integer(cell)?).ok()),
+            SqlType::Int4 => self.fill(text, cells, form, |cell| i32::try_from(integer(cell)?).ok()),
+            SqlType::Int8 => self.fill(text, cells, form, |cell| quick::number(text, cell, 0, false)),
             SqlType::Numeric(numeric) => {
-                self.fill(text, cells, form, |digits| decimal(digits, numeric).map(i128::from))
+                let limit = u64::try_from(power_of_ten(numeric.precision)).unwrap_or(u64::MAX);
+                let fits = |value: &i64| value.unsigned_abs() < limit;
+                if numeric.is_narrow() {
+                    self.fill(text, cells, form, |cell| {
+                        quick::number(text, cell, numeric.scale, has_point).filter(fits)
+                    })
+                } else {
+                    self.fill(text, cells, form, |cell| {
+                        quick::number(text, cell, numeric.scale, has_point).filter(fits).map(i128::from)
+                    })
+                }
             }
-            SqlType::Date => self.fill(text, cells, Form::Quoted, quick_date),
+            SqlType::Date => self.fill(text, cells, Form::Quoted, |cell| iso_date(cell.of(text))),
             sql_type => {
+                let (is_text, holds_json) = (sql_type.is_text(), self.is_json && sql_type == SqlType::Jsonb);
                 for (row, cell) in cells.iter().enumerate() {
-                    let is_plain =
-                        sql_type.is_text() && (cell.form == Form::Quoted || (cell.form == Form::Bare && !self.is_json));
-                    if !(is_plain
-                        && client_text(cell.of(text)).and_then(|value| self.builder.push_string(value)).is_ok())
-                    {
+                    let is_pushed = match (cell.form, batch.checked(*cell)) {
+                        (Form::Bare, Some(value)) if holds_json => self.builder.push_text(value).is_ok(),
+                        (form, Some(value))
+                            if is_text && (form == Form::Quoted || form == Form::Bare && !self.is_json) =>
+                        {
+                            self.builder.push_string(value).is_ok()
+                        }
+                        _ => false,
+                    };
+                    if !is_pushed {
                         self.push_or_note(text, *cell, row);
                     }
                 }
@@ -114,20 +119,27 @@ impl<'a> Converter<'a> {
     }
 
     /// Cells up to the form `plainest` are first tried with `quick`.
-    #[inline]
+    #[inline(never)]
     fn fill<T: ArrowNativeType>(
         &mut self,
         text: &[u8],
         cells: &[Cell],
         plainest: Form,
-        quick: impl Fn(&[u8]) -> Option<T>,
+        quick: impl Fn(Cell) -> Option<T>,
     ) {
-        for (row, cell) in cells.iter().enumerate() {
-            match (cell.form <= plainest).then(|| quick(cell.of(text))).flatten() {
-                Some(value) => self.builder.push_native(value),
-                None => self.push_or_note(text, *cell, row),
+        let mut values = Vec::with_capacity(cells.len());
+        for (row, &cell) in cells.iter().enumerate() {
+            if cell.form <= plainest
+                && let Some(value) = quick(cell)
+            {
+                values.push(value);
+            } else {
+                self.builder.push_natives(&values);
+                values.clear();
+                self.push_or_note(text, cell, row);
             }
         }
+        self.builder.push_natives(&values);
     }
 
     fn push_or_note(&mut self, text: &[u8], cell: Cell, row: usize) {

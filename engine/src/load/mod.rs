@@ -23,6 +23,7 @@ mod infer;
 mod json;
 pub mod local;
 mod part;
+mod quick;
 mod records;
 mod spelling;
 mod window;

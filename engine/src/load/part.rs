@@ -20,7 +20,7 @@ use staddle_catalog::{Error, Result, SqlType};
 use staddle_storage::stage::{PartReport, Rejection, StageReader, StagedFile, Tally, read_failure};
 use staddle_storage::types::arrow_type;
 
-use super::convert::Converter;
+use super::convert::{BatchText, Converter};
 use super::csv::Tokenizer;
 use super::records::Records;
 use super::spelling::Spelling;
@@ -275,7 +275,8 @@ impl TextPart {
         }
         let unsplit = self.records.faults.drain(..).map(|(span, error)| Fault { span, value: None, error });
         let (mut faults, mut columns): (Vec<Fault>, Vec<ArrayRef>) = (unsplit.collect(), Vec::new());
-        let Records { layout, window, columns: cells, spans, .. } = &self.records;
+        let Records { layout, window, columns: cells, spans, batch_start, .. } = &self.records;
+        let text = BatchText::new(&window.text, *batch_start..window.at);
         let mut is_good = vec![true; spans.len()];
         for (field, position) in self.reading.fields.iter().zip(&self.part.columns) {
             let Some(position) = *position else {
@@ -283,7 +284,7 @@ impl TextPart {
                 continue;
             };
             let mut converter = Converter::new(field, layout.spellings[position], Some(layout.syntax), &self.reading);
-            columns.push(converter.column(&window.text, &cells[position]));
+            columns.push(converter.column(&text, &cells[position]));
             for (row, error) in converter.faults {
                 if std::mem::take(&mut is_good[row]) {
                     let value = Some((field.name.clone(), clipped(cells[position][row].of(&window.text))));

@@ -79,6 +79,24 @@ pub fn split(micros: i64) -> Result<(NaiveDate, i64)> {
     Ok((civil(timestamp_to_date(micros))?, micros.rem_euclid(MICROS_PER_DAY)))
 }
 
+/// Only `2030-01-31`.
+#[inline(always)]
+pub(crate) fn iso_date(text: &[u8]) -> Option<i32> {
+    const DAYS_BEFORE_MONTH: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
+    let &[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1] = text else { return None };
+    let digits = u64::from_le_bytes([y0, y1, y2, y3, m0, m1, d0, d1]) ^ 0x3030_3030_3030_3030;
+    if (digits.wrapping_add(0x7676_7676_7676_7676) | digits) & 0x8080_8080_8080_8080 != 0 {
+        return None;
+    }
+    let pair = |at: u32| u32::from(((digits * 10 + (digits >> 8)) >> (16 * at)) as u8);
+    let (century, year, month, day) = (pair(0), pair(1), pair(2) as usize, pair(3));
+    let is_leap = (if year == 0 { century } else { year }) & 3 == 0;
+    let end_of = |month: usize| Some(DAYS_BEFORE_MONTH.get(month)? + u32::from(is_leap & (month >= 2)));
+    let (ordinal, years) = (end_of(month.checked_sub(1)?)? + day, (century * 100 + year).checked_sub(1)?);
+    let days = years * 365 + years / 4 - years / 100 + years / 400 + ordinal;
+    (day > 0 && ordinal <= end_of(month)?).then_some(days as i32 - DAYS_FROM_YEAR_ONE)
+}
+
 pub fn parse_date(text: &str) -> Result<i32> {
     let written = Written::parse(text, SqlType::Date)?;
     written.date.ok_or_else(|| invalid(text, SqlType::Date))
@@ -142,11 +160,8 @@ impl Written {
                 .iter()
                 .try_fold(0, |value, digit| digit.is_ascii_digit().then(|| value * 10 + u32::from(digit - b'0')))
         };
-        let (day @ [_, _, _, _, b'-', _, _, b'-', _, _], rest) = text.as_bytes().split_first_chunk()? else {
-            return None;
-        };
-        let year = number(&day[..4]).filter(|year| *year > 0)?;
-        let date = Some(days_of(NaiveDate::from_ymd_opt(year as i32, number(&day[5..7])?, number(&day[8..])?)?));
+        let (day, rest) = text.as_bytes().split_at_checked(10)?;
+        let date = Some(iso_date(day)?);
         let Some((clock @ [b' ' | b'T', _, _, b':', _, _, b':', _, _], rest)) = rest.split_first_chunk() else {
             return rest.is_empty().then_some(Self { date, ..Self::default() });
         };
@@ -350,4 +365,20 @@ pub fn write_timestamp(micros: i64, zone: Option<Zone>, out: &mut Vec<u8>) {
             write_offset(((local - micros) / MICROS_PER_SECOND) as i32, out);
         }
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn iso_dates_are_those_of_the_calendar() {
+        for year in (0..=404).chain(1896..=2104).chain([9999]) {
+            for (month, day) in (0..=13).flat_map(|month| (0..=32).map(move |day| (month, day))) {
+                let expected = NaiveDate::from_ymd_opt(year, month, day).filter(|_| year > 0).map(days_of);
+                assert_eq!(iso_date(format!("{year:04}-{month:02}-{day:02}").as_bytes()), expected);
+            }
+        }
+        assert_eq!(iso_date(b"2030-01-0:"), None);
+    }
 }

@@ -4,7 +4,7 @@ use std::num::IntErrorKind;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, AsArray, BinaryViewBuilder, BooleanArray, FixedSizeBinaryArray, NullBufferBuilder, StringViewBuilder,
+    ArrayRef, AsArray, BinaryViewArray, BooleanArray, FixedSizeBinaryArray, NullBufferBuilder, StringViewArray,
 };
 use arrow::buffer::{MutableBuffer, ScalarBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType, Decimal128Type};
@@ -16,6 +16,7 @@ use super::array::ArrayBuilder;
 use super::datetime::{self, MICROS_PER_DAY};
 use super::decimal::{Decimal, digit_count, power_of_ten};
 use super::interval::Interval;
+use super::views::Views;
 use super::{BINARY_EPOCH_DAYS, BINARY_JSON_VERSION, Zone, json};
 
 /// Batches are outside the memory pool, so one must not be able to exhaust the process.
@@ -29,8 +30,8 @@ pub struct ColumnBuilder {
     width: usize,
     fixed: MutableBuffer,
     nulls: NullBufferBuilder,
-    strings: Option<StringViewBuilder>,
-    binaries: Option<BinaryViewBuilder>,
+    strings: Option<Views>,
+    binaries: Option<Views>,
     arrays: Option<Box<ArrayBuilder>>,
     string_bytes: usize,
 }
@@ -39,8 +40,8 @@ impl ColumnBuilder {
     pub fn new(sql_type: SqlType, zone: Zone) -> Self {
         let width = arrow_type(sql_type).primitive_width().unwrap_or(sql_type.size_bytes().max(0) as usize);
         let strings = (sql_type.is_text() || matches!(sql_type, SqlType::Record(_) | SqlType::Vector { .. }))
-            .then(StringViewBuilder::new);
-        let binaries = matches!(sql_type, SqlType::Bytea | SqlType::Jsonb).then(BinaryViewBuilder::new);
+            .then(Views::default);
+        let binaries = matches!(sql_type, SqlType::Bytea | SqlType::Jsonb).then(Views::default);
         Self {
             sql_type,
             zone,
@@ -54,11 +55,15 @@ impl ColumnBuilder {
         }
     }
 
+    pub(crate) fn reserve(&mut self, rows: usize) {
+        self.fixed.reserve(rows * self.width);
+        self.strings.iter_mut().chain(&mut self.binaries).for_each(|views| views.reserve(rows));
+    }
+
     pub fn push_null(&mut self) {
         self.fixed.extend_zeros(self.width);
         self.nulls.append_null();
-        self.strings.iter_mut().for_each(StringViewBuilder::append_null);
-        self.binaries.iter_mut().for_each(BinaryViewBuilder::append_null);
+        self.strings.iter_mut().chain(&mut self.binaries).for_each(|views| views.push(&[]));
         self.arrays.iter_mut().for_each(|arrays| arrays.push_null());
     }
 
@@ -68,6 +73,14 @@ impl ColumnBuilder {
         debug_assert_eq!(size_of::<T>(), self.width);
         self.fixed.push(value);
         self.nulls.append_non_null();
+    }
+
+    /// As [`Self::push_native`], for each.
+    #[inline]
+    pub(crate) fn push_natives<T: ArrowNativeType>(&mut self, values: &[T]) {
+        debug_assert_eq!(size_of::<T>(), self.width);
+        self.fixed.extend_from_slice(values);
+        self.nulls.append_n_non_nulls(values.len());
     }
 
     /// For an integer or numeric column: rounds, and checks the range.
@@ -99,11 +112,14 @@ impl ColumnBuilder {
     }
 
     /// For a text column.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_string(&mut self, text: &str) -> Result<()> {
-        let text = fit_text(text, self.sql_type, false)?;
+        let text = if matches!(self.sql_type, SqlType::Text) { text } else { fit_text(text, self.sql_type, false)? };
         self.count_bytes(text.len())?;
-        self.strings.iter_mut().for_each(|strings| strings.append_value(text));
+        if let Some(strings) = &mut self.strings {
+            strings.push(text.as_bytes());
+            self.nulls.append_non_null();
+        }
         Ok(())
     }
 
@@ -120,7 +136,10 @@ impl ColumnBuilder {
     pub(crate) fn push_bytes(&mut self, bytes: &[u8]) -> Result<()> {
         self.count_bytes(bytes.len())?;
         match &mut self.binaries {
-            Some(binaries) => binaries.append_value(bytes),
+            Some(binaries) => {
+                binaries.push(bytes);
+                self.nulls.append_non_null();
+            }
             None => self.push_native(i128::from_ne_bytes(exactly(bytes)?)),
         }
         Ok(())
@@ -224,10 +243,14 @@ impl ColumnBuilder {
             return arrays.finish();
         }
         if let Some(strings) = &mut self.strings {
-            return Arc::new(strings.finish());
+            let (views, blocks) = strings.finish();
+            // SAFETY: `Views` makes valid views, one for each entry of `nulls`, and was given only whole `str`s.
+            return Arc::new(unsafe { StringViewArray::new_unchecked(views, blocks, nulls) });
         }
         if let Some(binaries) = &mut self.binaries {
-            return Arc::new(binaries.finish());
+            let (views, blocks) = binaries.finish();
+            // SAFETY: `Views` makes valid views, one for each entry of `nulls`.
+            return Arc::new(unsafe { BinaryViewArray::new_unchecked(views, blocks, nulls) });
         }
         match (arrow_type(self.sql_type), self.width) {
             (DataType::Boolean, _) => Arc::new(BooleanArray::new(fixed.iter().map(|&byte| byte != 0).collect(), nulls)),

@@ -8,6 +8,7 @@ mod input;
 pub mod interval;
 pub mod json;
 mod output;
+mod views;
 mod zone;
 
 pub use csv_field::CsvQuoting;

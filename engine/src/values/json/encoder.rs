@@ -21,6 +21,8 @@ pub(super) const ARRAY: u8 = 3;
 const MAX_SHORT_STRING_BYTES: usize = 63;
 /// An id and an offset in its parent, and its own first byte, count and last offset.
 const MAX_HEADER_BYTES_PER_NODE: usize = 17;
+/// A short value is copied with its neighbours, as this many bytes: a fixed length needs no call and no branch.
+const COPY_BYTES: usize = 64;
 
 /// Parquet's numbers for the primitive types that JSON needs.
 enum Primitive {
@@ -70,6 +72,7 @@ pub struct Encoder {
     pending: Vec<Node>,
     items: Vec<Node>,
     estimated_bytes: usize,
+    has_duplicate_key: bool,
     out: Vec<u8>,
 }
 
@@ -90,12 +93,15 @@ impl Encoder {
 
     fn document(&mut self, read: impl FnOnce(&mut Self) -> Result<Node>) -> Result<&[u8]> {
         self.dictionary.start_document();
-        self.scalars.clear();
+        self.scalars.resize(COPY_BYTES, 0);
         self.pending.clear();
         self.items.clear();
         self.estimated_bytes = NODE_BYTES;
         let root = read(self)?;
-        self.note_keys(root);
+        if std::mem::take(&mut self.has_duplicate_key) {
+            self.dictionary.forget_uses();
+            self.note_keys(root);
+        }
         self.dictionary.end_document();
         let metadata_bytes = self.dictionary.metadata().len();
         let end = metadata_bytes + self.scalars.len() + (self.items.len() + 1) * MAX_HEADER_BYTES_PER_NODE;
@@ -131,7 +137,7 @@ impl Encoder {
         check_size(self.estimated_bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn scalar(&mut self, first: u8, lead: &[u8], rest: &[u8]) -> Node {
         let start = self.scalars.len();
         self.scalars.push(first);
@@ -140,7 +146,7 @@ impl Encoder {
         Node::new(PRIMITIVE, start, self.scalars.len())
     }
 
-    #[inline]
+    #[inline(always)]
     fn primitive(&mut self, primitive: Primitive, lead: &[u8], rest: &[u8]) -> Node {
         self.scalar((primitive as u8) << 2, lead, rest)
     }
@@ -149,6 +155,17 @@ impl Encoder {
     pub(super) fn constant(&mut self, value: Option<bool>) -> Node {
         let primitive = value.map_or(Primitive::Null, |value| if value { Primitive::True } else { Primitive::False });
         self.primitive(primitive, &[], &[])
+    }
+
+    #[inline]
+    pub(super) fn integer(&mut self, value: i64) -> Node {
+        let bits = i64::BITS + 1 - (value ^ (value >> 63)).leading_zeros();
+        // One, two, four or eight bytes, whose types have consecutive numbers.
+        let size = u8::from(bits > 8) + u8::from(bits > 16) + u8::from(bits > 32);
+        let start = self.scalars.len();
+        self.scalar((Primitive::Int8 as u8 + size) << 2, &[], &value.to_le_bytes());
+        self.scalars.truncate(start + 1 + (1 << size));
+        Node::new(PRIMITIVE, start, self.scalars.len())
     }
 
     #[inline]
@@ -177,6 +194,29 @@ impl Encoder {
         })
     }
 
+    /// The first `length` bytes of `text`.
+    #[inline]
+    pub(super) fn leading_string(&mut self, text: &str, length: usize) -> Result<Node> {
+        let Some(bytes) = text.as_bytes().first_chunk::<COPY_BYTES>().filter(|_| length <= MAX_SHORT_STRING_BYTES)
+        else {
+            return self.string(&text[..length]);
+        };
+        self.count(length)?;
+        let start = self.scalars.len();
+        self.scalar(((length as u8) << 2) | SHORT_STRING, &[], bytes);
+        self.scalars.truncate(start + 1 + length);
+        Ok(Node::new(PRIMITIVE, start, self.scalars.len()))
+    }
+
+    /// Takes a key and its colon from `rest`, if earlier documents lead it to expect that one.
+    #[inline]
+    pub(super) fn expected_key(&mut self, rest: &mut &str) -> Option<Key> {
+        let (key, length) = self.dictionary.expected_key(rest.as_bytes())?;
+        *rest = &rest[length..];
+        self.estimated_bytes += length - "\"\":".len();
+        Some(key)
+    }
+
     #[inline]
     pub(super) fn key(&mut self, name: &str) -> Result<Key> {
         self.count(name.len())?;
@@ -197,11 +237,11 @@ impl Encoder {
 
     pub(super) fn close(&mut self, kind: u8, first: usize) -> Node {
         let Self { dictionary, pending, items, .. } = self;
-        let (start, own) = (items.len(), &mut pending[first..]);
+        let (start, own) = (items.len(), &pending[first..]);
         if kind == OBJECT {
-            // The sort is stable, so the last of a duplicate key wins.
-            own.sort_by(|left, right| dictionary.rank(left.key).cmp(&dictionary.rank(right.key)));
-            items.extend(own.chunk_by(|left, right| left.key == right.key).map(|same| same[same.len() - 1]));
+            let order = dictionary.order(own.iter().map(|member| member.key));
+            items.extend(order.iter().map(|&position| own[position as usize]));
+            self.has_duplicate_key |= order.len() < own.len();
         } else {
             items.extend_from_slice(own);
         }
@@ -224,12 +264,21 @@ impl Encoder {
     }
 
     /// Writes a value so that it ends at `end`, and says where it starts.
+    #[inline(always)]
     fn write(&mut self, node: Node, end: usize) -> usize {
-        if node.kind == PRIMITIVE {
-            let start = end - node.range().len();
-            self.out[start..end].copy_from_slice(&self.scalars[node.range()]);
-            return start;
+        if node.kind != PRIMITIVE {
+            return self.write_items(node, end);
         }
+        let start = end - node.range().len();
+        // Both buffers have room at the front, and what lands before `start` is written over later.
+        match (self.out[..end].last_chunk_mut::<COPY_BYTES>(), self.scalars[..node.end as usize].last_chunk()) {
+            (Some(out), Some(bytes)) if end - start <= COPY_BYTES => *out = *bytes,
+            _ => self.out[start..end].copy_from_slice(&self.scalars[node.range()]),
+        }
+        start
+    }
+
+    fn write_items(&mut self, node: Node, end: usize) -> usize {
         let mut start = end;
         for index in node.range().rev() {
             start = self.write(self.items[index], start);
@@ -237,10 +286,8 @@ impl Encoder {
         }
         let (dictionary, items, out, size) = (&self.dictionary, &self.items[node.range()], &mut self.out, end - start);
         let mut prepend = |number: usize, width: usize| {
-            for byte in (0..width).rev() {
-                start -= 1;
-                out[start] = (number >> (8 * byte)) as u8;
-            }
+            out[start - 4..start].copy_from_slice(&((number as u32) << (8 * (4 - width))).to_le_bytes());
+            start -= width;
         };
         let (offset_width, is_large) = (width_of(size), items.len() > usize::from(u8::MAX));
         prepend(size, offset_width);

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use staddle_catalog::{Error, Result, error};
 
+use super::dictionary::Key;
 use super::encoder::{ARRAY, Node, OBJECT};
 use super::{Encoder, Number, deeper};
 
@@ -26,7 +27,7 @@ fn expected(wanted: &str, rest: &str) -> Error {
     invalid(format!("Expected {wanted}, but found \"{}\".", rest.chars().take(20).collect::<String>()))
 }
 
-#[inline]
+#[inline(always)]
 fn skip_space(rest: &mut &str) {
     while matches!(rest.as_bytes().first(), Some(b' ' | b'\t' | b'\n' | b'\r')) {
         *rest = &rest[1..];
@@ -34,7 +35,7 @@ fn skip_space(rest: &mut &str) {
 }
 
 /// Skips white space, and then `token` if it is next.
-#[inline]
+#[inline(always)]
 pub fn take(rest: &mut &str, token: &str) -> bool {
     skip_space(rest);
     let Some(after) = rest.strip_prefix(token) else { return false };
@@ -42,12 +43,20 @@ pub fn take(rest: &mut &str, token: &str) -> bool {
     true
 }
 
-#[inline]
+#[inline(always)]
 fn read_value(rest: &mut &str, depth: usize, encoder: &mut Encoder) -> Result<Node> {
     skip_space(rest);
     let first = rest.as_bytes().first().copied();
     match first {
-        Some(b'"') => encoder.string(&read_string(rest)?),
+        Some(b'"') => match end_of_plain(&rest.as_bytes()[1..]) {
+            Some(length) if rest.as_bytes()[length + 1] == b'"' => {
+                let text = &rest[1..];
+                *rest = &text[length + 1..];
+                encoder.leading_string(text, length)
+            }
+            _ => encoder.string(&read_string(rest)?),
+        },
+        Some(b'1'..=b'9') if let Some(integer) = read_short_integer(rest) => Ok(encoder.integer(integer)),
         Some(b'-' | b'0'..=b'9') => encoder.number(read_number(rest)?),
         Some(b'[') => read_items::<ARRAY>(rest, deeper(depth)?, encoder),
         Some(b'{') => read_items::<OBJECT>(rest, deeper(depth)?, encoder),
@@ -67,14 +76,39 @@ fn read_items<const KIND: u8>(rest: &mut &str, depth: usize, encoder: &mut Encod
         if !std::mem::take(&mut is_first) && !take(rest, ",") {
             return Err(expected(&format!("\",\" or \"{close}\""), rest));
         }
-        let key = if KIND == OBJECT { encoder.key(&read_string(rest)?)? } else { 0 };
-        if KIND == OBJECT && !take(rest, ":") {
-            return Err(expected("\":\"", rest));
-        }
+        skip_space(rest);
+        let key = match KIND {
+            OBJECT if let Some(key) = encoder.expected_key(rest) => key,
+            OBJECT => read_key(rest, encoder)?,
+            _ => 0,
+        };
         let item = read_value(rest, depth, encoder)?;
         encoder.add(key, item)?;
     }
     Ok(encoder.close(KIND, first))
+}
+
+/// With its colon.
+fn read_key(rest: &mut &str, encoder: &mut Encoder) -> Result<Key> {
+    let key = encoder.key(&read_string(rest)?)?;
+    if take(rest, ":") { Ok(key) } else { Err(expected("\":\"", rest)) }
+}
+
+/// Up to 18 digits, which cannot overflow. It takes nothing from any other number.
+#[inline]
+fn read_short_integer(rest: &mut &str) -> Option<i64> {
+    let mut value = 0;
+    for (at, byte) in rest.bytes().enumerate() {
+        match byte {
+            b'0'..=b'9' if at < 18 => value = value * 10 + i64::from(byte - b'0'),
+            b'0'..=b'9' | b'.' | b'e' | b'E' => break,
+            _ => {
+                *rest = &rest[at..];
+                return Some(value);
+            }
+        }
+    }
+    None
 }
 
 #[inline]

@@ -10,6 +10,7 @@ use staddle_storage::shred::{Extracted, Shredder};
 use super::walk::Document;
 use super::{Json, Number, Step, write_steps};
 use crate::values::decimal::digit_count;
+use crate::values::views::short_word;
 use crate::values::{ColumnBuilder, Zone};
 
 const SAMPLE_ROWS: usize = 256;
@@ -88,6 +89,8 @@ fn tally<'a>(object: &Json<'a>, keys: &mut Vec<&'a str>, tallies: &mut BTreeMap<
 /// A key that some chosen path has. Siblings are in the order of their bytes, as an object's members are.
 struct Node {
     key: String,
+    /// Its first 16 bytes.
+    word: u128,
     /// The path that ends here, if there are no children.
     column: usize,
     children: Vec<Node>,
@@ -97,7 +100,8 @@ struct Node {
 fn insert(nodes: &mut Vec<Node>, keys: &[&str], column: usize) {
     let Some((key, rest)) = keys.split_first() else { return };
     if nodes.last().is_none_or(|last| last.key != *key) {
-        nodes.push(Node { key: (*key).to_owned(), column, children: Vec::new() });
+        let word = short_word(&key.as_bytes()[..key.len().min(16)]);
+        nodes.push(Node { key: (*key).to_owned(), word, column, children: Vec::new() });
     }
     if let Some(last) = nodes.last_mut() {
         insert(&mut last.children, rest, column);
@@ -137,7 +141,9 @@ fn locate<'a>(document: Document<'a>, object: &'a [u8], mut nodes: &[Node], foun
     for (key, value) in document.members(object) {
         loop {
             let Some((node, later)) = nodes.split_first() else { return };
-            match node.key.as_bytes().cmp(key) {
+            // Most keys are short and are the expected one, which this tells without a call.
+            let is_same = key.len() == node.key.len() && key.len() <= 16 && short_word(key) == node.word;
+            match if is_same { Ordering::Equal } else { node.key.as_bytes().iter().cmp(key) } {
                 Ordering::Less => nodes = later,
                 Ordering::Greater => break,
                 Ordering::Equal => {
@@ -201,6 +207,7 @@ impl Shredder for Paths {
 
     fn extract(&self, documents: &ArrayRef) -> Vec<Extracted> {
         let mut columns: Vec<Filling> = self.columns.iter().map(|(_, sql_type)| Filling::new(*sql_type)).collect();
+        columns.iter_mut().for_each(|column| column.builder.reserve(documents.len()));
         let mut found = vec![None; columns.len()];
         for bytes in documents.as_binary_view().iter() {
             let Some(document) = bytes.and_then(Document::open) else {

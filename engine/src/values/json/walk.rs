@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 
 use super::encoder::{ARRAY, OBJECT};
 use super::{Json, Number, Step, parse_index, position};
+use crate::values::views::short_word;
 
 /// Little-endian numbers of one width, side by side.
 #[derive(Clone, Copy)]
@@ -28,8 +29,10 @@ impl<'a> Numbers<'a> {
         if self.width == 1 {
             return self.bytes.get(index).map(|&byte| usize::from(byte));
         }
-        let bytes = self.bytes.get(index * self.width..(index + 1) * self.width)?;
-        Some(bytes.iter().rev().fold(0, |number, &byte| (number << 8) | usize::from(byte)))
+        Some(match *self.bytes.get(index * self.width..(index + 1) * self.width)? {
+            [low, high] => u16::from_le_bytes([low, high]).into(),
+            ref bytes => bytes.iter().rev().fold(0, |number, &byte| (number << 8) | usize::from(byte)),
+        })
     }
 }
 
@@ -102,7 +105,7 @@ impl<'a> Document<'a> {
     #[inline]
     pub fn decode(self, value: &'a [u8]) -> Json<'a> {
         let common = value.split_first().and_then(|(&header, rest)| match (header & 3, header >> 2) {
-            (1, length) => std::str::from_utf8(rest.get(..usize::from(length))?).ok().map(Json::String),
+            (1, length) => short_text(rest.get(..usize::from(length))?).map(Json::String),
             // Of one, two, four or eight bytes.
             (0, kind @ 3..=6) => {
                 let (&top, lower) = rest.get(..1usize << (kind - 3))?.split_last()?;
@@ -131,6 +134,14 @@ impl<'a> Document<'a> {
         };
         items.value(at?)
     }
+}
+
+#[inline]
+fn short_text(bytes: &[u8]) -> Option<&str> {
+    let is_ascii =
+        if bytes.len() <= 16 { short_word(bytes) & u128::from_ne_bytes([0x80; 16]) == 0 } else { bytes.is_ascii() };
+    // SAFETY: ASCII is UTF-8.
+    if is_ascii { Some(unsafe { std::str::from_utf8_unchecked(bytes) }) } else { std::str::from_utf8(bytes).ok() }
 }
 
 pub fn find<'a>(bytes: &'a [u8], steps: &[Step]) -> Option<Json<'a>> {
