@@ -84,7 +84,10 @@ mod tests {
         })]
 
         #[test]
-        fn a_word_at_once_reads_as_byte_by_byte(text in "[0-9]{0,4}[-./:é0-9]{0,2}[0-9]{1,4}[.,0-9]{8}", length in 1..=8usize) {
+        fn a_word_at_once_reads_as_byte_by_byte(
+            text in "[0-9]{0,4}[-./:é0-9]{0,2}[0-9]{1,4}[.,0-9]{8}",
+            length in 1..=8usize,
+        ) {
             let word = u64::from_le_bytes(*text.as_bytes().first_chunk().unwrap());
             prop_assert_eq!(short(word, length), long(&text.as_bytes()[..length]));
         }

@@ -1,7 +1,7 @@
 //! The keys that an encoder has met, and the metadata of its latest document.
 //!
 //! Documents that come together mostly have the same keys in the same order. So a key is first compared with
-//! those that came next before, and what is worked out from a list of keys is kept for when that list comes again.
+//! those that came next before, and what is worked out from a list of keys is kept for when it comes again.
 
 use std::sync::Arc;
 

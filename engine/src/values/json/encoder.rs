@@ -88,16 +88,18 @@ impl Encoder {
 
     /// A part of a document, as a document of its own.
     pub(crate) fn encode(&mut self, json: &Json<'_>) -> Result<&[u8]> {
-        self.document(|encoder| encoder.copy(json))
+        self.document(|encoder| encoder.copy(json).and_then(|root| encoder.add(0, root)))
     }
 
-    fn document(&mut self, read: impl FnOnce(&mut Self) -> Result<Node>) -> Result<&[u8]> {
+    /// `read` must add one value.
+    fn document(&mut self, read: impl FnOnce(&mut Self) -> Result<()>) -> Result<&[u8]> {
         self.dictionary.start_document();
         self.scalars.resize(COPY_BYTES, 0);
         self.pending.clear();
         self.items.clear();
-        self.estimated_bytes = NODE_BYTES;
-        let root = read(self)?;
+        self.estimated_bytes = 0;
+        read(self)?;
+        let root = self.pending[0];
         if std::mem::take(&mut self.has_duplicate_key) {
             self.dictionary.forget_uses();
             self.note_keys(root);
@@ -157,7 +159,7 @@ impl Encoder {
         self.primitive(primitive, &[], &[])
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn integer(&mut self, value: i64) -> Node {
         let bits = i64::BITS + 1 - (value ^ (value >> 63)).leading_zeros();
         // One, two, four or eight bytes, whose types have consecutive numbers.
@@ -194,18 +196,15 @@ impl Encoder {
         })
     }
 
-    /// The first `length` bytes of `text`.
-    #[inline]
-    pub(super) fn leading_string(&mut self, text: &str, length: usize) -> Result<Node> {
-        let Some(bytes) = text.as_bytes().first_chunk::<COPY_BYTES>().filter(|_| length <= MAX_SHORT_STRING_BYTES)
-        else {
-            return self.string(&text[..length]);
-        };
-        self.count(length)?;
+    /// The first `length` bytes of `text`, which must be UTF-8. `None` if they are many, or `text` ends soon after.
+    #[inline(always)]
+    pub(super) fn leading_string(&mut self, text: &[u8], length: usize) -> Option<Node> {
+        let bytes = text.first_chunk::<COPY_BYTES>().filter(|_| length <= MAX_SHORT_STRING_BYTES)?;
         let start = self.scalars.len();
+        self.estimated_bytes += length;
         self.scalar(((length as u8) << 2) | SHORT_STRING, &[], bytes);
         self.scalars.truncate(start + 1 + length);
-        Ok(Node::new(PRIMITIVE, start, self.scalars.len()))
+        Some(Node::new(PRIMITIVE, start, start + 1 + length))
     }
 
     /// Takes a key and its colon from `rest`, if earlier documents lead it to expect that one.
@@ -229,12 +228,13 @@ impl Encoder {
     }
 
     /// In an array, `key` means nothing.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(&mut self, key: Key, item: Node) -> Result<()> {
         self.pending.push(Node { key, ..item });
         self.count(NODE_BYTES)
     }
 
+    #[inline(always)]
     pub(super) fn close(&mut self, kind: u8, first: usize) -> Node {
         let Self { dictionary, pending, items, .. } = self;
         let (start, own) = (items.len(), &pending[first..]);
@@ -325,7 +325,9 @@ mod tests {
     impl Written {
         fn text(&self) -> String {
             let quoted = |string: &String| serde_json::to_string(string).unwrap();
-            let member = |(key, value): &(String, Self)| format!("{} :{}", quoted(key), value.text());
+            // Only a key with its colon right after it takes the quick way.
+            let space = |key: &String| if key.len() % 4 == 3 { " " } else { "" };
+            let member = |(key, value): &(String, Self)| format!("{}{}:{}", quoted(key), space(key), value.text());
             match self {
                 Self::Constant(value) => value.map_or("null".into(), |value| value.to_string()),
                 Self::Number(digits) => digits.clone(),

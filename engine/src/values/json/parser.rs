@@ -5,13 +5,13 @@ use std::borrow::Cow;
 use staddle_catalog::{Error, Result, error};
 
 use super::dictionary::Key;
-use super::encoder::{ARRAY, Node, OBJECT};
+use super::encoder::{ARRAY, OBJECT};
 use super::{Encoder, Number, deeper};
 
-pub(super) fn parse(mut text: &str, encoder: &mut Encoder) -> Result<Node> {
-    let root = read_value(&mut text, 0, encoder)?;
+pub(super) fn parse(mut text: &str, encoder: &mut Encoder) -> Result<()> {
+    read_value(&mut text, 0, 0, encoder)?;
     skip_space(&mut text);
-    if text.is_empty() { Ok(root) } else { Err(expected("end of input", text)) }
+    if text.is_empty() { Ok(()) } else { Err(expected("end of input", text)) }
 }
 
 #[cold]
@@ -43,32 +43,42 @@ pub fn take(rest: &mut &str, token: &str) -> bool {
     true
 }
 
+/// Adds the value under `key`. Each case does so itself, since passing a node back in a `Result` is slow.
 #[inline(always)]
-fn read_value(rest: &mut &str, depth: usize, encoder: &mut Encoder) -> Result<Node> {
+fn read_value(rest: &mut &str, key: Key, depth: usize, encoder: &mut Encoder) -> Result<()> {
     skip_space(rest);
-    let first = rest.as_bytes().first().copied();
-    match first {
-        Some(b'"') => match end_of_plain(&rest.as_bytes()[1..]) {
-            Some(length) if rest.as_bytes()[length + 1] == b'"' => {
-                let text = &rest[1..];
-                *rest = &text[length + 1..];
-                encoder.leading_string(text, length)
-            }
-            _ => encoder.string(&read_string(rest)?),
-        },
-        Some(b'1'..=b'9') if let Some(integer) = read_short_integer(rest) => Ok(encoder.integer(integer)),
-        Some(b'-' | b'0'..=b'9') => encoder.number(read_number(rest)?),
-        Some(b'[') => read_items::<ARRAY>(rest, deeper(depth)?, encoder),
-        Some(b'{') => read_items::<OBJECT>(rest, deeper(depth)?, encoder),
-        _ if take(rest, "null") => Ok(encoder.constant(None)),
-        _ if take(rest, "true") => Ok(encoder.constant(Some(true))),
-        _ if take(rest, "false") => Ok(encoder.constant(Some(false))),
-        _ => Err(expected("JSON value", rest)),
+    match rest.as_bytes() {
+        [b'"', inside @ ..]
+            if let Some(length) = end_of_plain(inside).filter(|&length| inside[length] == b'"')
+                && let Some(string) = encoder.leading_string(inside, length) =>
+        {
+            *rest = &rest[length + 2..];
+            encoder.add(key, string)
+        }
+        [b'1'..=b'9', ..] if let Some(integer) = read_short_integer(rest) => {
+            let integer = encoder.integer(integer);
+            encoder.add(key, integer)
+        }
+        [b'[', ..] => read_items::<ARRAY>(rest, key, deeper(depth)?, encoder),
+        [b'{', ..] => read_items::<OBJECT>(rest, key, deeper(depth)?, encoder),
+        _ => read_scalar(rest, key, encoder),
     }
 }
 
+fn read_scalar(rest: &mut &str, key: Key, encoder: &mut Encoder) -> Result<()> {
+    let scalar = match rest.as_bytes().first() {
+        Some(b'"') => encoder.string(&read_string(rest)?)?,
+        Some(b'-' | b'0'..=b'9') => encoder.number(read_number(rest)?)?,
+        _ if take(rest, "null") => encoder.constant(None),
+        _ if take(rest, "true") => encoder.constant(Some(true)),
+        _ if take(rest, "false") => encoder.constant(Some(false)),
+        _ => return Err(expected("JSON value", rest)),
+    };
+    encoder.add(key, scalar)
+}
+
 /// `rest` starts with the opening bracket.
-fn read_items<const KIND: u8>(rest: &mut &str, depth: usize, encoder: &mut Encoder) -> Result<Node> {
+fn read_items<const KIND: u8>(rest: &mut &str, own_key: Key, depth: usize, encoder: &mut Encoder) -> Result<()> {
     *rest = &rest[1..];
     let (close, first) = (if KIND == OBJECT { "}" } else { "]" }, encoder.open());
     let mut is_first = true;
@@ -82,10 +92,10 @@ fn read_items<const KIND: u8>(rest: &mut &str, depth: usize, encoder: &mut Encod
             OBJECT => read_key(rest, encoder)?,
             _ => 0,
         };
-        let item = read_value(rest, depth, encoder)?;
-        encoder.add(key, item)?;
+        read_value(rest, key, depth, encoder)?;
     }
-    Ok(encoder.close(KIND, first))
+    let items = encoder.close(KIND, first);
+    encoder.add(own_key, items)
 }
 
 /// With its colon.
@@ -95,7 +105,7 @@ fn read_key(rest: &mut &str, encoder: &mut Encoder) -> Result<Key> {
 }
 
 /// Up to 18 digits, which cannot overflow. It takes nothing from any other number.
-#[inline]
+#[inline(always)]
 fn read_short_integer(rest: &mut &str) -> Option<i64> {
     let mut value = 0;
     for (at, byte) in rest.bytes().enumerate() {

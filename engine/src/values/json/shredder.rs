@@ -178,9 +178,16 @@ impl Filling {
     #[inline]
     fn push(&mut self, json: &Json<'_>) {
         let is_pushed = match json {
-            Json::String(text) if self.sql_type == SqlType::Text => self.builder.push_string(text).is_ok(),
-            Json::Bool(value) if self.sql_type == SqlType::Bool => {
+            Json::String(text) if matches!(self.sql_type, SqlType::Text) => self.builder.push_string(text).is_ok(),
+            Json::Bool(value) if matches!(self.sql_type, SqlType::Bool) => {
                 self.builder.push_native(u8::from(*value));
+                true
+            }
+            Json::Number(Number::Exact(exact))
+                if matches!(self.sql_type, SqlType::Int8)
+                    && let (Ok(integer), 0) = (i64::try_from(exact.digits), exact.scale) =>
+            {
+                self.builder.push_native(integer);
                 true
             }
             Json::Number(Number::Exact(exact)) if self.scale >= Some(exact.scale) => {

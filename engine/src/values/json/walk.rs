@@ -24,7 +24,7 @@ impl<'a> Numbers<'a> {
         Some(Self { bytes, width })
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(self, index: usize) -> Option<usize> {
         if self.width == 1 {
             return self.bytes.get(index).map(|&byte| usize::from(byte));
