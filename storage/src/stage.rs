@@ -215,14 +215,20 @@ impl StageReader {
         // The writer's Arrow schema would only bring dictionaries and other layouts to undo.
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let plain = ArrowReaderMetadata::try_new(Arc::clone(&metadata), options.clone()).map_err(failed)?;
-        let stored = plain.parquet_schema().root_schema().get_fields();
-        let fields = plain.schema().fields().iter().zip(stored).map(|(field, stored)| {
-            let is_int96 = stored.is_primitive() && stored.get_physical_type() == PhysicalType::INT96;
+        let stored = plain.parquet_schema();
+        let leaves =
+            (0..stored.num_columns()).filter(|&leaf| stored.column(leaf).physical_type() == PhysicalType::INT96);
+        let with_int96: Vec<usize> = leaves.map(|leaf| stored.get_column_root_idx(leaf)).collect();
+        let fields = plain.schema().fields().iter().enumerate().map(|(position, field)| {
+            // As nanoseconds, dates far from 1970 would wrap around.
+            let (is_int96, micros) = (with_int96.contains(&position), DataType::Timestamp(TimeUnit::Microsecond, None));
             field.as_ref().clone().with_data_type(match field.data_type() {
                 DataType::Utf8 => DataType::Utf8View,
                 DataType::Binary => DataType::BinaryView,
-                // As nanoseconds, dates far from 1970 would wrap around.
-                DataType::Timestamp(..) if is_int96 => DataType::Timestamp(TimeUnit::Microsecond, None),
+                DataType::Timestamp(..) if is_int96 => micros,
+                DataType::List(element) if is_int96 && element.data_type().is_temporal() => {
+                    DataType::List(Arc::new(element.as_ref().clone().with_data_type(micros)))
+                }
                 other => other.clone(),
             })
         });

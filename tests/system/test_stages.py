@@ -285,6 +285,17 @@ def test_nanoseconds_are_rounded_as_text_is(db: Connection, stage: Stage) -> Non
     assert rows(db, "SELECT v, a FROM u ORDER BY n") == [(moment, [moment]) for moment in expected]
 
 
+def test_int96_timestamps_keep_their_value_to_the_microsecond(db: Connection, stage: Stage) -> None:
+    far = [datetime(1500, 1, 2, 3, 4, 5, 678901), datetime(9999, 12, 31, 23, 59, 59, 999999)]
+    table = pa.table({"v": far, "a": [[moment] for moment in far], "fine": pa.array([1999, -1], pa.timestamp("ns"))})
+    output = pa.BufferOutputStream()
+    pq.write_table(table, output, use_deprecated_int96_timestamps=True)
+    stage.put("a.parquet", bytes(output.getvalue()))
+    db.execute("CREATE TABLE u (v timestamp, a timestamp[], fine timestamp); COPY INTO u FROM @files")
+    cut = pa.array([1, -1], pa.timestamp("us")).to_pylist()
+    assert rows(db, "SELECT v, a, fine FROM u ORDER BY v") == [(v, [v], f) for v, f in zip(far, cut, strict=True)]
+
+
 def test_a_link_does_not_lead_out_of_a_stage(db: Connection, tmp_path: Path) -> None:
     drop, outside = tmp_path / "drop", tmp_path / "drop-outside"
     for n, folder in enumerate((drop, outside)):
