@@ -201,8 +201,10 @@ def test_an_overwrite_removes_nothing_through_a_link(db: Connection, out: Path) 
         folder.mkdir()
     (elsewhere / "precious").write_text("kept")
     (out / "link").symlink_to(elsewhere)
-    with fails("42501"):
-        db.execute("COPY INTO @files/out/ FROM (SELECT 1 AS n) OVERWRITE = TRUE")
+    for sqlstate, overwrite in [("55000", "FALSE"), ("42501", "TRUE")]:
+        # The name ends at the link: what lies beyond it is outside the stage.
+        with fails(sqlstate, f'{out}/link"'):
+            db.execute(f"COPY INTO @files/out/ FROM (SELECT 1 AS n) OVERWRITE = {overwrite}")
     assert (elsewhere / "precious").read_text() == "kept"
 
 

@@ -27,15 +27,15 @@ impl Destination {
         if let Some(file) = replaced.first().filter(|_| is_export || !overwrite) {
             let otherwise = if is_export { "" } else { ", or add OVERWRITE = TRUE to replace all that is in this one" };
             return Err(error!(ObjectNotInPrerequisiteState, "destination \"{}/\" is not empty", folder.url)
-                .detail(format!("It holds \"{}\".", file.url()))
+                .detail(format!("It holds \"{}\".", folder.link_above(file).unwrap_or_else(|| file.url())))
                 .hint(format!("Choose an empty folder{otherwise}.")));
         }
-        if let Some(file) = folder.linked(&replaced) {
+        if let Some(link) = replaced.iter().find_map(|file| folder.link_above(file)) {
             return Err(error!(
                 InsufficientPrivilege,
                 "cannot overwrite \"{}/\", which links to elsewhere", folder.url
             )
-            .detail(format!("\"{}\" is really in another folder.", file.url()))
+            .detail(format!("\"{link}\" is a link to another folder."))
             .hint("Remove the link, or choose another folder."));
         }
         Ok(Self { folder: Arc::new(folder), target: target.clone(), replaced, is_finished: false })

@@ -47,13 +47,16 @@ impl Folder {
         self.reader.list().await
     }
 
-    /// One of `files` that a link to another folder brought into the listing, and that is not ours to remove.
-    pub fn linked<'a>(&self, files: &'a [StagedFile]) -> Option<&'a StagedFile> {
+    /// The link to another folder that brought `file` into the listing, if one did. Such a file is not ours to
+    /// remove, nor to name.
+    pub fn link_above(&self, file: &StagedFile) -> Option<String> {
         let folder = self.local.as_ref()?.canonicalize().ok()?;
-        files.iter().find(|file| {
-            let parent = PathBuf::from("/").join(&file.path).parent().and_then(|parent| parent.canonicalize().ok());
-            !parent.is_some_and(|parent| parent.starts_with(&folder))
-        })
+        let is_inside =
+            |path: &str| PathBuf::from("/").join(path).canonicalize().is_ok_and(|real| real.starts_with(&folder));
+        let parents = file.path.match_indices('/').map(|(end, _)| &file.path[..end]);
+        let link =
+            parents.filter(|parent| parent.len() > self.path.as_ref().len()).find(|parent| !is_inside(parent))?;
+        Some(format!("{}{link}", file.root))
     }
 
     pub async fn put(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
