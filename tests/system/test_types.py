@@ -1,11 +1,12 @@
 """Every type in text and in binary, in both directions. The bytes are those that PostgreSQL sends."""
 
+from decimal import Decimal
 from struct import pack
 
 import pytest
 from psycopg.postgres import types
 
-from tests.system.client import ON_BOTH, Connection
+from tests.system.client import ON_BOTH, Connection, fails, rows
 from tests.system.wire import BINARY, COPY_HEADER, COPY_TRAILER, SYNC, TEXT, Wire, bind, execute, fields, parse, query
 
 pytestmark = ON_BOTH
@@ -115,3 +116,37 @@ def test_a_result_describes_lengths_and_scales(db: Connection) -> None:
         ("code", "varchar(3)"),
         ("flag", "bpchar(4)"),
     ]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "INSERT INTO t (x) VALUES (1.25)",
+        "INSERT INTO t (x) VALUES (1.5), (1.25)",
+        "INSERT INTO t (x) VALUES ('1.25')",
+        "INSERT INTO t (x) SELECT x + 1.25::float8 FROM t",
+        "INSERT INTO t (a) VALUES (ARRAY[1.25])",
+        "INSERT INTO t (a) VALUES ('{1.25}')",
+        "UPDATE t SET x = x + 1.25",
+        "MERGE INTO t USING (SELECT 1.25 AS y) AS s ON true WHEN MATCHED THEN UPDATE SET x = y",
+    ],
+)
+def test_a_column_that_took_its_scale_from_a_query_refuses_to_round(db: Connection, statement: str) -> None:
+    db.execute("CREATE TABLE t AS SELECT 0.0 AS x, ARRAY[0.0] AS a")
+    with fails("22003", "1.25", "ALTER TABLE"):
+        db.execute(statement)
+    assert rows(db, "SELECT x::text, a::text FROM t") == [("0.0", "{0.0}")]
+    db.execute("ALTER TABLE t ALTER COLUMN x TYPE numeric; ALTER TABLE t ALTER COLUMN a TYPE numeric[]")
+    db.execute(statement)
+    assert rows(db, "SELECT count(*) FROM t WHERE x = 1.25 OR a[1] = 1.25") == [(1,)]
+
+
+def test_such_a_column_takes_whatever_it_can_hold_exactly(db: Connection) -> None:
+    db.execute("CREATE TABLE t AS SELECT 0.0 AS x; INSERT INTO t VALUES (1.500), (2), (NULL)")
+    db.execute("INSERT INTO t SELECT 0.1::float8 + 0.2::float8")
+    for placeholder in ("%t", "%b"):
+        with fails("22003"):
+            db.execute(f"INSERT INTO t VALUES ({placeholder})", [Decimal("1.25")])
+    with fails("22003"), db.cursor().copy("COPY t FROM STDIN") as copy:
+        copy.write("1.25\n")
+    assert rows(db, "SELECT x::text FROM t ORDER BY t.x") == [("0.0",), ("0.3",), ("1.5",), ("2.0",), (None,)]

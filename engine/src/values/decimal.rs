@@ -32,6 +32,14 @@ pub fn digit_count(value: i128) -> u8 {
     value.unsigned_abs().checked_ilog10().map_or(1, |log| log as u8 + 1)
 }
 
+/// Whether it is the type of a column that took its decimals from a query. To round to those would be a surprise.
+#[inline]
+pub fn refuses_rounding(numeric: Numeric) -> bool {
+    numeric.style == NumericStyle::Computed
+        && numeric.precision == Numeric::MAX_PRECISION
+        && numeric.scale < Numeric::BARE.scale
+}
+
 pub fn overflow() -> Error {
     error!(NumericValueOutOfRange, "value overflows numeric format").detail("A numeric has at most 38 digits.")
 }

@@ -14,7 +14,7 @@ use staddle_storage::types::{arrow_type, canonical, native_array};
 
 use super::array::ArrayBuilder;
 use super::datetime::{self, MICROS_PER_DAY};
-use super::decimal::{Decimal, digit_count, power_of_ten};
+use super::decimal::{Decimal, digit_count, power_of_ten, refuses_rounding};
 use super::interval::Interval;
 use super::views::Views;
 use super::{BINARY_EPOCH_DAYS, BINARY_JSON_VERSION, Zone, json};
@@ -111,6 +111,21 @@ impl ColumnBuilder {
         self.push_decimal(exact)
     }
 
+    fn push_unrounded(&mut self, value: Decimal, Numeric { scale, .. }: Numeric) -> Result<()> {
+        if value.digits % power_of_ten(value.scale.saturating_sub(scale)) == 0 {
+            return self.push_decimal(value);
+        }
+        let mut text = Vec::new();
+        value.trimmed().write_text(&mut text);
+        Err(error!(
+            NumericValueOutOfRange,
+            "value {} would be rounded to scale {scale}",
+            String::from_utf8_lossy(&text)
+        )
+        .detail("A column made by CREATE TABLE AS has the scale of its expression.")
+        .hint("Round the value, or give the column more digits with ALTER TABLE ... ALTER COLUMN ... TYPE numeric."))
+    }
+
     /// For a text column.
     #[inline(always)]
     pub(crate) fn push_string(&mut self, text: &str) -> Result<()> {
@@ -170,6 +185,9 @@ impl ColumnBuilder {
                 let value = canonical(text.trim_ascii().parse().map_err(|_| invalid())?);
                 self.push_native(represents(value, text).then_some(value).ok_or_else(too_large)?);
             }
+            SqlType::Numeric(numeric) if refuses_rounding(numeric) => {
+                self.push_unrounded(Decimal::parse(text, None)?, numeric)?
+            }
             SqlType::Numeric(numeric) => self.push_decimal(Decimal::parse(text, Some(numeric.scale))?)?,
             SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record(_) | SqlType::Vector { .. } => {
                 self.push_string(text)?
@@ -201,6 +219,9 @@ impl ColumnBuilder {
             SqlType::Float8 => self.push_native(canonical(f64::from_be_bytes(exactly(bytes)?))),
             SqlType::Int4 => self.push_native(i32::from_be_bytes(exactly(bytes)?)),
             SqlType::Int8 => self.push_native(i64::from_be_bytes(exactly(bytes)?)),
+            SqlType::Numeric(numeric) if refuses_rounding(numeric) => {
+                self.push_unrounded(Decimal::parse_binary(bytes, None)?, numeric)?
+            }
             SqlType::Numeric(numeric) => self.push_decimal(Decimal::parse_binary(bytes, Some(numeric.scale))?)?,
             SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record(_) | SqlType::Vector { .. } => {
                 self.push_text_bytes(bytes)?

@@ -5,7 +5,7 @@ use staddle_catalog::{Error, Numeric, NumericStyle, OidKind, Result, SqlType, ba
 use staddle_engine::Expression;
 use staddle_engine::functions::Function;
 use staddle_engine::functions::cast::{self, Context, family_and_rank};
-use staddle_engine::values::decimal::{Decimal, digit_count};
+use staddle_engine::values::decimal::{Decimal, digit_count, refuses_rounding};
 use staddle_engine::values::{exact_numeric, parse_scalar};
 use staddle_storage::types::arrow_type;
 
@@ -147,6 +147,15 @@ impl Binder<'_> {
                 return Ok(Typed::literal(parse_scalar(text, to, self.environment.zone)?, to));
             }
             (Some(_), _) => {}
+            // A cast rounds, while reading the digits does not.
+            (None, _) if context == Context::Assignment && must_keep_digits(from, to) => {
+                let like_target = |single: SqlType| if to.element().is_some() { single.array() } else { single };
+                let is_float = from.element().unwrap_or(from).is_float();
+                let exact = if is_float { like_target(SqlType::Numeric(UNKNOWN_NUMERIC)) } else { from };
+                let value = self.coerce(value, exact, context)?;
+                let digits = self.coerce(value, like_target(SqlType::Text), context)?;
+                return self.convert(digits, to, Context::Explicit, conversion);
+            }
             (None, _) if cast::required_context(from, to).is_some_and(|required| required <= context) => {}
             (None, _) if context == Context::Explicit => {
                 bail!(CannotCoerce, "cannot cast type {} to {}", from.name(), to.name())
@@ -214,6 +223,15 @@ impl Binder<'_> {
         digits.map_or(Ok(value.clone()), |digits| {
             self.apply(cast::ROUND_SECONDS, 0, vec![value, Typed::int4(digits.into())], sql_type)
         })
+    }
+}
+
+/// Whether `from` can have decimals that `to` lacks and refuses to round off.
+fn must_keep_digits(from: SqlType, to: SqlType) -> bool {
+    match from.element().zip(to.element()).unwrap_or((from, to)) {
+        (SqlType::Numeric(from), SqlType::Numeric(to)) => refuses_rounding(to) && from.scale > to.scale,
+        (from, SqlType::Numeric(to)) => refuses_rounding(to) && from.is_float(),
+        _ => false,
     }
 }
 

@@ -55,6 +55,10 @@ fn stored_type(computed: SqlType) -> SqlType {
         {
             SqlType::NUMERIC
         }
+        // Nobody chose these few decimals, so the column stays plain `numeric`, and refuses to round to them.
+        SqlType::Numeric(numeric) if numeric.style == NumericStyle::Computed && numeric.scale < Numeric::BARE.scale => {
+            SqlType::Numeric(Numeric::computed(Numeric::MAX_PRECISION, numeric.scale))
+        }
         SqlType::Numeric(numeric) if numeric.style == NumericStyle::Computed => {
             SqlType::Numeric(Numeric { precision: Numeric::MAX_PRECISION, style: NumericStyle::Declared, ..numeric })
         }
