@@ -21,6 +21,11 @@ pub struct FileFormat {
     pub trims_spaces: Option<bool>,
     pub skips_blank_rows: Option<bool>,
     pub infers_only_text: bool,
+    #[serde(default)]
+    pub skips_total: Option<bool>,
+    /// An empty field is read as `""` is.
+    #[serde(default)]
+    pub keeps_empty_fields: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -126,6 +131,8 @@ impl FileFormat {
             "DECIMAL_SEPARATOR" => return Err(invalid("'.' or ','")),
             "TRIM_SPACE" => self.trims_spaces = Some(boolean()?),
             "SKIP_BLANK_LINES" => self.skips_blank_rows = Some(boolean()?),
+            "SKIP_TOTAL" => self.skips_total = Some(boolean()?),
+            "EMPTY_FIELD_AS_NULL" => self.keeps_empty_fields = !boolean()?,
             "INFER_TYPES" => self.infers_only_text = !boolean()?,
             // An outer array always gives a row for each element.
             "STRIP_OUTER_ARRAY" if boolean()? => {}

@@ -30,6 +30,7 @@ SAVED: dict[str, str | bytes] = {
     "months.csv": CLEAN.replace("2030-01-31", "31 Jan 2030").replace("2030-02-01", '"Feb 1, 2030"'),
     "title.csv": "Sales report\n\n" + CLEAN,
     "padded_title.csv": "Sales report,,,\n,,,\n" + CLEAN,
+    "announced.csv": "sep=:\r\n" + CLEAN.replace(",", ":"),
     "blanks.csv": CLEAN.replace("\n", "\n\n") + ",,,\n",
     "spaces.csv": CLEAN.replace(",", " , "),
     "small.csv.gz": gzip.compress(CLEAN.encode()),
@@ -139,3 +140,120 @@ def test_a_word_above_words_is_not_dropped_as_a_title(db: Connection, tmp_path: 
 def test_years_and_dates_can_name_columns(db: Connection, tmp_path: Path, periods: tuple[str, str]) -> None:
     stage(db, tmp_path, {"a.csv": f"country,{','.join(periods)}\nDK,1,2\nSE,3,4\n"})
     assert rows(db, f'SELECT count(*), sum("{periods[1]}") FROM @files') == [(2, 6)]
+
+
+@pytest.mark.parametrize(
+    "values", [['"101,102"'], ['"101,102"', '"5,6"'], ['"101,102"', '"101,102,103"'], ["7", '"1,5"']]
+)
+@pytest.mark.parametrize("other", ["x", "1.5", '"1.234,5"'])
+def test_a_list_among_commas_is_not_taken_for_a_number(
+    db: Connection, tmp_path: Path, values: list[str], other: str
+) -> None:
+    stage(db, tmp_path, {"a.csv": "v,w\n" + "".join(f"{value},{other}\n" for value in values)})
+    with fails("22P02", "DECIMAL_SEPARATOR", "INFER_TYPES"):
+        db.execute("SELECT v FROM @files")
+    stage(db, tmp_path, {}, "INFER_TYPES = FALSE")
+    assert column(db, "SELECT v FROM @files") == [value.strip('"') for value in values]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "total"), [("101,102", "1,234,567", "1335669"), ("1,5", "3,05", "4.55"), ("1,5", "-2,5", "-1")]
+)
+def test_one_value_that_is_no_list_makes_numbers_of_the_rest(
+    db: Connection, tmp_path: Path, first: str, second: str, total: str
+) -> None:
+    stage(db, tmp_path, {"a.csv": f'v,w\n"{first}",x\n"{second}",y\n'})
+    assert column(db, "SELECT sum(v) FROM @files") == [Decimal(total)]
+
+
+@pytest.mark.parametrize("top", [("name", "city"), ("country", "2020")])
+def test_a_header_that_names_no_column_is_not_loaded_as_a_row(
+    db: Connection, tmp_path: Path, top: tuple[str, str]
+) -> None:
+    last = "2021" if top[1].isdigit() else "size"
+    stage(db, tmp_path, {"a.csv": f"{','.join(top)},{last}\nAnn,1,2\n"})
+    db.execute("CREATE TABLE t (a text, b text, c text)")
+    with fails("22P04", top[0], "SKIP_HEADER = 1", "HEADER = FALSE"):
+        db.execute("COPY INTO t FROM @files")
+    db.execute("COPY INTO t FROM @files FILE_FORMAT = (SKIP_HEADER = 1)")
+    assert rows(db, "SELECT * FROM t") == [("Ann", "1", "2")]
+    db.execute("TRUNCATE t; COPY INTO t FROM @files FILE_FORMAT = (HEADER = FALSE)")
+    assert column(db, "SELECT a FROM t ORDER BY a") == ["Ann", top[0]]
+
+
+@pytest.mark.parametrize("text", ["Ann,Rome\nBo,Rome\n", "Ann,1\nBo,2\n"])
+def test_a_first_row_that_is_like_the_others_is_data(db: Connection, tmp_path: Path, text: str) -> None:
+    stage(db, tmp_path, {"a.csv": text})
+    db.execute("CREATE TABLE t (a text, b text); COPY INTO t FROM @files")
+    assert column(db, "SELECT a FROM t ORDER BY a") == ["Ann", "Bo"]
+
+
+@pytest.mark.parametrize("footer", ["Total,,3", ",TOTAL:,3\n,,\n\n", '"Grand total",,3\r\n', "Total (2 rows),,\n"])
+def test_a_last_row_of_totals_is_neither_loaded_nor_dropped_unasked(
+    db: Connection, tmp_path: Path, footer: str
+) -> None:
+    stage(db, tmp_path, {"a.csv": f"name,city,n\nAnn,Rome,1\nBo,Oslo,2\n{footer}"})
+    db.execute("CREATE TABLE t (name text, city text, n int)")
+    for statement in ("COPY INTO t FROM @files", "SELECT sum(n) FROM @files"):
+        with fails("22P04", "line 4", "SKIP_TOTAL"):
+            db.execute(statement)
+    for setting, count in [("TRUE", 2), ("FALSE", 3)]:
+        db.execute(f"TRUNCATE t; COPY INTO t FROM @files FILE_FORMAT = (SKIP_TOTAL = {setting})")
+        assert column(db, "SELECT count(*) FROM t") == [count]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a,b,n\nTotal,,1\nBP,,2\n", "a,b,n\nBP,,1\nTotal,Paris,2\n", "a,b,n\nUp,,1\nTotal Recall,,2\n"],
+)
+def test_a_row_that_only_mentions_a_total_is_data(db: Connection, tmp_path: Path, text: str) -> None:
+    stage(db, tmp_path, {"a.csv": text}, "SKIP_TOTAL = TRUE")
+    assert column(db, "SELECT sum(n) FROM @files") == [3]
+
+
+def test_only_the_last_row_of_a_long_file_is_a_total(db: Connection, tmp_path: Path) -> None:
+    stage(db, tmp_path, {"a.csv": "name,n\n" + "Total,1\n" * 300_000}, "SKIP_TOTAL = TRUE")
+    assert column(db, "SELECT sum(n) FROM @files") == [299_999]
+
+
+def test_an_unloaded_row_is_never_a_total(db: Connection, tmp_path: Path) -> None:
+    stage(db, tmp_path, {})
+    db.execute("COPY INTO @files/out/ FROM (SELECT 'Total' AS name, 1 AS n) FILE_FORMAT = (TYPE = CSV)")
+    assert rows(db, "SELECT * FROM @files/out/") == [("Total", 1)]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [("TRUE", None), ("FALSE", ""), ("FALSE NULL_IF = ('')", None)],
+)
+def test_an_empty_field_can_be_an_empty_string(
+    db: Connection, tmp_path: Path, options: str, expected: str | None
+) -> None:
+    stage(db, tmp_path, {"a.csv": "k,s,n\n1,,\n"}, f"EMPTY_FIELD_AS_NULL = {options}")
+    db.execute("CREATE TABLE t (k int, s text, n int); COPY INTO t FROM @files")
+    assert rows(db, "SELECT * FROM t") == [(1, expected, None)]
+
+
+def test_columns_match_by_name_only_ignoring_case(db: Connection, tmp_path: Path) -> None:
+    stage(db, tmp_path, {"a.csv": "B,a\n1,2\n"})
+    db.execute("CREATE TABLE t (a int, b int)")
+    for mode in ("CASE_SENSITIVE", "NONE"):
+        with fails("0A000", "MATCH_BY_COLUMN_NAME"):
+            db.execute(f"COPY INTO t FROM @files MATCH_BY_COLUMN_NAME = {mode}")
+    db.execute("COPY INTO t FROM @files MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE")
+    assert rows(db, "SELECT * FROM t") == [(2, 1)]
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (["1.5", "(17.75)", "2.5-", '"(1,000.25)"'], [Decimal(n) for n in ("1.5", "-17.75", "-2.5", "-1000.25")]),
+        (["1985", "1990-", "(1995)"], ["1985", "1990-", "(1995)"]),
+        (['"(1,2)"', '"(3,4)"'], ["(1,2)", "(3,4)"]),
+    ],
+)
+def test_negative_amounts_are_read_as_accountants_write_them(
+    db: Connection, tmp_path: Path, values: list[str], expected: list[object]
+) -> None:
+    stage(db, tmp_path, {"a.csv": "n,v\n" + "".join(f"{n},{value}\n" for n, value in enumerate(values))})
+    assert column(db, "SELECT v FROM @files ORDER BY n") == expected

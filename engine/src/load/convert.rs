@@ -166,7 +166,10 @@ impl<'a> Converter<'a> {
             return Ok(());
         }
         let whole = if self.is_json { json::with_quotes(cell) } else { cell };
-        let mut value = client_text(whole.of(text)).map_err(|error| error.hint(ENCODING_HINT))?;
+        let mut value = client_text(whole.of(text)).map_err(|error| {
+            let has_zero = whole.of(text).contains(&0);
+            if has_zero { error.detail("Text cannot hold a zero byte.") } else { error }.hint(ENCODING_HINT)
+        })?;
         match (self.syntax, cell.form) {
             (Some(Syntax::Csv(dialect)), Form::Escaped) => {
                 let mut plain = String::with_capacity(value.len());

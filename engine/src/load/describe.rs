@@ -162,7 +162,9 @@ fn sample(mut layout: Layout, window: Window, file: &StagedFile, table: &[Target
     // Semicolons are what spreadsheets use where the comma is taken.
     let has_semicolons = matches!(layout.syntax, Syntax::Csv(dialect) if dialect.delimiter == b';');
     let usual = if has_semicolons { Mark::Unknown } else { Mark::LikelyPoint };
-    let (spellings, mut guesses) = infer::settle(&evidence, &layout.format, usual);
+    // Among commas, a value is quoted for holding a list more often than for holding a number.
+    let doubts_lists = table.is_empty() && matches!(layout.syntax, Syntax::Csv(dialect) if dialect.delimiter == b',');
+    let (spellings, mut guesses) = infer::settle(&evidence, &layout.format, usual, doubts_lists);
     (layout.spellings, layout.names) = (spellings, records.keys.names);
     if layout.is_json() && table.is_empty() && layout.names.is_empty() && rows > 0 {
         (layout.names, layout.is_documents, guesses) = (vec!["value".into()], true, vec![infer::documents()]);

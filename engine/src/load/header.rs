@@ -13,6 +13,7 @@ use super::{Cell, Form, MAX_COLUMNS, Target};
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SNIFFED_BYTES: usize = 32 << 10;
 const SNIFFED_ROWS: usize = 64;
+const MAX_SHOWN_CHARACTERS: usize = 40;
 
 pub(super) struct Head {
     /// Absent if the file does not name its columns.
@@ -45,6 +46,16 @@ impl Row {
     }
 }
 
+/// The delimiter that Excel's first line `sep=;` names, and the length of that line.
+fn announced_delimiter(text: &[u8]) -> Option<(u8, usize)> {
+    match *text.strip_prefix(b"sep=")? {
+        [b'\r' | b'\n' | 0x80.., ..] => None,
+        [delimiter, b'\r', b'\n', ..] => Some((delimiter, 7)),
+        [delimiter, b'\r' | b'\n', ..] => Some((delimiter, 6)),
+        _ => None,
+    }
+}
+
 /// It does not trim, so that [`find`] can see the spaces.
 pub(super) fn dialect(text: &[u8], kind: FileKind, format: &FileFormat) -> Result<Dialect> {
     let newline = if text.contains(&b'\r') && !text.contains(&b'\n') { b'\r' } else { b'\n' };
@@ -63,15 +74,16 @@ pub(super) fn dialect(text: &[u8], kind: FileKind, format: &FileFormat) -> Resul
             .filter(|delimiter| present.contains(delimiter))
             .or_else(|| present.iter().copied().max_by_key(|each| memchr::memchr_iter(*each, sample).count())),
     };
-    let delimiter = format.delimiter.or((kind == FileKind::Tsv).then_some(b'\t')).or_else(sniff).unwrap_or(b',');
+    let given = format.delimiter.or(announced_delimiter(text).map(|(delimiter, _)| delimiter));
+    let delimiter = given.or((kind == FileKind::Tsv).then_some(b'\t')).or_else(sniff).unwrap_or(b',');
     if quote == Some(delimiter) {
         bail!(InvalidParameterValue, "the delimiter and the quote must be different");
     }
     Ok(Dialect { delimiter, quote, newline, trims: false })
 }
 
-/// The first rows that are not blank, and the last of the `skipped` lines above them.
-fn first_rows(window: &Window, dialect: Dialect, skipped: usize) -> Result<(Vec<Row>, Option<Row>)> {
+/// The first rows from `start` on that are not blank, and the last of the `skipped` lines above them.
+fn first_rows(window: &Window, dialect: Dialect, start: usize, skipped: usize) -> Result<(Vec<Row>, Option<Row>)> {
     let (text, mut cells) = (&window.text[..], Vec::new());
     let mut tokenizer = Tokenizer::new(text, window.is_last, dialect);
     let field = |cell: &Cell| {
@@ -84,7 +96,7 @@ fn first_rows(window: &Window, dialect: Dialect, skipped: usize) -> Result<(Vec<
         field
     };
     let is_padded = |cell: &Cell| cell.form == Form::Bare && matches!(cell.of(text), [b' ', ..] | [.., b' ']);
-    let (mut rows, mut last_skipped, mut at, mut count) = (Vec::new(), None, 0, 0);
+    let (mut rows, mut last_skipped, mut at, mut count) = (Vec::new(), None, start, 0);
     while at < text.len() && rows.len() < SNIFFED_ROWS {
         let Some(record) = tokenizer.record(at, &mut cells, MAX_COLUMNS) else { break };
         let row = Row {
@@ -147,20 +159,42 @@ fn is_word(field: &str, format: &FileFormat) -> bool {
         && !Evidence::of(field, &FileFormat { date_order: format.date_order, ..FileFormat::default() }).is_typed()
 }
 
+/// Refuses a first row that names no column of the table, and yet passes for a header, if it would load.
+fn check_is_data(first: &Row, below: &[Row], format: &FileFormat, table: &[Target]) -> Result<()> {
+    let would_load =
+        first.fields.iter().zip(table).all(|(field, column)| column.sql_type.is_text() || !is_word(field, format));
+    // A name does not come again among its column's values, and a row that repeats the header is no sign of that.
+    let recurs = |row: &Row| {
+        row.fields != first.fields
+            && row.fields.iter().zip(&first.fields).any(|(own, top)| own == top && !top.is_empty())
+    };
+    if would_load && looks_like_names(first, below, format) && !below.iter().any(recurs) {
+        let start: String = first.values().take(1).flat_map(|field| field.chars()).take(MAX_SHOWN_CHARACTERS).collect();
+        return Err(error!(BadCopyFileFormat, "cannot tell whether the row that starts with \"{start}\" is a header")
+            .detail("It looks like one, but names no column of the table.")
+            .hint("Set SKIP_HEADER = 1 to skip it and load by position, or HEADER = FALSE if it is data."));
+    }
+    Ok(())
+}
+
+fn looks_like_names(row: &Row, below: &[Row], format: &FileFormat) -> bool {
+    row.values().all(|field| is_word(field, format))
+        || stands_out(row, below, format)
+        || names_periods(row, below, format)
+}
+
 /// With a `table`, a header is a row that names one of its columns. Without one, it is a row of words.
 pub(super) fn find(window: &Window, dialect: Dialect, format: &FileFormat, table: &[Target]) -> Result<Head> {
-    let (rows, skipped) = first_rows(window, dialect, format.skipped_lines.unwrap_or(0))?;
+    let skipped_lines = format.skipped_lines.unwrap_or(0);
+    let start = announced_delimiter(&window.text).filter(|_| skipped_lines == 0).map_or(0, |(_, length)| length);
+    let (rows, skipped) = first_rows(window, dialect, start, skipped_lines)?;
     let usual = |row: &&Row| rows.iter().filter(|other| other.fields.len() == row.fields.len()).count();
     let usual_width = rows.iter().max_by_key(usual).map_or(0, |row| row.fields.len());
     let is_known = |name: &String| table.iter().any(|column| column.name.eq_ignore_ascii_case(name));
     let is_names = |position: usize| {
         let (row, below) = (&rows[position], &rows[position + 1..]);
         match table {
-            [] => {
-                row.values().all(|field| is_word(field, format))
-                    || stands_out(row, below, format)
-                    || names_periods(row, below, format)
-            }
+            [] => looks_like_names(row, below, format),
             _ => row.values().any(is_known),
         }
     };
@@ -193,6 +227,9 @@ pub(super) fn find(window: &Window, dialect: Dialect, format: &FileFormat, table
             "Set HEADER = TRUE if it is a title above the names, HEADER = FALSE if it is data, or the DELIMITER.",
         ));
     }
+    if let (None, None, None, [first, below @ ..]) = (found, format.header, format.skipped_lines, &rows[..]) {
+        check_is_data(first, below, format, table)?;
+    }
     let data = &rows[found.map_or(0, |position| position + 1)..];
     let is_header = |row: &&Row| {
         format.header.is_none()
@@ -204,7 +241,7 @@ pub(super) fn find(window: &Window, dialect: Dialect, format: &FileFormat, table
     let head = Head {
         names: None,
         width: usual_width,
-        bytes: top.map_or(0, |row| row.end),
+        bytes: top.map_or(start, |row| row.end),
         quotes_names: top.is_some_and(|row| row.is_quoted),
         is_padded: header.is_some_and(|row| row.padded.contains(&true)) || has_padding(data, usual_width),
     };

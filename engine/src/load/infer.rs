@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use staddle_catalog::{DateOrder, FileFormat, Numeric, NumericStyle, SqlType};
 
-use super::spelling::{Mark, Numbered, Spelling, plain_number};
+use super::spelling::{Mark, Numbered, Spelling, booked_negative, plain_number};
 use super::{Cell, Description, Form, fold_names};
 use crate::values::Zone;
 use crate::values::datetime::{parse_time, parse_timestamp};
@@ -89,6 +89,13 @@ pub(super) fn is_code(text: &str) -> bool {
     is_padded || text.contains(['e', 'E']) && !text.contains(['.', ',', '+', '-'])
 }
 
+/// Whole numbers with commas between them. One or two digits before groups of three are taken for thousands.
+fn may_be_list(text: &str) -> bool {
+    let is_item = |item: &str| item.bytes().all(|byte| byte.is_ascii_digit()) && !is_code(item);
+    let mut lengths = text.split(',').map(str::len);
+    text.split(',').all(is_item) && !(lengths.next() < Some(3) && lengths.all(|length| length == 3))
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Evidence {
     kinds: u16,
@@ -96,6 +103,11 @@ pub(super) struct Evidence {
     /// Each is by the decimal point, then by the comma: what the numbers are, and whether one can be read only so.
     numbers: [Guess; 2],
     needs_mark: [bool; 2],
+    /// Whether a number could be a list, as `101,102` could, and whether one with a point or comma could not.
+    has_list: bool,
+    has_no_list: bool,
+    /// A column of nothing but `(1,2)` and the like holds pairs, and no negative numbers.
+    has_unbracketed: bool,
     /// Whether a date must have the day first, and whether one must have the month first.
     needs_order: [bool; 2],
     scratch: String,
@@ -110,7 +122,11 @@ impl Evidence {
 
     /// Whether there are values, and none is mere text.
     pub fn is_typed(&self) -> bool {
-        self.kinds != 0 && self.kinds & TEXT == 0
+        self.kinds != 0 && self.kinds & TEXT == 0 && !self.is_bracketed()
+    }
+
+    fn is_bracketed(&self) -> bool {
+        self.kinds & NUMBER != 0 && !self.has_unbracketed
     }
 
     pub fn add_cells(&mut self, text: &[u8], cells: &[Cell], is_json: bool, format: &FileFormat) {
@@ -134,6 +150,7 @@ impl Evidence {
             self.kinds |= BOOLEAN;
         } else {
             self.kinds |= NUMBER;
+            self.has_unbracketed = true;
             self.numbers.iter_mut().for_each(|numbers| numbers.merge(Guess::of_number(value)));
         }
     }
@@ -158,7 +175,7 @@ impl Evidence {
 
     fn add_number(&mut self, text: &str) -> bool {
         let is_address = !text.contains(',') && text.matches('.').count() > 2;
-        if is_code(text) || is_address {
+        if is_code(booked_negative(text).unwrap_or(text)) || is_address {
             return false;
         }
         let mut reads = [false; 2];
@@ -170,6 +187,10 @@ impl Evidence {
         }
         self.needs_mark[0] |= reads == [true, false];
         self.needs_mark[1] |= reads == [false, true];
+        self.has_unbracketed |= reads != [false; 2] && !text.starts_with('(');
+        if reads != [false; 2] && text.contains([',', '.']) {
+            *(if may_be_list(text) { &mut self.has_list } else { &mut self.has_no_list }) = true;
+        }
         reads != [false; 2]
     }
 
@@ -214,19 +235,28 @@ impl Evidence {
         if !matches!(mark, Mark::Point | Mark::Comma) {
             guess.merge(self.numbers[1]);
         }
-        guess.kinds |= self.kinds | if self.needs_mark == [true; 2] { TEXT } else { 0 };
+        guess.kinds |= self.kinds | if self.needs_mark == [true; 2] || self.is_bracketed() { TEXT } else { 0 };
         guess
     }
 }
 
-/// A column that does not show its own spelling has the one that the file's other columns agree on.
-pub(super) fn settle(columns: &[Evidence], format: &FileFormat, usual: Mark) -> (Vec<Spelling>, Vec<Guess>) {
+/// A column that does not show its own spelling has the one that the file's other columns agree on. With
+/// `doubts_lists`, they cannot make numbers of what may be lists.
+pub(super) fn settle(
+    columns: &[Evidence],
+    format: &FileFormat,
+    usual: Mark,
+    doubts_lists: bool,
+) -> (Vec<Spelling>, Vec<Guess>) {
+    let is_doubted = |column: &Evidence| doubts_lists && column.has_list && !column.has_no_list;
     let shown = |own: &Evidence, needs: fn(&Evidence) -> [bool; 2]| {
-        let anywhere = |side: usize| columns.iter().any(|column| column.is_typed() && needs(column)[side]);
+        let anywhere =
+            |side: usize| columns.iter().any(|column| column.is_typed() && !is_doubted(column) && needs(column)[side]);
         if needs(own) == [false; 2] { [anywhere(0), anywhere(1)] } else { needs(own) }
     };
     let settle_column = |column: &Evidence| {
         let mark = match (format.decimal_comma, shown(column, |column| column.needs_mark)) {
+            (None, _) if is_doubted(column) => Mark::PerhapsList,
             (Some(false), _) | (None, [true, false]) => Mark::Point,
             // Without semicolons, another column's `1,5` is too little to make `1.234` a thousand.
             (None, [false, true]) if usual == Mark::LikelyPoint && !column.needs_mark[1] => Mark::Unknown,

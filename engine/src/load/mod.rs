@@ -26,6 +26,7 @@ mod part;
 mod quick;
 mod records;
 mod spelling;
+mod total;
 mod window;
 
 use std::sync::Arc;

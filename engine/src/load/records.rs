@@ -9,7 +9,7 @@ use staddle_storage::BATCH_ROWS;
 use super::csv::Tokenizer;
 use super::json::{self, Expecting, Keys};
 use super::window::{MAX_RECORD_BYTES, Window, count_lines, too_long};
-use super::{Cell, Form, Layout, Syntax};
+use super::{Cell, Form, Layout, Syntax, total};
 
 /// Bounds a batch of wide rows.
 const BATCH_CELLS: usize = 1 << 17;
@@ -86,6 +86,10 @@ impl Records {
             Syntax::Csv(dialect) => Some(Tokenizer::new(text, is_last, dialect)),
             _ => None,
         };
+        let last_value = match layout.syntax {
+            Syntax::Csv(dialect) if layout.format.skips_total != Some(false) => total::last_value(text, dialect),
+            _ => None,
+        };
         let mut cells: Vec<Cell> = Vec::new();
         while self.spans.len() + self.faults.len() < BATCH_ROWS && self.spans.len() * self.columns.len() < BATCH_CELLS {
             let (at, position) = (self.window.at, self.window.position());
@@ -108,6 +112,12 @@ impl Records {
             if next - at > MAX_RECORD_BYTES {
                 return Err(too_long());
             }
+            let is_total = last_value.is_some_and(|last| span.contains(&last)) && total::is_total(layout, text, &cells);
+            if is_total && !is_last {
+                // Only what follows can tell whether it is the last row.
+                self.needs_text = true;
+                break;
+            }
             self.window.at = next;
             if position < self.owned.start {
                 (self.batch_start, self.origin) = (next, self.window.position());
@@ -115,6 +125,7 @@ impl Records {
             }
             let is_row = match fault {
                 Some(fault) => Err(fault),
+                None if is_total => layout.format.skips_total.map(|_| false).ok_or_else(total::ambiguous),
                 None if tokenizer.is_some() => check_fields(layout, text, &mut cells),
                 None if span.is_empty() => Ok(false),
                 None if layout.is_documents => {
@@ -151,6 +162,9 @@ fn check_fields(layout: &Layout, text: &[u8], cells: &mut [Cell]) -> Result<bool
     }
     if let Some(missing) = layout.names.get(cells.len()) {
         return Err(error!(BadCopyFileFormat, "missing data for column \"{missing}\"").hint(SHAPE_HINT));
+    }
+    if format.keeps_empty_fields && !format.null_if.iter().any(String::is_empty) {
+        cells.iter_mut().filter(|cell| cell.form == Form::Null).for_each(|cell| cell.form = Form::Quoted);
     }
     for word in &format.null_if {
         let is_word = |cell: &&mut Cell| cell.form == Form::Bare && cell.of(text) == word.as_bytes();

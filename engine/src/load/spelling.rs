@@ -21,16 +21,25 @@ pub(super) enum Mark {
     #[default]
     LikelyPoint,
     Unknown,
+    /// Every comma in the column could as well part the items of a list.
+    PerhapsList,
 }
 
 fn is_digits(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
+/// What is inside an accountant's `(17.75)` or `17.75-`. Without a point or comma it may be a note or an open range.
+pub(super) fn booked_negative(text: &str) -> Option<&str> {
+    let inside = text.strip_prefix('(').map_or_else(|| text.strip_suffix('-'), |rest| rest.strip_suffix(')'))?;
+    (inside.contains(['.', ',']) && !inside.starts_with(['-', '+', '−'])).then_some(inside)
+}
+
 /// Writes the number with a point and without grouping. False if it is no number under this mark.
 pub(super) fn plain_number(text: &str, has_comma: bool, out: &mut String) -> bool {
     let (mark, other) = if has_comma { (',', '.') } else { ('.', ',') };
-    let unsigned = text.strip_prefix(['-', '+', '−']).unwrap_or(text);
+    let negated = text.strip_prefix(['-', '−']).or_else(|| booked_negative(text));
+    let unsigned = negated.or_else(|| text.strip_prefix('+')).unwrap_or(text);
     let (mantissa, exponent) = unsigned.split_at(unsigned.find(['e', 'E']).unwrap_or(unsigned.len()));
     let (whole, fraction) = mantissa.split_once(mark).unwrap_or((mantissa, ""));
     // With plain spaces and no fraction, it is more likely a telephone number.
@@ -40,7 +49,7 @@ pub(super) fn plain_number(text: &str, has_comma: bool, out: &mut String) -> boo
     let mut groups = whole.split(parts);
     let first = groups.next().unwrap_or_default();
     out.clear();
-    out.extend(text.starts_with(['-', '−']).then_some('-'));
+    out.extend(negated.map(|_| '-'));
     out.push_str(first);
     for group in groups {
         if group.len() != 3 || !is_digits(group) || !(1..=3).contains(&first.len()) || first.starts_with('0') {
@@ -106,6 +115,11 @@ impl Spelling {
             Mark::Comma => true,
             Mark::LikelyPoint if !text.contains(',') => false,
             _ if !text.contains([',', '.']) => false,
+            Mark::PerhapsList if !text.contains('.') => {
+                return Err(error!(InvalidTextRepresentation, "the value \"{text}\" is ambiguous")
+                    .detail("Its comma could mark thousands or a fraction, or part the items of a list.")
+                    .hint("Set DECIMAL_SEPARATOR to '.' or ',' for a number, or INFER_TYPES = FALSE for text."));
+            }
             _ => {
                 let has_comma = plain_number(text, true, out);
                 if has_comma && plain_number(text, false, out) {

@@ -87,6 +87,11 @@ impl Reader<'_> {
                 copy.format = Some(self.file_format()?);
             } else if self.assignment("force") {
                 copy.force = boolean_option("FORCE", Some(&self.value()?))?;
+            } else if self.assignment("match_by_column_name") {
+                if !self.value()?.eq_ignore_ascii_case("case_insensitive") {
+                    return Err(Error::unsupported("MATCH_BY_COLUMN_NAME other than CASE_INSENSITIVE")
+                        .hint("To load a CSV file by position, set SKIP_HEADER = 1 and HEADER = FALSE."));
+                }
             } else if self.assignment("on_error") {
                 copy.skips_bad_rows = match self.value()?.to_ascii_lowercase().as_str() {
                     "continue" => true,
