@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Counter, Definition, Grant, ManifestRef, Object, ObjectId, PUBLIC, Privilege, ROOT, Scaling, Warehouse};
+use crate::{
+    Author, Cause, ColumnId, Contents, Counter, Definition, Grant, Lineage, ManifestRef, Object, ObjectId, PUBLIC,
+    Privilege, ROOT, Scaling, Segment, Warehouse,
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
@@ -22,6 +25,17 @@ pub enum Command {
     Commit {
         id: Uuid,
         changes: Vec<Change>,
+        author: Author,
+        /// The version of the catalog that it first read, if it refers to files.
+        snapshot: Option<u64>,
+    },
+    /// Forgets the history and the dropped objects whose retention has passed.
+    Expire {
+        micros: i64,
+    },
+    /// Refuses, from now on, commits whose snapshot is earlier than this.
+    Fence {
+        version: u64,
     },
 }
 
@@ -54,6 +68,35 @@ pub enum Change {
     },
     Append(Append),
     Truncate(ObjectId),
+    /// Gives a table the rows of one of its versions.
+    SetRows {
+        table: ObjectId,
+        manifests: Vec<ManifestRef>,
+    },
+    /// Brings back a table, schema or database, with what was in it.
+    Undrop(ObjectId),
+    Swap([ObjectId; 2]),
+    /// Says what a materialized view's stored rows now are.
+    Refresh {
+        view: ObjectId,
+        contents: Option<Contents>,
+    },
+    /// Notes where a table's columns come from. It conflicts with no other change.
+    Derive {
+        table: ObjectId,
+        lineage: Lineage,
+        replaces: bool,
+    },
+    /// Sets the key of a table that clusters itself. It conflicts with no other change.
+    Cluster {
+        table: ObjectId,
+        key: Vec<ColumnId>,
+    },
+    /// The oldest of a table's recent history is now in the bucket.
+    Archive {
+        table: ObjectId,
+        segment: Segment,
+    },
     /// Changes nothing, but refuses the commit unless it holds.
     Expect(Expectation),
     /// Replaces manifests by one that lists the same rows.
@@ -83,6 +126,20 @@ pub struct Expectation {
 }
 
 impl Change {
+    /// The object whose rows or columns it may change, and how.
+    pub fn effect_on_table(&self) -> Option<(ObjectId, Cause)> {
+        Some(match self {
+            Self::Create(Object { id: table, definition: Definition::Table(_), .. })
+            | Self::Truncate(table)
+            | Self::SetRows { table, .. } => (*table, Cause::Reset),
+            Self::Replace(Object { id: table, definition: Definition::Table(_), .. })
+            | Self::MergeManifests { table, .. } => (*table, Cause::Merge),
+            Self::Append(append) if append.manifest.only_rearranges() => (append.table, Cause::Compaction),
+            Self::Append(append) => (append.table, Cause::Write),
+            _ => return None,
+        })
+    }
+
     /// One that runs until it is told otherwise, and that only superusers may use.
     pub fn create_warehouse(id: ObjectId, name: &str) -> Vec<Self> {
         let object = Object::new(id, ROOT, name, Definition::Warehouse(Warehouse::ALWAYS_ON));
@@ -92,7 +149,7 @@ impl Change {
     /// A database and its `public` schema. Whoever may connect may look into that, and make temporary tables.
     pub fn create_database([database, schema]: [ObjectId; 2], name: &str, owner: ObjectId) -> Vec<Self> {
         let create = |object: Object, privilege| {
-            Self::Create(Object { grants: [Grant { grantee: PUBLIC, privilege }].into(), ..object.owned_by(owner) })
+            Self::Create(Object { grants: [Grant::new(PUBLIC, privilege)].into(), ..object.owned_by(owner) })
         };
         vec![
             create(Object::new(database, ROOT, name, Definition::Database), Privilege::Temporary),

@@ -125,6 +125,7 @@ sql_states! {
     CantChangeRuntimeParam = "55P02",
     LockNotAvailable = "55P03",
     QueryCanceled = "57014",
+    AdminShutdown = "57P01",
     CannotConnectNow = "57P03",
     IoError = "58030",
     UndefinedFile = "58P01",
@@ -212,6 +213,12 @@ impl Error {
 
     pub fn with(mut self, field: Field, text: &str) -> Self {
         self.0.fields.push((field, text.into()));
+        self
+    }
+
+    pub fn without_text(mut self, text: &str) -> Self {
+        let Report { message, detail, hint, context, .. } = &mut *self.0;
+        [detail, hint, context].into_iter().flatten().chain([message]).for_each(|part| *part = part.replace(text, ""));
         self
     }
 

@@ -83,6 +83,12 @@ impl FileFormat {
         })
     }
 
+    /// From `NAME=VALUE`, or a name alone for true.
+    pub fn set_assigned(&mut self, option: &str) -> Result<()> {
+        let (name, value) = option.split_once('=').unwrap_or((option, "true"));
+        self.set(name, value)
+    }
+
     /// Each value of `NULL_IF` adds to the earlier ones.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let (name, word) = (name.to_ascii_uppercase(), value.to_ascii_lowercase());

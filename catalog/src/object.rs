@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Grant, Role, Sequence, SqlState, SqlType, Table, Warehouse};
+use crate::{Error, Grant, Lineage, Protection, Result, Role, Sequence, SqlState, SqlType, Table, Warehouse, bail};
 
 /// Also the object's OID. Never reused.
 pub type ObjectId = u32;
@@ -14,6 +14,10 @@ pub type ColumnId = u32;
 
 /// The parent of databases, roles, warehouses and storage integrations.
 pub const ROOT: ObjectId = 0;
+pub const TABLES_FOLDER: &str = "tables";
+pub const JOURNALS_FOLDER: &str = "journals";
+/// For the rows that a statement keeps between its steps.
+pub const SCRATCH_FOLDER: &str = "scratch";
 /// Starts the name of the schema that holds one session's temporary objects.
 pub const TEMPORARY_PREFIX: &str = "pg_temp_";
 
@@ -43,6 +47,7 @@ pub enum Definition {
     Role(Role),
     Warehouse(Warehouse),
     Pipe(Pipe),
+    Policy(Policy),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -58,6 +63,8 @@ pub enum Kind {
     Role,
     Warehouse,
     Pipe,
+    MaskingPolicy,
+    RowPolicy,
 }
 
 impl Object {
@@ -106,6 +113,8 @@ impl Object {
             Definition::Role(_) => Kind::Role,
             Definition::Warehouse(_) => Kind::Warehouse,
             Definition::Pipe(_) => Kind::Pipe,
+            Definition::Policy(policy) if policy.is_mask => Kind::MaskingPolicy,
+            Definition::Policy(_) => Kind::RowPolicy,
         }
     }
 
@@ -116,13 +125,51 @@ impl Object {
         }
     }
 
-    /// The query of a view or a materialized view.
+    /// The query of a view, a materialized view or a policy.
     pub fn as_view(&self) -> Option<&View> {
         match &self.definition {
-            Definition::View(view) => Some(view),
-            Definition::Table(table) => table.materializes.as_ref().map(|materialization| &materialization.view),
+            Definition::View(view) | Definition::Policy(Policy { body: view, .. }) => Some(view),
+            Definition::Table(table) => table.materializes.as_ref(),
             _ => None,
         }
+    }
+
+    pub fn view_mut(&mut self) -> Option<&mut View> {
+        match &mut self.definition {
+            Definition::View(view) | Definition::Policy(Policy { body: view, .. }) => Some(view),
+            Definition::Table(table) => table.materializes.as_mut(),
+            _ => None,
+        }
+    }
+
+    pub fn as_policy(&self) -> Option<&Policy> {
+        match &self.definition {
+            Definition::Policy(policy) => Some(policy),
+            _ => None,
+        }
+    }
+
+    pub fn protections(&self) -> &[Protection] {
+        self.as_table().map_or(&[], |table| &table.protections)
+    }
+
+    /// The ids and names of a table's or a view's columns.
+    pub fn column_names(&self) -> Vec<(ColumnId, &str)> {
+        match &self.definition {
+            Definition::Table(table) => table.columns.iter().map(|column| (column.id, column.name.as_str())).collect(),
+            Definition::View(view) => (1..).zip(view.columns.iter().map(|(name, _)| name.as_str())).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether it is one of the tables in which coordinators record what happens.
+    pub fn is_journal(&self) -> bool {
+        self.parent == ROOT && self.as_table().is_some()
+    }
+
+    /// Where a table's files are, in the bucket.
+    pub fn folder(&self) -> String {
+        format!("{}/{}", if self.is_journal() { JOURNALS_FOLDER } else { TABLES_FOLDER }, self.id)
     }
 
     pub fn as_sequence(&self) -> Option<&Sequence> {
@@ -172,6 +219,11 @@ impl Object {
 }
 
 impl Kind {
+    /// In a grant on several objects, "tables" means views too.
+    pub fn covers(self, other: Self) -> bool {
+        self == other || self == Self::Table && matches!(other, Self::View | Self::MaterializedView)
+    }
+
     /// Kinds with the same namespace cannot share a name.
     pub fn namespace(self) -> Self {
         if matches!(self, Self::View | Self::MaterializedView | Self::Sequence) { Self::Table } else { self }
@@ -216,11 +268,13 @@ impl fmt::Display for Kind {
             Self::Role => "role",
             Self::Warehouse => "warehouse",
             Self::Pipe => "pipe",
+            Self::MaskingPolicy => "masking policy",
+            Self::RowPolicy => "row access policy",
         })
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct View {
     pub query: String,
     pub columns: Vec<(String, SqlType)>,
@@ -229,6 +283,15 @@ pub struct View {
     pub sources: Vec<Source>,
     /// `WITH NO SCHEMA BINDING`: its names are looked up each time it is read, in these schemas.
     pub late_binding: Option<Vec<String>>,
+    pub lineage: Lineage,
+}
+
+/// A function of some of a row's columns: the value to show for the first, or whether to show the row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    pub is_mask: bool,
+    /// Its text is an expression, and its columns are the parameters. It reads tables with its owner's rights.
+    pub body: View,
 }
 
 /// What a name in a view's text meant when the view was made. It keeps that meaning whatever is renamed
@@ -238,6 +301,25 @@ pub struct Source {
     pub written_as: Vec<String>,
     pub id: ObjectId,
     pub columns: Vec<SourceColumn>,
+}
+
+impl Source {
+    /// From the table `old` to the columns of `new` that have the same names.
+    pub(crate) fn repoint(&mut self, old: &Object, new: &Object) -> Result<()> {
+        let (before, after) = (old.column_names(), new.column_names());
+        for column in &mut self.columns {
+            let name = before.iter().find(|(id, _)| *id == column.id).map_or(column.name.as_str(), |(_, name)| name);
+            column.id = match after.iter().find(|(_, other)| *other == name) {
+                Some((id, _)) => *id,
+                None if column.is_used => {
+                    bail!(UndefinedColumn, "a view uses column \"{name}\", which table \"{}\" lacks", new.name)
+                }
+                None => 0,
+            };
+        }
+        self.id = new.id;
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -268,7 +350,10 @@ pub struct Pipe {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Integration {
     pub allowed_locations: Vec<String>,
+    /// Without its keys.
     pub access: S3Access,
+    /// Its [`Credentials`], encrypted with a key that is in neither the catalog nor the bucket.
+    pub sealed_keys: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -276,7 +361,6 @@ pub struct S3Access {
     pub endpoint: Option<String>,
     pub region: Option<String>,
     /// Azure's storage account.
-    #[serde(default)]
     pub account: Option<String>,
     /// Without them, requests are anonymous.
     pub keys: Option<Credentials>,

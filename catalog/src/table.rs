@@ -1,8 +1,10 @@
 //! Tables: their columns, constraints and layout, and the pointers to their rows.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{ColumnId, ObjectId, SqlType, View};
+use crate::{ColumnId, Lineage, ObjectId, SqlType, View};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Table {
@@ -15,8 +17,15 @@ pub struct Table {
     /// SQL text. No file holds rows with two values of it.
     pub partition_by: Option<String>,
     pub on_commit: OnCommit,
-    /// Set for a materialized view.
-    pub materializes: Option<Materialization>,
+    /// `CLUSTER BY AUTO`: its key follows the filters of recent queries.
+    pub clusters_itself: bool,
+    /// Its files are not rewritten in the background.
+    pub is_upkeep_suspended: bool,
+    /// Absent for the default.
+    pub retention_days: Option<u16>,
+    pub protections: Vec<Protection>,
+    /// The query of a materialized view.
+    pub materializes: Option<View>,
     pub data: TableData,
 }
 
@@ -31,9 +40,25 @@ pub struct TableData {
     pub edits: u64,
     /// How many of those loaded from a stage, so that two at once cannot load one file twice.
     pub loads: u64,
+    pub lineage: Arc<Lineage>,
+    /// Of a materialized view. Absent `WITH NO DATA`.
+    pub contents: Option<Arc<Contents>>,
 }
 
 impl Table {
+    /// The same for two states of a table only if they have the same rows.
+    pub fn stamp(&self) -> u64 {
+        ManifestRef::stamp_of(&self.data.manifests)
+    }
+
+    /// The columns and layout of its files.
+    pub fn stored(&self) -> &Self {
+        match self.data.contents.as_ref().map(|contents| &contents.form) {
+            Some(Form::Parts { stored, .. }) => stored,
+            _ => self,
+        }
+    }
+
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
     }
@@ -174,17 +199,59 @@ pub enum OnCommit {
     Drop,
 }
 
+/// A policy, as one table uses it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Materialization {
-    pub view: View,
-    /// Sums up everything that the stored rows were computed from. Absent `WITH NO DATA`.
-    pub fingerprint: Option<u64>,
+pub struct Protection {
+    /// It may have been dropped while the table was. The table then cannot be read.
+    pub policy: ObjectId,
+    pub is_mask: bool,
+    /// Its arguments. A mask hides the first.
+    pub columns: Vec<ColumnId>,
+}
+
+/// What a materialized view's files hold.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Contents {
+    pub form: Form,
+    /// Sums up everything that they were computed from, but the tables' rows.
+    pub fingerprint: u64,
+    /// For each scan of a table in its query.
+    pub basis: Vec<Basis>,
+    /// The time zone that it was computed in.
+    pub zone: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Form {
+    /// The view's rows, which depend on the time, the user or chance and so stay as they are.
+    Snapshot,
+    /// The view's rows.
+    Rows,
+    /// What the view's rows are made from, in a form that can be added to.
+    Parts {
+        /// The columns and layout of the files.
+        stored: Arc<Table>,
+        /// If a group may be in several rows: how many rows there were when last none was.
+        tidy_rows: Option<u64>,
+    },
+    /// Nothing, since a policy makes the rows differ between readers.
+    Unstored,
+}
+
+/// A table's rows at one time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Basis {
+    pub table: ObjectId,
+    /// They are those of this version, or a later one.
+    pub version: u64,
+    pub stamp: u64,
 }
 
 /// Points to a list of files in the bucket.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ManifestRef {
     pub path: String,
+    /// How many it lists, or deletes from.
     pub files: u64,
     /// Random for a write, and the sum of its parts' for a merged manifest. So the sum over a table
     /// changes exactly when its rows do.
@@ -192,6 +259,11 @@ pub struct ManifestRef {
 }
 
 impl ManifestRef {
+    /// Whether the rows that it adds are the ones that it removes.
+    pub fn only_rearranges(&self) -> bool {
+        self.stamp == 0
+    }
+
     pub fn stamp_of(manifests: &[Self]) -> u64 {
         manifests.iter().fold(0, |sum, manifest| sum.wrapping_add(manifest.stamp))
     }

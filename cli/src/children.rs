@@ -54,7 +54,12 @@ impl<'a> Children<'a> {
     }
 
     fn command(&self, warehouse: &str, number: usize) -> Command {
-        let (flags, mut command) = (self.flags, Command::new(std::env::current_exe().unwrap_or("staddle".into())));
+        // Once an upgrade has replaced the program's file, only this link still leads to the version that is running.
+        let program = std::env::current_exe()
+            .ok()
+            .filter(|path| path.exists())
+            .unwrap_or(format!("/proc/{}/exe", std::process::id()).into());
+        let (flags, mut command) = (self.flags, Command::new(program));
         // Every flag is given, because this process's variables would otherwise be taken as the worker's.
         command.args(["worker", "--end-with-parent", "--listen=127.0.0.1", "--advertise=127.0.0.1", "--port=0"]);
         command.args([
@@ -66,8 +71,19 @@ impl<'a> Children<'a> {
             format!("--disk-cache={}", flags.limits.disk_cache.0),
         ]);
         command.arg("--data-dir").arg(flags.node.data_dir.join(format!("workers/{warehouse}.{number}")));
+        command.arg(if flags.node.tls == flags::Encryption::On { "--tls=on" } else { "--tls=auto" });
+        command.arg(if flags.node.log_format == flags::LogFormat::Json {
+            "--log-format=json"
+        } else {
+            "--log-format=text"
+        });
+        command.args(flags.node.otlp_endpoint.as_ref().map(|endpoint| format!("--otlp-endpoint={endpoint}")));
         command.args(flags.node.cloud_identity.then_some("--cloud-identity"));
-        command.env("STADDLE_CLUSTER_SECRET", self.secret).env_remove("STADDLE_PASSWORD").stdin(Stdio::piped());
+        command
+            .env("STADDLE_CLUSTER_SECRET", self.secret)
+            .env_remove("STADDLE_PASSWORD")
+            .env_remove("STADDLE_ENCRYPTION_KEY")
+            .stdin(Stdio::piped());
         command
     }
 

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use staddle_catalog::Result;
-use staddle_coordinator::session::{Session, Settings};
-use staddle_coordinator::{Coordinator, FIRST_NAME};
+use staddle_coordinator::Coordinator;
+use staddle_coordinator::session::Session;
 
 /// Parts are separated by a blank line, and each opens with a comment that is its title.
 const SCRIPT: &str = include_str!("demo.sql");
 
 pub async fn run(coordinator: Arc<Coordinator>) -> Result<()> {
-    let mut session = Session::open(coordinator, FIRST_NAME, FIRST_NAME, Settings::default())?;
+    let mut session = Session::of_first_user(coordinator)?;
     // A schema of that name is left alone: it may have become the user's own.
     let is_loaded = session.run_script("SELECT 1 FROM demo.sales LIMIT 0").await.is_ok();
     for part in SCRIPT.split("\n\n").skip(is_loaded.into()) {

@@ -42,6 +42,9 @@ pub struct Load {
     /// An option of FILE_FORMAT, such as DATE_FORMAT=DD/MM/YYYY or DELIMITER=';'. May be repeated
     #[arg(long, short, env = "STADDLE_OPTION", value_name = "NAME=VALUE")]
     pub option: Vec<String>,
+    /// Check the server's certificate against those in this PEM file
+    #[arg(long, env = "STADDLE_ROOT_CERTIFICATE")]
+    pub root_certificate: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -50,6 +53,8 @@ pub struct Start {
     pub node: Node,
     #[command(flatten)]
     pub ports: Ports,
+    #[command(flatten)]
+    pub keys: Keys,
     #[command(flatten)]
     pub limits: Limits,
     /// Give the default warehouse this many worker processes, instead of one worker in this process
@@ -63,6 +68,8 @@ pub struct Coordinator {
     pub node: Node,
     #[command(flatten)]
     pub ports: Ports,
+    #[command(flatten)]
+    pub keys: Keys,
     /// The host, or host:port, by which other nodes reach the cluster port [default: the address it listens on]
     #[arg(long, env = "STADDLE_ADVERTISE")]
     pub advertise: Option<String>,
@@ -123,9 +130,58 @@ pub struct Node {
     /// Without AWS keys, use the role of the instance or pod, from the cloud's metadata service
     #[arg(long, env = "STADDLE_CLOUD_IDENTITY")]
     pub cloud_identity: bool,
-    /// The address to listen on. Traffic is not encrypted
+    /// The address to listen on
     #[arg(long, env = "STADDLE_LISTEN", default_value = "127.0.0.1")]
     pub listen: IpAddr,
+    /// Whether clients must use TLS. Nodes use it between machines whatever this says, and with "on" always
+    #[arg(long, env = "STADDLE_TLS", value_enum, default_value_t = Encryption::Auto)]
+    pub tls: Encryption,
+    /// How logs are written to standard error. STADDLE_LOG says which
+    #[arg(long, env = "STADDLE_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text)]
+    pub log_format: LogFormat,
+    /// Send a trace of each statement to this OpenTelemetry collector, such as http://127.0.0.1:4318
+    #[arg(long, env = "STADDLE_OTLP_ENDPOINT")]
+    pub otlp_endpoint: Option<Url>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Encryption {
+    /// When listening beyond loopback, or given a certificate
+    Auto,
+    On,
+    Off,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Keys {
+    /// The certificate chain for clients, as PEM [default: a self-signed one, kept as "tls.crt" in the data folder]
+    #[arg(long, env = "STADDLE_TLS_CERT", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key, as PEM
+    #[arg(long, env = "STADDLE_TLS_KEY", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// Encrypts the credentials of storage integrations [default: the cluster's secret, or else one kept as "encryption-key" in the data folder]
+    #[arg(long, env = "STADDLE_ENCRYPTION_KEY", hide_env_values = true)]
+    pub encryption_key: Option<String>,
+}
+
+impl Command {
+    pub fn node(&self) -> Option<&Node> {
+        match self {
+            Self::Start(Start { node, .. })
+            | Self::Demo(Start { node, .. })
+            | Self::Coordinator(Coordinator { node, .. })
+            | Self::Worker(Worker { node, .. })
+            | Self::Restore(node) => Some(node),
+            Self::Load(_) => None,
+        }
+    }
 }
 
 #[derive(Args)]
@@ -133,7 +189,7 @@ pub struct Ports {
     /// The port for PostgreSQL clients
     #[arg(long, env = "STADDLE_PORT", default_value_t = 5439)]
     pub port: u16,
-    /// The port for /health
+    /// The port for the console, /v1/sql, /health and /metrics
     #[arg(long, env = "STADDLE_HTTP_PORT", default_value_t = 8439)]
     pub http_port: u16,
     /// The port for Arrow Flight SQL clients

@@ -8,21 +8,21 @@ use std::time::Duration;
 use futures::{SinkExt, TryStreamExt};
 use indicatif::{ProgressBar, ProgressStyle};
 use staddle_catalog::{Error, FileFormat, Result, SqlState, error};
-use staddle_engine::load::Target;
-use staddle_engine::load::local::{self, LocalFile};
+use staddle_engine::load::local::LocalFile;
+use staddle_engine::load::{Target, local};
 use staddle_engine::values::Zone;
-use tokio_postgres::{Client, NoTls};
+use tokio_postgres::Client;
 
+use crate::client_tls::connector;
 use crate::flags::Load;
 
 /// All the files load, or none.
 pub async fn run(flags: Load) -> Result<()> {
     let mut format = FileFormat::default();
-    for option in &flags.option {
-        let (name, value) = option.split_once('=').unwrap_or((option.as_str(), "true"));
-        format.set(name, value)?;
-    }
-    let (client, connection) = tokio_postgres::connect(&flags.url, NoTls).await.map_err(from_server)?;
+    flags.option.iter().try_for_each(|option| format.set_assigned(option))?;
+    let (client, connection) = tokio_postgres::connect(&flags.url, connector(flags.root_certificate.as_deref())?)
+        .await
+        .map_err(from_server)?;
     tokio::spawn(connection);
     let mut tables: Vec<(String, Vec<PathBuf>)> = Vec::new();
     for path in flags.files {

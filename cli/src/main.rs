@@ -2,6 +2,7 @@
 
 mod address;
 mod children;
+mod client_tls;
 mod demo;
 mod flags;
 mod load;
@@ -27,11 +28,11 @@ const TASKS_PER_POLL: u32 = 8;
 fn main() -> ExitCode {
     let command = Command::parse();
     let filter = EnvFilter::try_from_env("STADDLE_LOG").unwrap_or_else(|_| EnvFilter::new("warn,staddle=info"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_writer(std::io::stderr)
-        .init();
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match command.node().map(|node| node.log_format) {
+        Some(flags::LogFormat::Json) => logs.json().flatten_event(true).init(),
+        _ => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+    }
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(STACK_BYTES)
@@ -52,6 +53,12 @@ fn main() -> ExitCode {
 }
 
 async fn run(command: Command) -> staddle_catalog::Result<()> {
+    if let Some(endpoint) = command.node().and_then(|node| node.otlp_endpoint.as_ref()) {
+        staddle_worker::export_traces(
+            endpoint,
+            if matches!(command, Command::Worker(_)) { "staddle-worker" } else { "staddle" },
+        );
+    }
     match command {
         Command::Start(flags) => roles::start(flags, false).await,
         Command::Demo(flags) => roles::start(flags, true).await,

@@ -8,8 +8,8 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures::StreamExt;
-use staddle_catalog::{Error, Result, bail, error};
-use staddle_coordinator::{Coordinator, Kubernetes, Listeners, NO_ADDRESS, Place, Starter};
+use staddle_catalog::{Error, Result, Secret, bail, error};
+use staddle_coordinator::{Coordinator, Kubernetes, Listeners, NO_ADDRESS, Place, Starter, Tls};
 use staddle_storage::bucket::{Bucket, Identity};
 use staddle_worker::{Channels, ClusterSecret, Limits, Registration, Worker};
 use tokio::net::TcpListener;
@@ -17,26 +17,30 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::address::{kubernetes_api, own_address, url_of};
 use crate::children::Children;
+use crate::flags::Encryption;
 use crate::{demo, flags};
 
 const PASSWORD_VARIABLE: &str = "STADDLE_PASSWORD";
 const MIN_MEMORY_BYTES: u64 = 16 << 20;
 
 pub async fn start(flags: flags::Start, with_demo: bool) -> Result<()> {
-    let flags::Start { node, ports, limits, workers } = &flags;
+    let flags::Start { node, ports, keys, limits, workers } = &flags;
     let (stop, secret, worker_limits) = (stop_signal()?, random_text(), worker_limits(*limits)?);
     let bucket = open_bucket(node)?;
     let listener = listen(Ipv4Addr::LOCALHOST.into(), 0).await?;
     let mut children =
         Children::new(&flags, listener.local_addr().map_err(Error::internal)?, bucket.url().clone(), &secret);
-    let secret = ClusterSecret::new(&secret)?;
+    let secret = cluster_secret(&secret, node)?;
     let place = Place {
         listener,
         secret: secret.clone(),
         address: NO_ADDRESS.into(),
         peers: Vec::new(),
         starter: Starter::Server,
+        encryption_key: Secret(keys.encryption_key.clone().map_or_else(|| kept_key(node), Ok)?),
+        tls: client_tls(node, keys, None)?,
     };
+    let scheme = if place.tls.is_some() { "https" } else { "http" };
     let coordinator = open_coordinator(node, Arc::clone(&bucket), place).await?;
     let listeners = listeners(node, ports).await?;
     match workers {
@@ -47,6 +51,7 @@ pub async fn start(flags: flags::Start, with_demo: bool) -> Result<()> {
         }
     }
     let address = listeners.postgres.local_addr().map_err(Error::internal)?;
+    let console = listeners.http.local_addr().map_err(Error::internal)?;
     let announce = async {
         coordinator.wait_until_ready().await;
         if with_demo {
@@ -57,7 +62,7 @@ pub async fn start(flags: flags::Start, with_demo: bool) -> Result<()> {
             None => format!("\"${PASSWORD_VARIABLE}\""),
         };
         println!(
-            "Staddle is ready. Connect with:\n\n  PGPASSWORD={password} psql -h {} -p {} -U staddle staddle\n",
+            "Staddle is ready. Connect with:\n\n  PGPASSWORD={password} psql -h {} -p {} -U staddle staddle\n\nor open the console: {scheme}://{console}/\n",
             address.ip(),
             address.port()
         );
@@ -81,7 +86,7 @@ pub async fn start(flags: flags::Start, with_demo: bool) -> Result<()> {
 }
 
 pub async fn coordinator(flags: flags::Coordinator) -> Result<()> {
-    let flags::Coordinator { node, ports, advertise, peers, kubernetes_prefix, kubernetes_account, .. } = flags;
+    let flags::Coordinator { node, ports, keys, advertise, peers, kubernetes_prefix, kubernetes_account, .. } = flags;
     if !peers.is_empty()
         && (std::env::var(PASSWORD_VARIABLE).is_err() || node.listen.is_unspecified() && advertise.is_none())
     {
@@ -90,18 +95,21 @@ pub async fn coordinator(flags: flags::Coordinator) -> Result<()> {
             "--peers needs {PASSWORD_VARIABLE}, and --advertise when listening on every address"
         );
     }
+    let bucket = open_bucket(&node)?;
     let kubernetes =
         kubernetes_prefix.map(|prefix| Kubernetes::new(&kubernetes_api()?, kubernetes_account, prefix)).transpose()?;
     let (mut stop, listener) = (pin!(stop_signal()?), listen(node.listen, flags.cluster_port).await?);
     let place = Place {
         address: format!("http://{}", own_address(&listener, advertise.as_deref(), &[]).await?),
         listener,
-        secret: ClusterSecret::new(&flags.cluster_secret)?,
+        secret: cluster_secret(&flags.cluster_secret, &node)?,
+        encryption_key: Secret(keys.encryption_key.clone().unwrap_or(flags.cluster_secret)),
+        tls: client_tls(&node, &keys, advertise.as_deref())?,
         peers,
         starter: if kubernetes.is_some() { Starter::Kubernetes } else { Starter::Operator },
     };
     let coordinator = tokio::select! {
-        opened = open_coordinator(&node, open_bucket(&node)?, place) => opened?,
+        opened = open_coordinator(&node, bucket, place) => opened?,
         () = &mut stop => return Ok(()),
     };
     tokio::select! {
@@ -123,7 +131,7 @@ pub async fn worker(flags: flags::Worker) -> Result<()> {
             std::process::exit(0);
         });
     }
-    let secret = ClusterSecret::new(&flags.cluster_secret)?;
+    let secret = cluster_secret(&flags.cluster_secret, &flags.node)?;
     let listener = listen(flags.node.listen, flags.port).await?;
     let address = own_address(&listener, flags.advertise.as_deref(), &flags.coordinator).await?;
     let signalled = stop_signal()?;
@@ -147,7 +155,7 @@ pub async fn worker(flags: flags::Worker) -> Result<()> {
 pub async fn restore(node: flags::Node) -> Result<()> {
     let tables = staddle_coordinator::restore(&node.data_dir, &*open_bucket(&node)?).await?;
     println!("Restored a catalog of {tables} tables into \"{}\".", node.data_dir.display());
-    println!("Credentials are never copied to the bucket: give them again with CREATE OR REPLACE STORAGE INTEGRATION.");
+    println!("Storage integrations' credentials need the --encryption-key that they were given under.");
     Ok(())
 }
 
@@ -184,12 +192,51 @@ async fn open_coordinator(node: &flags::Node, bucket: Arc<Bucket>, place: Place)
         }
     } else if !coordinator.has_first_user() {
         let password = random_text();
-        let file = std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&path);
-        file.and_then(|mut file| writeln!(file, "{password}").and_then(|()| file.sync_all()))
-            .map_err(|cause| unwritable(&path, cause))?;
+        write_private(&path, &password)?;
         coordinator.set_first_password(&password).await?;
     }
     Ok(coordinator)
+}
+
+fn write_private(path: &Path, line: &str) -> Result<()> {
+    let file = std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+    file.and_then(|mut file| writeln!(file, "{line}").and_then(|()| file.sync_all()))
+        .map_err(|cause| unwritable(path, cause))
+}
+
+/// Made at the first start.
+fn kept_key(node: &flags::Node) -> Result<String> {
+    let path = node.data_dir.join("encryption-key");
+    if std::fs::metadata(&path).map_or(true, |file| file.len() == 0) {
+        write_private(&path, &random_text())?;
+    }
+    Ok(std::fs::read_to_string(&path)
+        .map_err(|cause| error!(IoError, "cannot read \"{}\": {cause}", path.display()))?
+        .trim()
+        .into())
+}
+
+fn cluster_secret(secret: &str, node: &flags::Node) -> Result<ClusterSecret> {
+    ClusterSecret::new(secret, node.tls == Encryption::On)
+}
+
+fn client_tls(node: &flags::Node, keys: &flags::Keys, advertised: Option<&str>) -> Result<Option<Tls>> {
+    match (node.tls, keys.tls_cert.as_ref().zip(keys.tls_key.as_ref())) {
+        (Encryption::Off, _) => Ok(None),
+        (_, Some((certificate, key))) => Tls::read(certificate, key).map(Some),
+        (Encryption::Auto, None) if node.listen.is_loopback() => Ok(None),
+        (_, None) => {
+            let host = advertised.and_then(|address| {
+                url_of("http", address).ok()?.host_str().map(|host| host.trim_matches(['[', ']']).to_owned())
+            });
+            let names = ["localhost", "127.0.0.1", "::1"]
+                .map(String::from)
+                .into_iter()
+                .chain([node.listen.to_string()])
+                .chain(host);
+            Tls::generated(&node.data_dir, names.collect()).map(Some)
+        }
+    }
 }
 
 async fn listeners(node: &flags::Node, ports: &flags::Ports) -> Result<Listeners> {

@@ -15,7 +15,6 @@ use staddle_catalog::{Activity, ObjectId, Result};
 use staddle_planner::Cost;
 use tokio::sync::{Notify, Semaphore};
 
-const MAX_SHORT_VALUES: f64 = 5e6;
 const MAX_SHORT_TIME: Duration = Duration::from_secs(1);
 const SHORT_SLOTS_PER_LONG: usize = 2;
 /// A statement that has waited this long asks for another cluster.
@@ -123,7 +122,7 @@ impl State {
 
 impl Gate {
     pub async fn admit(self: Arc<Self>, cost: Cost, rooms: impl Fn() -> Result<Vec<Room>>) -> Result<Ticket> {
-        let (arrived, is_long) = (Instant::now(), cost.values > MAX_SHORT_VALUES);
+        let (arrived, is_long) = (Instant::now(), cost.is_long());
         let number = {
             let mut state = self.state.lock();
             (state.tickets, state.present) = (state.tickets + 1, state.present + 1);

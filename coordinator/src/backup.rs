@@ -43,12 +43,16 @@ impl Coordinator {
     pub(crate) async fn copy_catalog(&self) -> Result<()> {
         let catalog = self.metadata.latest();
         let path = format!("{FOLDER}/{:020}", catalog.version());
-        let encoded = tokio::task::spawn_blocking(move || format::encode(&catalog.without_secrets()));
+        let encoded = tokio::task::spawn_blocking(move || format::encode(&*catalog));
         self.bucket.put(&path, encoded.await.map_err(Error::internal)??).await?;
-        for old in self.bucket.list(FOLDER).await?.iter().rev().skip(COPIES_KEPT) {
-            self.bucket.delete(old).await?;
-        }
-        Ok(())
+        self.bucket.delete_all(self.bucket.list(FOLDER).await?.into_iter().rev().skip(COPIES_KEPT).collect()).await
+    }
+
+    /// Leaves no copy that could refer to a file which this version of the catalog does not.
+    pub(crate) async fn drop_copies_before(&self, version: u64) -> Result<()> {
+        self.copy_catalog().await?;
+        let (copies, first_kept) = (self.bucket.list(FOLDER).await?, format!("{FOLDER}/{version:020}"));
+        self.bucket.delete_all(copies.into_iter().filter(|path| *path < first_kept).collect()).await
     }
 
     /// Returns when a restore has given the bucket to another cluster.
@@ -94,6 +98,6 @@ pub async fn restore(folder: &Path, bucket: &Bucket) -> Result<usize> {
     bucket.set_owner(identity).await?;
     tokio::time::sleep(FENCE_WAIT).await;
     let catalog = newest_copy(bucket).await?.with_identity(identity);
-    let tables = catalog.objects().filter(|object| object.as_table().is_some()).count();
+    let tables = catalog.objects().filter(|object| object.as_table().is_some() && !object.is_journal()).count();
     Metadata::open(&path, NO_ADDRESS, Origin::Found, catalog, Alone).map(|_| tables)
 }

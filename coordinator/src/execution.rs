@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use bytesize::ByteSize;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::prelude::SessionConfig;
@@ -21,14 +22,17 @@ use staddle_engine::error::ForClient;
 use staddle_planner::{
     Cost, Distributed, Explanation, Options, Query, Unloading, Write, distribute, distribute_unload, distribute_write,
 };
+use staddle_proto::QueryName;
+use staddle_proto::progress_client::ProgressClient;
 use staddle_storage::manifest::Manifest;
 use staddle_storage::stage::PartReport;
-use staddle_worker::QUERY_HEADER;
+use staddle_worker::{QUERY_HEADER, TRACE_HEADER};
 use tonic::codegen::http::{HeaderMap, HeaderValue};
 
 use crate::Coordinator;
 use crate::admission::{Room, Ticket};
 use crate::membership::Assignment;
+use crate::session::Recording;
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -37,6 +41,7 @@ const RETRY_DELAYS_MS: [u64; 4] = [50, 200, 500, 2000];
 /// A stage that a limit made needless never starts, and never reports.
 const METRICS_WAIT: Duration = Duration::from_secs(3);
 
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(400);
 /// How far a sender can run ahead of its reader, on each connection between stages.
 const EXCHANGE_BUFFER_BYTES: usize = 8 << 20;
 
@@ -50,7 +55,7 @@ pub enum Work<'a> {
 /// A plan that has begun to give rows.
 pub struct Running {
     pub batches: Batches,
-    plan: Distributed,
+    plan: Arc<Distributed>,
     started: Instant,
 }
 
@@ -68,6 +73,9 @@ pub struct Executor<'a> {
     pub warehouse: Result<Arc<Object>>,
     pub max_bytes_scanned: Option<ByteSize>,
     pub options: Options,
+    pub recording: Option<&'a Arc<Recording>>,
+    /// Upkeep, which neither queues nor wakes a warehouse.
+    pub is_background: bool,
 }
 
 impl Executor<'_> {
@@ -77,7 +85,14 @@ impl Executor<'_> {
 
     /// The warehouse's cluster of this number, or its last.
     async fn workers(&self, cluster: usize) -> Result<Assignment> {
-        let mut clusters = self.coordinator.clusters(self.warehouse()?).await?;
+        let warehouse = self.warehouse()?;
+        let mut clusters = match self.is_background {
+            true => self.coordinator.workers.clusters(&warehouse.name, &self.coordinator.state_of(warehouse)?.0),
+            false => self.coordinator.clusters(warehouse).await?,
+        };
+        if clusters.is_empty() {
+            bail!(InsufficientResources, "warehouse \"{}\" has no workers", warehouse.name);
+        }
         Ok(clusters.swap_remove(cluster.min(clusters.len() - 1)))
     }
 
@@ -113,7 +128,40 @@ impl Executor<'_> {
             };
             Ok(self.coordinator.workers.clusters(&warehouse.name, &definition).into_iter().map(room).collect())
         };
-        self.coordinator.admission.of(warehouse.id).admit(cost, rooms).await
+        let show = |is_queued| self.recording.inspect(|it| it.backend.doing.lock().is_queued = is_queued);
+        show(true);
+        let ticket = self.coordinator.admission.of(warehouse.id).admit(cost, rooms).await;
+        show(false);
+        ticket
+    }
+
+    /// Keeps the session's progress up to date, until it is dropped.
+    fn follow(&self, query: &str, workers: &Assignment, row_groups: u64) -> Option<SpawnedTask<()>> {
+        let (backend, name) = (Arc::clone(&self.recording?.backend), query.to_owned());
+        let (channels, urls, embedded) =
+            (self.coordinator.channels.clone(), workers.urls.clone(), workers.queries.clone());
+        let mut counts = vec![0; urls.len()];
+        Some(SpawnedTask::spawn(async move {
+            loop {
+                tokio::time::sleep(PROGRESS_INTERVAL).await;
+                for (url, count) in urls.iter().zip(&mut counts) {
+                    let ask = async {
+                        ProgressClient::new(channels.shared(url.as_str()).ok()?)
+                            .row_groups(QueryName { name: name.clone() })
+                            .await
+                            .ok()
+                    };
+                    let now = if let Some(queries) = &embedded {
+                        queries.row_groups_of(&name)
+                    } else {
+                        ask.await.map_or(0, |it| it.get_ref().count)
+                    };
+                    *count = now.max(*count);
+                }
+                backend.doing.lock().progress =
+                    (row_groups > 0).then(|| (counts.iter().sum::<u64>() as f64 / row_groups as f64).min(1.0));
+            }
+        }))
     }
 
     /// If a worker is lost before anything can have reached the client, starts again on those that remain.
@@ -132,31 +180,59 @@ impl Executor<'_> {
     async fn attempt(&self, work: Work<'_>) -> Result<Running> {
         let started = Instant::now();
         let (mut plan, mut workers) = self.plan(work, 0).await?;
-        let ticket = if workers.is_some() { Some(self.admit(plan.cost).await?) } else { None };
+        let ticket = if workers.is_some() && !self.is_background { Some(self.admit(plan.cost).await?) } else { None };
         if let Some(ticket) = ticket.as_ref().filter(|ticket| ticket.cluster > 0 || ticket.has_waited)
             && Some(self.workers(ticket.cluster).await?.urls) != workers.as_ref().map(|planned| planned.urls.clone())
         {
             (plan, workers) = self.plan(work, ticket.cluster).await?;
         }
-        let mut rest = plan.plan.execute(0, self.context(workers)?).for_client()?.map(ForClient::for_client).fuse();
+        let (plan, query) = (Arc::new(plan), uuid::Uuid::new_v4().to_string());
+        let recording = self.recording.filter(|_| workers.is_some()).cloned();
+        self.coordinator.upkeep.votes.cast(&plan.filterings);
+        let follower = workers
+            .as_ref()
+            .filter(|_| plan.cost.is_long())
+            .and_then(|workers| self.follow(&query, workers, plan.cost.row_groups));
+        let mut rest = plan
+            .plan
+            .execute(0, self.context(workers, &query, plan.is_measured)?)
+            .for_client()?
+            .map(ForClient::for_client)
+            .fuse();
         let first: Vec<RecordBatch> = match work {
             Work::Query(_) => rest.try_next().await?.into_iter().collect(),
             Work::Write(_) | Work::Unload(_) => rest.by_ref().try_collect().await?,
         };
         ticket.iter().for_each(Ticket::give_up_slot);
+        recording
+            .iter()
+            .zip(self.warehouse.as_ref())
+            .for_each(|(recording, warehouse)| recording.note_plan(&plan, warehouse));
         // The stream owns the ticket until it ends or is dropped.
-        let end = futures::stream::once(async move { drop(ticket) }).filter_map(|()| std::future::ready(None));
+        let measurable = recording.filter(|_| plan.is_measured).map(|recording| (recording, Arc::clone(&plan)));
+        let end = futures::stream::once(async move {
+            drop((ticket, follower));
+            measurable.into_iter().for_each(|(recording, plan)| recording.measure(plan, started.elapsed()));
+        });
+        let end = end.filter_map(|()| std::future::ready(None));
         Ok(Running { batches: futures::stream::iter(first).map(Ok).chain(rest).chain(end).boxed(), plan, started })
     }
 
-    fn context(&self, workers: Option<Assignment>) -> Result<Arc<TaskContext>> {
+    fn context(&self, workers: Option<Assignment>, query: &str, is_measured: bool) -> Result<Arc<TaskContext>> {
         static RUNTIME: LazyLock<Arc<RuntimeEnv>> = LazyLock::new(Arc::default);
         static CONFIG: LazyLock<SessionConfig> = LazyLock::new(SessionConfig::new);
         let mut config = CONFIG.clone();
         if let Some(Assignment { urls, embedded, .. }) = workers {
-            let query = HeaderValue::from_str(&uuid::Uuid::new_v4().to_string()).map_err(Error::internal)?;
             let mut headers = HeaderMap::new();
-            headers.insert(QUERY_HEADER, query);
+            for (name, value) in
+                [(QUERY_HEADER, Some(query)), (TRACE_HEADER, self.recording.and_then(|it| it.trace_header.as_deref()))]
+            {
+                value
+                    .map(HeaderValue::from_str)
+                    .transpose()
+                    .map_err(Error::internal)?
+                    .map(|value| headers.insert(name, value));
+            }
             config.set_distributed_passthrough_headers(headers).for_client()?;
             config.set_distributed_channel_resolver(self.coordinator.channels.clone());
             config.set_distributed_user_codec(Codec);
@@ -165,7 +241,7 @@ impl Executor<'_> {
             if urls.iter().all(|url| url.host_str() == Some("127.0.0.1")) {
                 config.set_distributed_compression(None).for_client()?;
             }
-            config.set_distributed_metrics_collection(self.options.analyze).for_client()?;
+            config.set_distributed_metrics_collection(is_measured).for_client()?;
             config.set_distributed_route_tasks_handler(move |stage: RouteTasksEvent<'_>| {
                 Some(Ok(RouteTasksEventResponse::new(urls[..stage.task_count].to_vec())))
             });
@@ -208,12 +284,15 @@ impl Running {
     /// Runs to the end, and describes the run.
     pub async fn explain(mut self) -> Result<Explanation> {
         while self.batches.try_next().await?.is_some() {}
-        let elapsed = self.started.elapsed();
-        let measured =
-            rewrite_distributed_plan_with_metrics(Arc::clone(&self.plan.plan), DistributedMetricsFormat::Aggregated);
-        Ok(match tokio::time::timeout(METRICS_WAIT, measured).await {
-            Ok(measured) => Explanation::new(&self.plan, Some((&measured.for_client()?, elapsed))),
-            Err(_) => Explanation::new(&self.plan, None),
-        })
+        measured(&self.plan, self.started.elapsed(), METRICS_WAIT).await
     }
+}
+
+/// Of a plan that has run. Without figures, if its workers have not sent them within `wait`.
+pub async fn measured(plan: &Distributed, elapsed: Duration, wait: Duration) -> Result<Explanation> {
+    let measured = rewrite_distributed_plan_with_metrics(Arc::clone(&plan.plan), DistributedMetricsFormat::Aggregated);
+    Ok(match tokio::time::timeout(wait, measured).await {
+        Ok(measured) => Explanation::new(plan, Some((&measured.for_client()?, elapsed))),
+        Err(_) => Explanation::new(plan, None),
+    })
 }

@@ -3,24 +3,32 @@
 //! It never reads a micro-partition. Rows pass through it only on their way to or from a client, in
 //! bounded buffers. [`session`] is the one statement layer; a protocol such as [`wire`] is a skin over it.
 
+mod activity;
 mod admission;
 mod backup;
 mod copy;
 mod execution;
 mod flight;
 mod http;
+mod journals;
 mod kubernetes;
 mod locks;
+mod login;
 mod membership;
 mod metadata;
+mod metrics;
 mod password;
 mod peers;
+mod pins;
 mod pipes;
+mod result_cache;
 mod scaling;
 mod sequences;
 pub mod session;
 mod startup;
+mod tls;
 mod upkeep;
+mod vault;
 mod wire;
 
 use std::sync::Arc;
@@ -40,6 +48,7 @@ pub use self::kubernetes::Kubernetes;
 use self::metadata::Metadata;
 pub use self::scaling::WantedWorkers;
 pub use self::startup::Place;
+pub use self::tls::Tls;
 
 const CATALOG_FILE: &str = "catalog.redb";
 /// The address of a coordinator that no other can reach.
@@ -62,6 +71,15 @@ pub struct Coordinator {
     upkeep: upkeep::Upkeep,
     locks: locks::Queues,
     counters: sequences::Counters,
+    /// For its own files.
+    folder: std::path::PathBuf,
+    tls: Option<Tls>,
+    vault: vault::Vault,
+    failures: login::Failures,
+    backends: activity::Backends,
+    journals: journals::Journals,
+    metrics: metrics::Metrics,
+    results: result_cache::ResultCache,
     sessions_opened: AtomicU64,
     /// Each has a clone.
     open_transactions: Arc<()>,
@@ -134,7 +152,7 @@ impl Coordinator {
             }
         };
         tokio::select! {
-            failure = http::serve(listeners.http, Arc::clone(&self)) => failure.map_err(Error::internal),
+            never = http::serve(listeners.http, Arc::clone(&self)) => match never {},
             failure = flight::serve(listeners.flight, Arc::clone(&self)) => failure,
             failure = self.lose_bucket() => Err(failure),
             failure = self.lose_log() => Err(failure),
@@ -142,6 +160,10 @@ impl Coordinator {
             never = self.keep_scaling() => match never {},
             never = self.keep_copying_catalog() => match never {},
             never = self.keep_piping() => match never {},
+            never = self.keep_archiving() => match never {},
+            never = self.keep_up_tables() => match never {},
+            never = self.keep_collecting() => match never {},
+            never = self.keep_storing_records() => match never {},
             never = follow => match never {},
         }
     }
@@ -156,7 +178,7 @@ impl Coordinator {
     }
 
     /// After `serve` has been dropped, so that no new client comes.
-    pub async fn stop(&self) {
+    pub async fn stop(self: &Arc<Self>) {
         let idle = async {
             while Arc::strong_count(&self.open_transactions) > 1 {
                 tokio::time::sleep(POLL_INTERVAL).await;
@@ -165,6 +187,7 @@ impl Coordinator {
         let _ = tokio::time::timeout(STOP_WAIT, idle).await;
         let duties = async {
             let _ = self.report_usage().await;
+            let _ = self.store_records().await;
             if self.metadata.is_leader() {
                 let _ = tokio::join!(self.copy_catalog(), self.metadata.log.hand_over());
             }

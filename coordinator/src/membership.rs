@@ -7,10 +7,10 @@ use datafusion_distributed::{ChannelResolver, GetWorkerInfoRequest, LocalWorkerC
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use staddle_catalog::{Change, DEFAULT_WAREHOUSE, Error, Kind, ROOT, Result, Warehouse};
-use staddle_planner::Cluster;
+use staddle_planner::{Cluster, Listing};
 use staddle_proto::membership_server::Membership;
 use staddle_proto::{JoinReply, JoinRequest};
-use staddle_worker::Worker;
+use staddle_worker::{Queries, Worker};
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 use url::Url;
@@ -23,7 +23,7 @@ pub struct Member {
     url: Url,
     cores: usize,
     memory_bytes: u64,
-    embedded: Option<datafusion_distributed::Worker>,
+    embedded: Option<(datafusion_distributed::Worker, Queries)>,
     /// Tells one registration from a later one under the same name.
     registration: Uuid,
 }
@@ -40,6 +40,8 @@ pub struct Assignment {
     pub urls: Vec<Url>,
     pub memory_bytes: u64,
     pub embedded: Option<LocalWorkerContext>,
+    /// The embedded worker's.
+    pub queries: Option<Queries>,
 }
 
 pub struct Count {
@@ -57,8 +59,10 @@ impl Workers {
     }
 
     pub fn embed(&self, warehouse: &str, worker: &Worker) -> Result<()> {
-        let (url, embedded) =
-            (Url::parse("embedded://worker").map_err(Error::internal)?, Some(worker.fragments.clone()));
+        let (url, embedded) = (
+            Url::parse("embedded://worker").map_err(Error::internal)?,
+            Some((worker.fragments.clone(), worker.queries.clone())),
+        );
         let member =
             Member { url, cores: worker.cores, memory_bytes: worker.memory_bytes, embedded, registration: Uuid::nil() };
         self.add(warehouse, "embedded", member);
@@ -71,6 +75,21 @@ impl Workers {
 
     pub fn is_empty(&self) -> bool {
         self.0.borrow().values().all(BTreeMap::is_empty)
+    }
+
+    pub fn list(&self, warehouse: &str, listing: &mut Listing) {
+        let (has_processes, members) = (self.count_in(warehouse).processes > 0, self.0.borrow());
+        for ((_, name), member) in
+            members.get(warehouse).into_iter().flatten().filter(|(_, it)| !has_processes || it.embedded.is_none())
+        {
+            listing.add(&[
+                &warehouse,
+                name,
+                &member.embedded.is_none().then(|| member.url.authority()),
+                &member.cores,
+                &member.memory_bytes,
+            ]);
+        }
     }
 
     pub fn count_in(&self, warehouse: &str) -> Count {
@@ -98,7 +117,8 @@ impl Workers {
             memory_bytes: members.iter().map(|(_, member)| member.memory_bytes).sum(),
             embedded: members
                 .iter()
-                .find_map(|(_, it)| Some(it.embedded.as_ref()?.to_local_worker_context(it.url.clone()))),
+                .find_map(|(_, it)| Some(it.embedded.as_ref()?.0.to_local_worker_context(it.url.clone()))),
+            queries: members.iter().find_map(|(_, it)| Some(it.embedded.as_ref()?.1.clone())),
         };
         let start = |cluster: usize| cluster * members.len() / count;
         (0..count.min(members.len())).map(|cluster| assign(&members[start(cluster)..start(cluster + 1)])).collect()

@@ -4,12 +4,18 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use staddle_catalog::{Catalog, Change, Command, Counter, Error, ObjectId, Result, Scaling, error, format};
+use staddle_catalog::{Author, Catalog, Change, Command, Counter, Error, ObjectId, Result, Scaling, error, format};
 use staddle_consensus::{Failure, Node, Origin, StateMachine, Status, Transport, Unanswered};
 use tokio::sync::watch;
 use uuid::Uuid;
 
+use crate::pins::{Pin, Pins};
+
 const IDS_PER_RESERVATION: u32 = 512;
+
+pub fn now_micros() -> i64 {
+    chrono::Utc::now().timestamp_micros()
+}
 
 type Latest = watch::Sender<Arc<Catalog>>;
 
@@ -38,6 +44,7 @@ impl StateMachine for Machine {
 pub struct Metadata {
     pub log: Node<Machine>,
     latest: Latest,
+    pins: Pins,
     free_ids: tokio::sync::Mutex<Range<ObjectId>>,
 }
 
@@ -47,7 +54,7 @@ impl Metadata {
         let latest = Latest::new(Arc::new(first));
         let log = Node::open(path, address, origin, Machine(latest.clone()), transport)
             .map_err(|cause| error!(IoError, "cannot open the catalog \"{}\": {cause}", path.display()))?;
-        Ok(Self { log, latest, free_ids: Default::default() })
+        Ok(Self { log, latest, pins: Pins::default(), free_ids: Default::default() })
     }
 
     /// Has every commit that this coordinator has acknowledged, and after [`Self::catch_up`] any other's too.
@@ -103,12 +110,27 @@ impl Metadata {
         self.propose(&Command::MoveCounter { counter, moves, to }).await.map(drop)
     }
 
-    /// Returns once the changes are durable.
-    pub async fn commit(&self, changes: Vec<Change>) -> Result<()> {
-        self.propose(&Command::Commit { id: Uuid::new_v4(), changes }).await.map(drop)
+    /// Before the catalog is read by anything that will use files.
+    pub fn pin(&self) -> Pin {
+        self.pins.pin(|| self.latest.borrow().version())
     }
 
-    async fn propose(&self, command: &Command) -> Result<Range<ObjectId>> {
+    /// No later pin will be older.
+    pub async fn oldest_pin(&self) -> Result<u64> {
+        self.catch_up().await.map(|()| self.pins.oldest(|| self.latest.borrow().version()))
+    }
+
+    /// For changes that refer to no file. Returns once they are durable.
+    pub async fn commit(&self, changes: Vec<Change>) -> Result<()> {
+        self.commit_from(None, changes, Author::default()).await
+    }
+
+    pub async fn commit_from(&self, pin: Option<&Pin>, changes: Vec<Change>, author: Author) -> Result<()> {
+        let (author, snapshot) = (Author { micros: now_micros(), ..author }, pin.map(|pin| pin.version));
+        self.propose(&Command::Commit { id: Uuid::new_v4(), changes, author, snapshot }).await.map(drop)
+    }
+
+    pub async fn propose(&self, command: &Command) -> Result<Range<ObjectId>> {
         self.log.propose(format::encode(command)?).await.map_err(|outcome| self.unanswered(outcome))?
     }
 }

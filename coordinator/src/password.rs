@@ -3,20 +3,37 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use pgwire::api::auth::sasl::scram::{SCRAM_ITERATIONS, ScramSecret, gen_salted_password};
 use ring::hmac;
-use staddle_catalog::{Catalog, Error, Kind, PasswordVerifier, ROOT, Result, bail, error};
+use staddle_catalog::{Catalog, Error, PasswordVerifier, Result, Role, bail};
 use subtle::ConstantTimeEq;
+
+use crate::login::TOKEN_PREFIX;
 
 const SALT_BYTES: usize = 16;
 /// Each login by plain password costs the server this many rounds.
 const MAX_ITERATIONS: usize = 100_000;
 
 /// Also takes a verifier in PostgreSQL's notation, which is what psql's `\password` sends.
-pub fn verifier(password: &str) -> Result<PasswordVerifier> {
+///
+/// SCRAM offers a client one salt, so all that let one `role` in have the same.
+pub fn verifier(password: &str, role: &Role) -> Result<PasswordVerifier> {
     if password.is_empty() {
         bail!(InvalidPassword, "a password cannot be empty");
     }
-    read_verifier(password)
-        .map_or_else(|| derive(password, rand::random::<[u8; SALT_BYTES]>().to_vec(), SCRAM_ITERATIONS), Ok)
+    let other = role.password.iter().chain(role.tokens.values().map(|token| &token.verifier)).next();
+    let (salt, iterations) = match other.filter(|_| !role.tokens.is_empty() || password.starts_with(TOKEN_PREFIX)) {
+        Some(other) => (other.salt.clone(), other.iterations),
+        None => (rand::random::<[u8; SALT_BYTES]>().to_vec(), SCRAM_ITERATIONS),
+    };
+    match read_verifier(password) {
+        Some(given) if !role.tokens.is_empty() && given.salt != salt => {
+            bail!(
+                ObjectNotInPrerequisiteState,
+                "a user who has tokens must be given the password itself, not a verifier"
+            )
+        }
+        Some(given) => Ok(given),
+        None => derive(password, salt, iterations),
+    }
 }
 
 /// `SCRAM-SHA-256$iterations:salt$stored:server`
@@ -37,30 +54,44 @@ fn derive(password: &str, salt: Vec<u8>, iterations: usize) -> Result<PasswordVe
     }
 }
 
-/// An unknown user gets one that no password matches, with a salt that stays the same, so that a login does
-/// not tell which users exist.
-fn verifier_of(catalog: &Catalog, user: &str) -> PasswordVerifier {
-    let known = catalog.find(ROOT, Kind::Role, user).and_then(|user| user.as_role()?.password.clone());
-    known.unwrap_or_else(|| {
-        let key = hmac::Key::new(hmac::HMAC_SHA256, catalog.warehouse_id().unwrap_or_default().as_bytes());
-        let salt = hmac::sign(&key, user.as_bytes()).as_ref()[..SALT_BYTES].to_vec();
-        let stored_key = rand::random::<[u8; 32]>().into();
-        PasswordVerifier { salt, iterations: SCRAM_ITERATIONS, stored_key, server_key: Vec::new() }
-    })
+/// One that no password matches, with a salt that stays the same for the name.
+pub fn unmatched(catalog: &Catalog, user: &str) -> PasswordVerifier {
+    let key = hmac::Key::new(hmac::HMAC_SHA256, catalog.warehouse_id().unwrap_or_default().as_bytes());
+    let salt = hmac::sign(&key, user.as_bytes()).as_ref()[..SALT_BYTES].to_vec();
+    PasswordVerifier {
+        salt,
+        iterations: SCRAM_ITERATIONS,
+        stored_key: rand::random::<[u8; 32]>().into(),
+        server_key: Vec::new(),
+    }
 }
 
-pub fn secret_of(catalog: &Catalog, user: &str) -> ScramSecret {
-    let PasswordVerifier { salt, iterations, stored_key, server_key } = verifier_of(catalog, user);
-    ScramSecret::Verifier { salt, iterations, stored_key, server_key }
+/// Tries one password against several verifiers, and hashes it once for each salt.
+pub struct Checker<'a> {
+    password: &'a str,
+    derived: Option<PasswordVerifier>,
 }
 
-/// For a protocol that sends the password itself.
-pub fn check(catalog: &Catalog, user: &str, password: &str) -> Result<()> {
-    let known = verifier_of(catalog, user);
-    let given = derive(password, known.salt, known.iterations)?;
-    if given.stored_key.ct_eq(&known.stored_key).into() { Ok(()) } else { Err(refused(user)) }
+impl<'a> Checker<'a> {
+    pub fn new(password: &'a str) -> Self {
+        Self { password, derived: None }
+    }
+
+    pub fn matches(&mut self, known: &PasswordVerifier) -> bool {
+        if self.derived.as_ref().is_none_or(|derived| derived.salt != known.salt) {
+            self.derived = derive(self.password, known.salt.clone(), known.iterations).ok();
+        }
+        self.derived.as_ref().is_some_and(|derived| derived.stored_key.ct_eq(&known.stored_key).into())
+    }
 }
 
-pub fn refused(user: &str) -> Error {
-    error!(InvalidPassword, "password authentication failed for user \"{user}\"")
+/// The server's last message, if a client's `proof` of the exchange that `transcript` records fits the verifier
+/// (RFC 5802). pgwire can try only one verifier in an exchange, and a user with tokens has several.
+pub fn countersign(known: &PasswordVerifier, transcript: &str, proof: &str) -> Option<String> {
+    let sign = |key: &[u8]| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), transcript.as_bytes());
+    let proof = BASE64_STANDARD.decode(proof).ok()?;
+    let client_key: Vec<u8> =
+        proof.iter().zip(sign(&known.stored_key).as_ref()).map(|(left, right)| left ^ right).collect();
+    let is_right = ring::digest::digest(&ring::digest::SHA256, &client_key).as_ref().ct_eq(&known.stored_key);
+    bool::from(is_right).then(|| format!("v={}", BASE64_STANDARD.encode(sign(&known.server_key))))
 }

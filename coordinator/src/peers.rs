@@ -76,6 +76,22 @@ async fn deliver(channels: Channels, address: String, group: Uuid, mut waiting: 
 }
 
 impl Coordinator {
+    pub(crate) fn other_coordinators(&self) -> Vec<String> {
+        let status = self.metadata.status();
+        status.members.into_iter().filter(|(id, _)| *id != status.id).map(|(_, address)| address).collect()
+    }
+
+    pub(crate) async fn oldest_snapshot_at(&self, address: &str) -> Option<u64> {
+        let mut client = self.channels.open(address).map(PeersClient::new).ok()?;
+        Some(tokio::time::timeout(SEND_TIMEOUT, client.oldest_snapshot(Done {})).await.ok()?.ok()?.get_ref().count)
+    }
+
+    pub(crate) async fn store_records_at(&self, address: &str) {
+        if let Ok(mut client) = self.channels.open(address).map(PeersClient::new) {
+            let _ = tokio::time::timeout(SEND_TIMEOUT, client.store_records(Done {})).await;
+        }
+    }
+
     /// Whether the coordinator with this id answers at this address.
     pub(crate) async fn answers(&self, id: u64, address: &str) -> bool {
         let Ok(mut client) = self.channels.open(address).map(PeersClient::new) else { return false };
@@ -139,6 +155,19 @@ impl Peers for Service {
         added
             .map(|()| Response::new(Done {}))
             .map_err(|outcome| Status::unavailable(metadata.unanswered(outcome).to_string()))
+    }
+
+    async fn oldest_snapshot(&self, _: Request<Done>) -> Result<Response<staddle_proto::Count>, Status> {
+        let count = self.0.metadata.oldest_pin().await.map_err(|error| Status::unavailable(error.to_string()))?;
+        Ok(Response::new(staddle_proto::Count { count }))
+    }
+
+    async fn store_records(&self, _: Request<Done>) -> Result<Response<Done>, Status> {
+        self.0
+            .store_records()
+            .await
+            .map(|()| Response::new(Done {}))
+            .map_err(|error| Status::unavailable(error.to_string()))
     }
 
     async fn lock(&self, request: Request<Streaming<LockRequest>>) -> Result<Response<Self::LockStream>, Status> {

@@ -17,6 +17,8 @@ use staddle_storage::stage::StagedFile;
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::Coordinator;
+use crate::activity::Peer;
+use crate::login::Credential;
 use crate::session::{Session, Settings};
 
 /// Also how long a file must stay as it is, since one in a folder can be seen while it is written.
@@ -113,12 +115,18 @@ fn is_general(error: &Error) -> bool {
 
 impl Feed {
     fn open(coordinator: &Arc<Coordinator>, database: ObjectId, object: &Object, pipe: &Pipe) -> Result<Self> {
-        let Some(Statement::CopyInto(copy)) = parse(&pipe.statement)?.pop() else {
+        let Some(Statement::CopyInto(copy)) = parse(&pipe.statement)?.pop().map(|it| it.parsed) else {
             return Err(Error::internal("a pipe is not a COPY INTO"));
         };
         let mut settings = Settings::default();
         pipe.settings.iter().try_for_each(|(name, value)| settings.set(name, value))?;
-        let session = Session::admitted(Arc::clone(coordinator), object.owner, database, settings);
+        let session = Session::admitted(
+            Arc::clone(coordinator),
+            Credential::of(object.owner),
+            database,
+            settings,
+            Peer::INTERNAL,
+        );
         Ok(Self { session, copy, waiting: HashMap::new(), batch: usize::MAX })
     }
 
@@ -134,7 +142,7 @@ impl Feed {
         }
         let (count, first) = (due.len(), due[0].clone());
         let files: HashSet<StagedFile> = due.into_iter().collect();
-        match self.session.load_files(&self.copy, files).await {
+        match self.session.load_files(pipe.as_pipe().map_or("", |it| &it.statement), &self.copy, files).await {
             Ok(()) => self.batch = self.batch.saturating_mul(2),
             Err(error) if is_general(&error) => return Err(error),
             Err(_) if count > 1 => self.batch = count / 2,

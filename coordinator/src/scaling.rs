@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
+use std::mem::take;
 use std::time::{Duration, Instant};
 
 use staddle_catalog::{
     Activity, Catalog, Kind, Object, ObjectId, ROOT, Result, Scaling, Usage, Warehouse, bail, error,
 };
 
+use crate::journals::UsageRecord;
 use crate::membership::Assignment;
+use crate::metadata::now_micros;
 use crate::{Coordinator, Starter};
 
 const TICK: Duration = Duration::from_millis(500);
@@ -122,7 +125,7 @@ impl Coordinator {
         });
         if let Some(activity) = due {
             watch.reported = now;
-            self.metadata.scale(Scaling::Report(warehouse.id, activity)).await?;
+            self.report(warehouse, activity).await?;
         }
         // The extra tick lets the other coordinators' reports arrive.
         if limit.is_some_and(|limit| now - watch.demand_since >= limit + TICK) {
@@ -131,11 +134,29 @@ impl Coordinator {
         Ok(())
     }
 
-    /// Before stopping.
+    async fn report(&self, warehouse: &Object, activity: Activity) -> Result<()> {
+        if activity.worker_millis + activity.bytes_scanned > 0 {
+            self.journals.add_usage(UsageRecord {
+                micros: now_micros(),
+                warehouse: (warehouse.id, warehouse.name.clone()),
+                activity,
+            });
+        }
+        self.metadata.scale(Scaling::Report(warehouse.id, activity)).await
+    }
+
+    /// What has been metered so far.
     pub(crate) async fn report_usage(&self) -> Result<()> {
         for warehouse in self.metadata.latest().children(ROOT, Kind::Warehouse) {
-            let activity = self.admission.of(warehouse.id).unreported(std::mem::take);
-            self.metadata.scale(Scaling::Report(warehouse.id, Activity { wanted_clusters: 0, ..activity })).await?;
+            let metered = |it: &mut Activity| Activity {
+                worker_millis: take(&mut it.worker_millis),
+                bytes_scanned: take(&mut it.bytes_scanned),
+                ..Activity::default()
+            };
+            let activity = self.admission.of(warehouse.id).unreported(metered);
+            if activity != Activity::default() {
+                self.report(warehouse, activity).await?;
+            }
         }
         Ok(())
     }

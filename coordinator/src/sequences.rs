@@ -29,6 +29,15 @@ async fn until_unopposed<T, F: Future<Output = Result<T>>>(attempt: impl Fn() ->
 }
 
 impl Coordinator {
+    /// Short of where the log has it, if this coordinator drew last.
+    pub(crate) fn counter(&self, sequence: &Sequence) -> Option<Counter> {
+        let catalog = self.metadata.latest();
+        let own = self.counters.0.try_lock().ok().and_then(|counters| counters.get(&sequence.counter).copied());
+        own.filter(|(_, moves)| *moves == catalog.counter_moves(sequence.counter))
+            .map(|(counter, _)| counter)
+            .or(catalog.counter(sequence.counter))
+    }
+
     /// The first and last of `count` values, which must be at least one.
     pub(crate) async fn draw(&self, object: &Object, count: u64) -> Result<(i64, i64)> {
         until_unopposed(|| self.try_draw(object, count)).await

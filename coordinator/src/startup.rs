@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use staddle_catalog::{
     Catalog, Change, DEFAULT_WAREHOUSE, Definition, Grant, Kind, Object, PUBLIC, Power, Privilege, ROOT, Result, Role,
-    SqlState, Warehouse,
+    Secret, SqlState, Warehouse,
 };
 use staddle_consensus::Origin;
 use staddle_proto::membership_server::MembershipServer;
 use staddle_proto::peers_server::PeersServer;
 use staddle_storage::bucket::Bucket;
 use staddle_storage::manifest::Manifests;
-use staddle_worker::{Channels, ClusterSecret, grpc_server, incoming};
+use staddle_worker::{Channels, ClusterSecret, grpc_server};
 use tokio::net::TcpListener;
 use tonic::service::interceptor::InterceptedService;
 use url::Url;
@@ -21,8 +21,10 @@ use uuid::Uuid;
 
 use crate::membership::Registry;
 use crate::metadata::Metadata;
-use crate::peers::{self, Mail};
-use crate::{CATALOG_FILE, Coordinator, FIRST_NAME, Starter, password};
+use crate::peers::Mail;
+use crate::tls::Tls;
+use crate::vault::Vault;
+use crate::{CATALOG_FILE, Coordinator, FIRST_NAME, Starter, password, peers};
 
 const CLAIM_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -36,6 +38,10 @@ pub struct Place {
     /// Empty if it is alone. The first founds the group, unless the bucket is in use.
     pub peers: Vec<Url>,
     pub starter: Starter,
+    /// For the keys of storage integrations.
+    pub encryption_key: Secret,
+    /// For clients, who must then use it.
+    pub tls: Option<Tls>,
 }
 
 /// Other coordinators may be starting too, and doing the same, or be too few for now.
@@ -43,7 +49,7 @@ async fn persist<T, F: Future<Output = Result<T>>>(coordinator: &Coordinator, at
     use SqlState::*;
     loop {
         match attempt().await {
-            Err(error) if matches!(error.state, SerializationFailure | DuplicateObject) => {}
+            Err(error) if matches!(error.state, SerializationFailure | DuplicateObject | DuplicateTable) => {}
             Err(error)
                 if matches!(error.state, CannotConnectNow | StatementCompletionUnknown)
                     && !coordinator.metadata.status().has_stopped =>
@@ -74,7 +80,8 @@ async fn identity(metadata: &Metadata, bucket: &Bucket) -> Result<Uuid> {
 impl Coordinator {
     /// Opens the catalog in `folder`, making it if there is none. Returns once a majority has been reached.
     pub async fn open(folder: &Path, bucket: Arc<Bucket>, place: Place) -> Result<Arc<Self>> {
-        let (Place { listener, secret, address, peers, starter }, path) = (place, folder.join(CATALOG_FILE));
+        let (Place { listener, secret, address, peers, starter, encryption_key, tls }, path) =
+            (place, folder.join(CATALOG_FILE));
         let (channels, is_taken) = (Channels::new(secret.clone()), bucket.owner().await?.is_some());
         let origin = match peers.first() {
             None if is_taken && !path.exists() => return Err(bucket.taken()),
@@ -100,6 +107,14 @@ impl Coordinator {
             upkeep: Default::default(),
             locks: Default::default(),
             counters: Default::default(),
+            folder: folder.into(),
+            tls,
+            vault: Vault::new(encryption_key),
+            failures: Default::default(),
+            backends: Default::default(),
+            journals: Default::default(),
+            metrics: Default::default(),
+            results: Default::default(),
             sessions_opened: Default::default(),
             open_transactions: Arc::default(),
         });
@@ -108,15 +123,16 @@ impl Coordinator {
             .add_service(MembershipServer::with_interceptor(Registry(Arc::clone(&coordinator)), secret.clone()))
             .add_service(InterceptedService::new(
                 peers_service.max_decoding_message_size(peers::MAX_MESSAGE_BYTES),
-                secret,
+                secret.clone(),
             ));
-        tokio::spawn(server.serve_with_incoming(incoming(listener)));
+        tokio::spawn(server.serve_with_incoming(secret.incoming(listener)));
         if !peers.is_empty() {
             coordinator.join_peers(&address, &peers).await;
         }
         persist(&coordinator, || coordinator.metadata.catch_up()).await?;
         persist(&coordinator, || coordinator.drop_abandoned_schemas()).await?;
         persist(&coordinator, || coordinator.create_default_warehouse()).await?;
+        persist(&coordinator, || coordinator.create_journals()).await?;
         Ok(coordinator)
     }
 
@@ -124,7 +140,7 @@ impl Coordinator {
         if self.metadata.latest().find(ROOT, Kind::Warehouse, DEFAULT_WAREHOUSE).is_some() {
             return Ok(());
         }
-        let (id, grant) = (self.metadata.new_id().await?, Grant { grantee: PUBLIC, privilege: Privilege::Usage });
+        let (id, grant) = (self.metadata.new_id().await?, Grant::new(PUBLIC, Privilege::Usage));
         let mut changes = Change::create_warehouse(id, DEFAULT_WAREHOUSE);
         changes.push(Change::Grant { object: id, grant, is_given: true });
         self.metadata.commit(changes).await
@@ -147,15 +163,23 @@ impl Coordinator {
     }
 
     async fn try_first_password(&self, password: &str) -> Result<()> {
-        let (catalog, password_verifier) = (self.metadata.latest(), Some(password::verifier(password)?));
-        let definition = Definition::Role(Role { password: password_verifier, powers: Power::ALL.into() });
-        let changes = match catalog.find(ROOT, Kind::Role, FIRST_NAME) {
-            Some(_) if password::check(&catalog, FIRST_NAME, password).is_ok() => return Ok(()),
+        let catalog = self.metadata.latest();
+        let existing = catalog.find(ROOT, Kind::Role, FIRST_NAME);
+        let old = existing.and_then(|user| user.as_role()).cloned().unwrap_or_default();
+        let definition = Definition::Role(Role {
+            password: Some(password::verifier(password, &old)?),
+            powers: Power::ALL.into(),
+            ..old.clone()
+        });
+        let changes = match existing {
+            Some(_) if old.password.is_some_and(|known| password::Checker::new(password).matches(&known)) => {
+                return Ok(());
+            }
             Some(user) => vec![Change::Replace(user.with(definition))],
             None => {
                 let user = Object::new(self.metadata.new_id().await?, ROOT, FIRST_NAME, definition);
                 let ids = [self.metadata.new_id().await?, self.metadata.new_id().await?];
-                let grant = Grant { grantee: PUBLIC, privilege: Privilege::Connect };
+                let grant = Grant::new(PUBLIC, Privilege::Connect);
                 let database = Change::create_database(ids, FIRST_NAME, user.id);
                 [vec![Change::Create(user)], database, vec![Change::Grant { object: ids[0], grant, is_given: true }]]
                     .concat()

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 use staddle_storage::bucket::Bucket;
@@ -25,11 +26,19 @@ pub struct QueryRuntime {
     /// From a load's scans to its writers, which pass them to the coordinator. A writer ends after its scans.
     reports: Mutex<Vec<PartReport>>,
     pub(crate) kept: Mutex<HashMap<KeptId, Vec<Piece>>>,
+    /// How many its scans have come to.
+    pub row_groups: AtomicU64,
 }
 
 impl QueryRuntime {
     pub fn new(storage: Arc<WorkerStorage>) -> Self {
-        Self { storage, filters: Mutex::default(), reports: Mutex::default(), kept: Mutex::default() }
+        Self {
+            storage,
+            filters: Mutex::default(),
+            reports: Mutex::default(),
+            kept: Mutex::default(),
+            row_groups: AtomicU64::new(0),
+        }
     }
 
     pub(crate) fn report_part(&self, report: PartReport) {

@@ -107,8 +107,8 @@ impl TableWrite {
         };
         for run in partition(std::slice::from_ref(values)).for_client()?.ranges() {
             let value = values.slice(run.start, 1);
-            if last_value.replace(Arc::clone(&value)).is_some_and(|last| *last != *value) {
-                writer.close_files().await?;
+            if last_value.replace(Arc::clone(&value)).is_none_or(|last| *last != *value) {
+                writer.start_partition(&value).await?;
             }
             if writer.files() > MAX_PARTITION_FILES {
                 return Err(error!(

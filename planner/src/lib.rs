@@ -6,9 +6,12 @@
 //! 3. [`distribute`] runs DataFusion's pushdown rules, orders the joins, chooses the exchanges and cuts
 //!    the plan into stages.
 
+mod barrier;
 mod bind;
 mod expansion;
 mod explain;
+mod host;
+mod journal;
 mod optimize;
 pub mod parse;
 mod physical;
@@ -16,14 +19,20 @@ mod plans;
 mod program;
 mod regroup;
 mod resources;
+mod result_key;
+mod shape;
 mod source;
 mod system;
 
 pub use bind::{
-    Environment, FIRST_NAME, Identity, Input, POSTGRES_VERSION, Parameter, bind, bind_arguments, bind_key_check,
-    bind_repacking, bind_type, lacks,
+    Environment, FIRST_NAME, Identity, Input, POSTGRES_VERSION, Parameter, bind, bind_arguments, bind_compaction,
+    bind_key_check, bind_repacking, bind_type, bind_upkeep, lacks,
 };
 pub use explain::Explanation;
-pub use physical::{Cluster, Cost, Distributed, Options, distribute, distribute_unload, distribute_write};
+pub use host::{Host, Listing};
+pub use journal::Journal;
+pub use physical::{Cluster, Cost, Distributed, Filtering, Options, distribute, distribute_unload, distribute_write};
 pub use program::*;
+pub use result_key::ResultKey;
 pub(crate) use staddle_engine::functions::quote_identifier;
+pub use system::{Cell, Micros};

@@ -14,8 +14,9 @@ use std::sync::Arc;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use parking_lot::Mutex;
-use staddle_catalog::{Change, Column, Error, Object, ObjectId, Result, SqlType};
+use staddle_catalog::{Change, Column, Error, Kind, Object, ObjectId, Result, SqlType};
 use staddle_engine::values::Zone;
+use staddle_storage::compaction::Job;
 use staddle_storage::manifest::Manifest;
 use staddle_storage::stage::{Load, StagedFile};
 use staddle_storage::unload::Target;
@@ -29,6 +30,31 @@ pub struct Program {
     pub tag: Option<Tag>,
     pub parameter_types: Vec<SqlType>,
     pub notices: Vec<Error>,
+    pub accesses: Vec<Access>,
+    /// It reads a table of which the user may not see everything, and so may not see the statistics.
+    pub is_restricted: bool,
+    /// It should be bound again once coordinators have stored what they have recorded.
+    pub reads_journals: bool,
+    /// The result's columns that hold the numbers of sessions to stop.
+    pub signals: Vec<(usize, Signal)>,
+    /// Sums up the rows and definitions of the tables that it reads.
+    pub(crate) tables_read: u64,
+}
+
+/// An entry for the audit trail.
+pub struct Access {
+    pub action: &'static str,
+    pub kind: Kind,
+    /// Database, schema and name, as far as it has them.
+    pub path: Vec<String>,
+    pub columns: Vec<String>,
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Signal {
+    Cancel,
+    Terminate,
 }
 
 /// Each excludes more than the one before. Readers take none.
@@ -117,6 +143,8 @@ pub struct Write {
     pub must_store: bool,
     /// The statement to blame if it removes one row twice.
     pub verb: &'static str,
+    /// Set if it only moves the rows of these files into others.
+    pub compaction: Option<Arc<Job>>,
     pub(crate) plan: LogicalPlan,
     pub(crate) drawn: Arc<Drawn>,
     /// A column of the plan for each of the table's, or none if it only deletes.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use regex::Regex;
-use staddle_catalog::{Error, FileFormat, ManifestRef, ObjectId, Result, error};
+use staddle_catalog::{Error, FileFormat, ManifestRef, ObjectId, Result, Version, error};
 use staddle_engine::load::{Description, Target, describe};
 use staddle_storage::iceberg::IcebergTable;
 use staddle_storage::manifest::Manifest;
@@ -22,7 +22,8 @@ const ALL_SAMPLES_BYTES: u64 = 32 << 20;
 
 #[derive(Default)]
 pub struct Resources {
-    pub manifests: HashMap<ObjectId, Arc<Manifest>>,
+    pub manifests: HashMap<Vec<ManifestRef>, Arc<Manifest>>,
+    pub segments: HashMap<String, Arc<[Arc<Version>]>>,
     pub listings: HashMap<String, Arc<[StagedFile]>>,
     pub iceberg_tables: HashMap<String, Arc<IcebergTable>>,
     pub descriptions: HashMap<FileFormat, HashMap<StagedFile, Arc<Description>>>,
@@ -33,7 +34,8 @@ pub struct Resources {
 }
 
 pub enum Need {
-    Manifest(ObjectId, Vec<ManifestRef>),
+    Manifest(Vec<ManifestRef>),
+    Segment(String),
     Id,
     Sharing(String),
     Listing(Location),
@@ -45,10 +47,15 @@ impl Resources {
     pub async fn fetch(&mut self, needs: Vec<Need>, environment: &Environment<'_>) -> Result<()> {
         for need in needs {
             match need {
-                Need::Manifest(table, references) => {
-                    self.manifests.insert(table, environment.manifests.read(&references).await?);
+                Need::Manifest(references) => {
+                    let manifest = environment.manifests.read(&references).await?;
+                    self.manifests.insert(references, manifest);
                 }
-                Need::Id => self.ids.push((environment.new_id)().await?),
+                Need::Segment(path) => {
+                    let segment = environment.manifests.segment(&path).await?;
+                    self.segments.insert(path, segment);
+                }
+                Need::Id => self.ids.push(environment.host.new_id().await?),
                 Need::Sharing(name) => _ = self.shared.insert(name),
                 Need::Listing(location) => {
                     let files = StageReader::open(&location)?.list_contained().await?;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -112,6 +113,25 @@ impl Bucket {
     pub async fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
         self.store.put(&Path::from(path), bytes.into()).await.map_err(|cause| self.failure("write", path, cause))?;
         sync(self.folder.clone(), path).await
+    }
+
+    /// The paths of the files in a folder and those under it.
+    pub async fn list_all(&self, folder: &str) -> Result<Vec<String>> {
+        let paths = self.store.list(Some(&Path::from(folder))).map_ok(|file| String::from(file.location));
+        paths.try_collect().await.map_err(|cause| self.failure("list", folder, cause))
+    }
+
+    /// One that has gone already is no error.
+    pub async fn delete_all(&self, paths: Vec<String>) -> Result<()> {
+        let paths = futures::stream::iter(paths).map(|path| Ok(Path::from(path))).boxed();
+        let mut outcomes = self.store.delete_stream(paths);
+        while let Some(outcome) = outcomes.next().await {
+            match outcome {
+                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(cause) => return Err(self.failure("delete", "", cause)),
+            }
+        }
+        Ok(())
     }
 
     /// Only for files that no table has ever listed.

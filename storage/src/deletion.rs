@@ -3,11 +3,12 @@
 use bytes::Bytes;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
-use staddle_catalog::{ObjectId, Result, error, format};
+use staddle_catalog::{Result, error, format};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::bucket::Bucket;
+use crate::manifest::FileRef;
 
 /// A larger bitmap gets a file of its own, so that manifests and plans stay small.
 const MAX_INLINE_BYTES: usize = 2048;
@@ -19,6 +20,8 @@ pub struct Deletions {
     inline: Bytes,
     /// The path and checksum of each of the others.
     stored: Vec<(String, u64)>,
+    /// For reading what a change deleted: the file's rows, and the only ones of them that are not gone too.
+    only: Option<(u32, Box<Self>)>,
 }
 
 fn decode(bytes: &[u8]) -> Result<RoaringBitmap> {
@@ -36,9 +39,29 @@ fn encode(mut bitmap: RoaringBitmap) -> Bytes {
     bytes.into()
 }
 
+fn every_row(rows: u32) -> RoaringBitmap {
+    let mut all = RoaringBitmap::new();
+    all.insert_range(0..rows);
+    all
+}
+
 impl Deletions {
     pub fn of(rows: RoaringBitmap) -> Self {
-        Self { rows: rows.len(), inline: encode(rows), stored: Vec::new() }
+        Self { rows: rows.len(), inline: encode(rows), ..Self::default() }
+    }
+
+    pub fn all_of(file: &FileRef) -> Self {
+        Self::of(every_row(file.rows as u32))
+    }
+
+    /// Leaves just the rows of a file that `later` has deleted and these have not.
+    pub fn leaving(&self, later: &Self, file: &FileRef) -> Self {
+        let rows = file.rows - later.rows.saturating_sub(self.rows);
+        Self { rows, only: Some((file.rows as u32, Box::new(later.clone()))), ..self.clone() }
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        self.stored.iter().map(|(path, _)| path)
     }
 
     /// A row that both hold in memory is counted once.
@@ -64,20 +87,28 @@ impl Deletions {
     }
 
     /// Moves the bitmap that is in memory to a file.
-    pub(crate) async fn store(&mut self, table: ObjectId, bucket: &Bucket) -> Result<()> {
-        let (path, bytes) =
-            (format!("tables/{table}/{}.deletes", Uuid::now_v7().simple()), format::encode(&self.inline)?);
+    pub(crate) async fn store(&mut self, folder: &str, bucket: &Bucket) -> Result<()> {
+        let (path, bytes) = (format!("{folder}/{}.deletes", Uuid::now_v7().simple()), format::encode(&self.inline)?);
         self.stored.push((path.clone(), xxh3_64(&bytes)));
         self.inline = Bytes::new();
         bucket.put(&path, bytes).await
     }
 
     /// Differs between any two sets of a file's deleted rows.
-    pub(crate) fn identity(&self) -> u64 {
-        self.stored.iter().fold(xxh3_64(&self.inline), |identity, (_, checksum)| identity.wrapping_add(*checksum))
+    pub fn identity(&self) -> u64 {
+        let start = xxh3_64(&self.inline) ^ self.only.as_ref().map_or(0, |(_, only)| only.identity().rotate_left(1));
+        self.stored.iter().fold(start, |identity, (_, checksum)| identity.wrapping_add(*checksum))
     }
 
     pub(crate) async fn read(&self, bucket: &Bucket) -> Result<RoaringBitmap> {
+        let gone = self.read_own(bucket).await?;
+        Ok(match &self.only {
+            Some((rows, only)) => gone | (every_row(*rows) - only.read_own(bucket).await?),
+            None => gone,
+        })
+    }
+
+    async fn read_own(&self, bucket: &Bucket) -> Result<RoaringBitmap> {
         let read = async |(path, checksum): &(String, u64)| match bucket.get(path).await? {
             bytes if xxh3_64(&bytes) == *checksum => decode(&format::decode::<Bytes>(&bytes, "a deletion vector")?),
             _ => Err(error!(DataCorrupted, "deletion vector \"{path}\" is damaged")),

@@ -2,6 +2,7 @@
 //! that stages hold. Never SQL.
 
 pub mod bucket;
+pub mod compaction;
 pub mod deletion;
 pub mod hash;
 pub mod hot;

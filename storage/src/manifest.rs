@@ -1,15 +1,14 @@
 //! Manifests: the lists of files, with their statistics, that the catalog points to.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::types::used_bytes;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use quick_cache::sync::Cache;
 use quick_cache::{OptionsBuilder, Weighter};
 use serde::{Deserialize, Serialize};
-use staddle_catalog::{ColumnId, ManifestRef, ObjectId, Result, format};
+use staddle_catalog::{ColumnId, ManifestRef, Result, Version, format};
 use uuid::Uuid;
 
 use crate::bucket::Bucket;
@@ -20,9 +19,11 @@ use crate::shred::Shred;
 use crate::sketch::Sketch;
 use crate::stage::Load;
 use crate::stats::ColumnStats;
+use crate::types::used_bytes;
 
-const CACHE_BYTES: u64 = 256 << 20;
+const CACHE_BYTES: u64 = 512 << 20;
 const CONCURRENT_READS: usize = 16;
+const CACHED_SEGMENTS: usize = 256;
 const MAX_MANIFESTS: usize = 8;
 
 /// What a reader needs to know of a micro-partition.
@@ -46,8 +47,18 @@ pub struct FileRef {
 pub struct MicroPartition {
     pub file: FileRef,
     pub columns: BTreeMap<ColumnId, ColumnStats>,
-    #[serde(default)]
     pub shreds: Vec<Shred>,
+    pub arrangement: Arrangement,
+}
+
+/// How a file's rows were put together.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Arrangement {
+    pub sorted_by: Vec<ColumnId>,
+    /// The hash of their one value of `PARTITION BY`.
+    pub partition: u64,
+    /// How many times they have been rewritten to bring like keys together.
+    pub reclusterings: u8,
 }
 
 /// One column over all of a manifest's files.
@@ -106,6 +117,35 @@ impl Manifest {
         Self { partitions, deletions, columns, sample, loaded: Vec::new() }
     }
 
+    /// The rows that `later` has and this lacks, and those that this has and `later` lacks, as far as their files
+    /// tell. Unless `later` `follows` from this by writes, a row of a file that differs may be in both.
+    pub fn difference(&self, later: &Self, follows: bool) -> [Self; 2] {
+        let [ours, theirs] =
+            [self, later].map(|side| HashSet::<Uuid>::from_iter(side.partitions.iter().map(|it| it.file.id)));
+        let identity = |side: &Self, file: &FileRef| side.deletions.get(&file.id).map(Deletions::identity);
+        let differs = |file: &FileRef| identity(self, file) != identity(later, file);
+        let added = later.retaining(|it| !ours.contains(&it.file.id) || !follows && differs(&it.file));
+        let mut removed = self.retaining(|it| !theirs.contains(&it.file.id) || differs(&it.file));
+        for file in removed.partitions.iter().map(|it| &it.file).filter(|file| follows && theirs.contains(&file.id)) {
+            let [before, after] = [self, later].map(|side| side.deletions.get(&file.id).cloned().unwrap_or_default());
+            removed.deletions.insert(file.id, before.leaving(&after, file));
+        }
+        let live = removed.partitions.iter().filter(|it| removed.live_rows(&it.file) > 0).cloned().collect();
+        [added, Self { partitions: live, ..removed }]
+    }
+
+    /// Of the files that it refers to.
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        self.partitions
+            .iter()
+            .map(|partition| &partition.file.path)
+            .chain(self.deletions.values().flat_map(Deletions::paths))
+    }
+
+    fn entries(&self) -> u64 {
+        (self.partitions.len() + self.deletions.len()) as u64
+    }
+
     /// Files with no row left are dropped.
     pub fn merge(parts: &[&Self]) -> Result<Self> {
         let mut merged = Self { sample: Sample::merge(parts.iter().map(|part| &part.sample))?, ..Self::default() };
@@ -134,14 +174,17 @@ impl Manifest {
 struct ByMemory;
 
 impl Weighter<Vec<String>, Arc<Manifest>> for ByMemory {
-    fn weight(&self, _: &Vec<String>, manifest: &Arc<Manifest>) -> u64 {
+    fn weight(&self, paths: &Vec<String>, manifest: &Arc<Manifest>) -> u64 {
         // Not by its buffers: a sample that was read has one, which each column would be charged for.
         let sample: usize =
             manifest.sample.rows().iter().flat_map(|rows| rows.columns()).map(|column| used_bytes(column)).sum();
         let deletions: usize = manifest.deletions.values().map(Deletions::memory_bytes).sum();
         let loads: usize = manifest.loaded.iter().map(Load::memory_bytes).sum();
-        let shreds: usize = manifest.partitions.iter().map(|partition| size_of_val(&partition.shreds[..])).sum();
-        (sample + deletions + loads + shreds + (manifest.partitions.len() * 128 + 1024) * (manifest.columns.len() + 1))
+        let columns =
+            manifest.partitions.first().map_or(0, |partition| partition.columns.len() + partition.shreds.len());
+        // A merged view shares its files' entries with the manifests that it is made of.
+        let file_bytes = if paths.len() == 1 { 128 * (columns + 1) } else { 16 };
+        (sample + deletions + loads + manifest.partitions.len() * file_bytes + 1024 * (manifest.columns.len() + 1))
             as u64
     }
 }
@@ -151,6 +194,7 @@ pub struct Manifests {
     bucket: Arc<Bucket>,
     /// Holds single manifests, and the merged view of each table version.
     cache: Cache<Vec<String>, Arc<Manifest>, ByMemory>,
+    segments: Cache<String, Arc<[Arc<Version>]>>,
     held: Arc<Mutex<HashMap<String, Arc<Manifest>>>>,
 }
 
@@ -189,26 +233,26 @@ impl Manifests {
             Default::default(),
             Default::default(),
         );
-        Self { bucket, cache, held: Arc::default() }
+        Self { bucket, cache, segments: Cache::new(CACHED_SEGMENTS), held: Arc::default() }
     }
 
     pub fn hold(&self, manifest: Manifest, stamp: u64) -> Held {
-        let (path, files) = (format!("{}{}", Held::FOLDER, Uuid::new_v4().simple()), manifest.partitions.len() as u64);
+        let (path, files) = (format!("{}{}", Held::FOLDER, Uuid::new_v4().simple()), manifest.entries());
         lock(&self.held).insert(path.clone(), Arc::new(manifest));
         Held { reference: ManifestRef { path, files, stamp }, registry: Arc::clone(&self.held) }
     }
 
     /// Returns once it is durable. Its files must be in the bucket.
-    pub async fn write(&self, table: ObjectId, mut manifest: Manifest, stamp: u64) -> Result<ManifestRef> {
+    pub async fn write(&self, folder: &str, mut manifest: Manifest, stamp: u64) -> Result<ManifestRef> {
         if manifest.partitions.iter().any(|partition| partition.file.inline.is_some()) {
             return Err(staddle_catalog::Error::internal("a manifest lists a file that is not stored"));
         }
         let bulky = manifest.deletions.values_mut().filter(|deletions| deletions.is_bulky());
-        let stores: Vec<_> = bulky.map(|deletions| deletions.store(table, &self.bucket)).collect();
+        let stores: Vec<_> = bulky.map(|deletions| deletions.store(folder, &self.bucket)).collect();
         futures::stream::iter(stores).buffer_unordered(CONCURRENT_READS).try_collect::<()>().await?;
-        let path = format!("tables/{table}/{}.manifest", Uuid::now_v7().simple());
+        let path = format!("{folder}/{}.manifest", Uuid::now_v7().simple());
         self.bucket.put(&path, format::encode(&manifest)?).await?;
-        let files = manifest.partitions.len() as u64;
+        let files = manifest.entries();
         self.cache.insert(vec![path.clone()], Arc::new(manifest));
         Ok(ManifestRef { path, files, stamp })
     }
@@ -242,9 +286,24 @@ impl Manifests {
         if let Some(held) = lock(&self.held).get(&path) {
             return Ok(Arc::clone(held));
         }
-        let read =
-            async { format::decode(&self.bucket.get(&path).await?, &format!("manifest \"{path}\"")).map(Arc::new) };
-        self.cache.get_or_insert_async(&vec![path.clone()], read).await
+        self.cache.get_or_insert_async(&vec![path.clone()], self.fetch(&path)).await
+    }
+
+    async fn fetch(&self, path: &str) -> Result<Arc<Manifest>> {
+        format::decode(&self.bucket.get(path).await?, &format!("manifest \"{path}\"")).map(Arc::new)
+    }
+
+    /// For one that will not be wanted again, and so should push no other out of the cache.
+    pub async fn read_once(&self, path: String) -> Result<Arc<Manifest>> {
+        match self.cache.peek(&vec![path.clone()]) {
+            Some(cached) => Ok(cached),
+            None => self.fetch(&path).await,
+        }
+    }
+
+    pub async fn segment(&self, path: &str) -> Result<Arc<[Arc<Version>]>> {
+        let read = async { format::decode(&self.bucket.get(path).await?, &format!("history \"{path}\"")) };
+        self.segments.get_or_insert_async(path, read).await
     }
 }
 

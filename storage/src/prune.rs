@@ -23,6 +23,15 @@ pub enum Condition {
 impl Condition {
     pub const ALWAYS: Self = Self::All(Vec::new());
 
+    /// Whether any statistics could rule it out.
+    pub fn can_fail(&self) -> bool {
+        match self {
+            Self::Between { .. } | Self::IsNull(_) => true,
+            Self::All(conditions) => conditions.iter().any(Self::can_fail),
+            Self::Any(conditions) => conditions.iter().all(Self::can_fail),
+        }
+    }
+
     pub fn may_hold(&self, stats: &impl Fn(ColumnId) -> Option<ColumnStats>) -> bool {
         match self {
             Self::Between { column, low, high } => stats(*column).is_none_or(|stats| match &stats.bounds {

@@ -14,14 +14,14 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 use serde::{Deserialize, Serialize};
-use staddle_catalog::{Column, ColumnId, Error, Result, SqlType, format};
+use staddle_catalog::{Column, ColumnId, Error, JOURNALS_FOLDER, Result, SqlType, format};
 use tokio::task::JoinHandle;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::bucket::Bucket;
 use crate::hash::{HashRange, hash_column, hash_rows};
-use crate::manifest::{FileRef, Manifest, MicroPartition};
+use crate::manifest::{Arrangement, FileRef, Manifest, MicroPartition};
 use crate::sample::Sampler;
 use crate::shred::{ChooseShredder, Shredding};
 use crate::sketch::Sketch;
@@ -30,7 +30,7 @@ use crate::stored::{parquet_schema, stored_type, to_stored};
 use crate::types::{used_bytes, view_slot};
 
 pub const ROW_GROUP_ROWS: usize = 128 * 1024;
-const FILE_ROWS: u64 = 8 * ROW_GROUP_ROWS as u64;
+pub(crate) const FILE_ROWS: u64 = 8 * ROW_GROUP_ROWS as u64;
 /// Before compression.
 const FILE_BYTES: usize = 400 << 20;
 /// A column with more distinct values than fit here is not worth a dictionary.
@@ -50,6 +50,8 @@ pub struct Layout {
     /// Positions in `columns`. Empty for a table with no distribution key.
     pub key: Vec<usize>,
     pub range_bits: u8,
+    /// The columns by which the rows come in order.
+    pub sorted_by: Vec<ColumnId>,
     /// Files up to this size in all are handed back in the manifest, and not stored.
     pub inline_bytes: usize,
 }
@@ -71,6 +73,8 @@ pub struct TableWriter {
     open: HashMap<usize, OpenFile>,
     sampler: Sampler,
     manifest: Manifest,
+    /// The hash of the open files' value of `PARTITION BY`.
+    partition: u64,
     inline_bytes: usize,
     /// A file, and its size, that is on its way while the next is written.
     uploading: Option<(usize, JoinHandle<Result<()>>)>,
@@ -138,6 +142,7 @@ impl TableWriter {
             open,
             sampler,
             manifest,
+            partition: 0,
             inline_bytes: 0,
             uploading: None,
         }
@@ -268,9 +273,11 @@ impl TableWriter {
         let (body, trailer) = bytes.split_at(bytes.len() - TRAILER_BYTES);
         let footer_bytes = u32::from_le_bytes([trailer[0], trailer[1], trailer[2], trailer[3]]);
         let id = Uuid::now_v7();
+        // Whoever reads the bucket's Parquet files by pattern means the tables'.
+        let extension = if self.layout.folder.starts_with(JOURNALS_FOLDER) { "journal" } else { "parquet" };
         let mut file = FileRef {
             id,
-            path: format!("{}/{}.parquet", self.layout.folder, id.simple()),
+            path: format!("{}/{}.{extension}", self.layout.folder, id.simple()),
             bytes: bytes.len() as u64,
             footer_bytes,
             footer_checksum: xxh3_64(&body[body.len() - footer_bytes as usize..]),
@@ -294,7 +301,9 @@ impl TableWriter {
         for (id, stats) in &open.columns {
             self.manifest.columns.entry(*id).or_default().stats.merge(stats);
         }
-        self.manifest.partitions.push(Arc::new(MicroPartition { file, columns: open.columns, shreds }));
+        let arrangement =
+            Arrangement { sorted_by: self.layout.sorted_by.clone(), partition: self.partition, reclusterings: 0 };
+        self.manifest.partitions.push(Arc::new(MicroPartition { file, columns: open.columns, shreds, arrangement }));
         Ok(())
     }
 
@@ -316,8 +325,14 @@ impl TableWriter {
         }
     }
 
-    /// Finishes the open files, so that later rows go into others.
-    pub async fn close_files(&mut self) -> Result<()> {
+    /// Later rows have this one value of `PARTITION BY`, and go into files of their own.
+    pub async fn start_partition(&mut self, value: &ArrayRef) -> Result<()> {
+        self.close_files().await?;
+        self.partition = hash_column(value)?[0];
+        Ok(())
+    }
+
+    async fn close_files(&mut self) -> Result<()> {
         while !self.open.is_empty() {
             self.release_memory().await?;
         }

@@ -64,7 +64,15 @@ impl Channels {
             // One stream whose reader is slow must not use up the window of the others.
             .initial_connection_window_size(i32::MAX as u32);
         let secret = self.secret.clone();
-        Ok(BoxCloneSyncChannel::new(endpoint.connect_lazy().map_request(move |request| secret.sign(request))))
+        let (address, connecting) =
+            (endpoint.uri().authority().map(ToString::to_string).unwrap_or_default(), secret.clone());
+        let connector = tower::service_fn(move |_| {
+            let (secret, address) = (connecting.clone(), address.clone());
+            async move { secret.connect(&address).await.map(hyper_util::rt::TokioIo::new) }
+        });
+        Ok(BoxCloneSyncChannel::new(
+            endpoint.connect_with_connector_lazy(connector).map_request(move |request| secret.sign(request)),
+        ))
     }
 }
 

@@ -1,26 +1,25 @@
 //! Running the fragments that datafusion-distributed delivers.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion_distributed::{DistributedExt, WorkerQueryContext, WorkerSessionBuilder};
-use parking_lot::Mutex;
 use staddle_catalog::{Result, error};
 use staddle_engine::Codec;
 use staddle_engine::error::ForClient;
-use staddle_engine::runtime::{QueryRuntime, WorkerStorage};
+use staddle_engine::runtime::WorkerStorage;
 use staddle_storage::bucket::Bucket;
 use staddle_storage::read::{CacheSize, PartitionReader};
-use tonic::codegen::http::HeaderValue;
 
 use crate::Channels;
 use crate::memory::QueryPool;
+use crate::queries::Queries;
+use crate::trace::{Span, TRACE_HEADER};
 
 /// Tells which fragments belong to one query.
 pub const QUERY_HEADER: &str = "staddle-query";
@@ -39,6 +38,7 @@ pub struct Limits {
 
 pub struct Worker {
     pub fragments: datafusion_distributed::Worker,
+    pub queries: Queries,
     pub cores: usize,
     /// For queries, apart from caches.
     pub memory_bytes: u64,
@@ -70,11 +70,12 @@ impl Worker {
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(QueryPool::new(share(QUERY_SHARE), cores)))
             .with_temp_file_path(spill);
+        let queries = Queries::default();
         let sessions =
-            Sessions { storage: Arc::new(storage), channels: channels.clone(), queries: Mutex::default(), _lock: lock };
+            Sessions { storage: Arc::new(storage), channels: channels.clone(), queries: queries.clone(), _lock: lock };
         let fragments = datafusion_distributed::Worker::from_session_builder(sessions)
             .with_runtime_env(runtime.build_arc().for_client()?);
-        Ok(Self { fragments, cores, memory_bytes: share(QUERY_SHARE) as u64, bucket, channels })
+        Ok(Self { fragments, queries, cores, memory_bytes: share(QUERY_SHARE) as u64, bucket, channels })
     }
 }
 
@@ -91,22 +92,9 @@ fn lock_folder(folder: &Path) -> Result<File> {
 struct Sessions {
     storage: Arc<WorkerStorage>,
     channels: Channels,
-    queries: Mutex<HashMap<Option<HeaderValue>, Weak<QueryRuntime>>>,
+    queries: Queries,
     /// Held for as long as fragments can run.
     _lock: File,
-}
-
-impl Sessions {
-    fn runtime_of(&self, query: Option<HeaderValue>) -> Arc<QueryRuntime> {
-        let mut queries = self.queries.lock();
-        queries.retain(|_, runtime| runtime.strong_count() > 0);
-        let runtime = queries
-            .get(&query)
-            .and_then(Weak::upgrade)
-            .unwrap_or_else(|| Arc::new(QueryRuntime::new(Arc::clone(&self.storage))));
-        queries.insert(query, Arc::downgrade(&runtime));
-        runtime
-    }
 }
 
 #[async_trait]
@@ -115,11 +103,13 @@ impl WorkerSessionBuilder for Sessions {
         &self,
         WorkerQueryContext { mut builder, headers }: WorkerQueryContext,
     ) -> DataFusionResult<SessionState> {
-        let config = builder
-            .config()
-            .take()
-            .unwrap_or_default()
-            .with_extension(self.runtime_of(headers.get(QUERY_HEADER).cloned()));
+        let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        let runtime = self.queries.runtime_of(header(QUERY_HEADER).unwrap_or_default(), &self.storage);
+        let mut config = builder.config().take().unwrap_or_default().with_extension(runtime);
+        // It ends with the fragment's context.
+        if let Some(span) = header(TRACE_HEADER).and_then(|parent| Span::child_of(parent, "fragment")) {
+            config.set_extension(Arc::new(span));
+        }
         // Only what decoding a plan looks up by name: registering all of DataFusion's takes longer than a small query.
         Ok(SessionStateBuilder::new()
             .with_config(config.with_create_default_catalog_and_schema(false))

@@ -4,12 +4,20 @@
 mod channels;
 mod fragments;
 mod memory;
+mod queries;
 mod registration;
 mod secret;
 mod service;
+mod socket;
+mod tls;
+mod trace;
 
 pub use channels::Channels;
 pub use fragments::{Limits, QUERY_HEADER, Worker};
+pub use queries::Queries;
 pub use registration::Registration;
-pub use secret::ClusterSecret;
-pub use service::{grpc_server, incoming};
+pub use secret::{ClusterSecret, derive_key};
+pub use service::grpc_server;
+pub use socket::{Io, Origin, Socket, TLS_HANDSHAKE, accept, incoming};
+pub use tls::{client_tls, server_tls};
+pub use trace::{Span, TRACE_HEADER, export_traces};

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use staddle_catalog::{Error, Result, bail};
+use staddle_proto::progress_server::ProgressServer;
 use tokio::net::TcpListener;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 
 use crate::channels::{PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES};
 use crate::{ClusterSecret, Registration, Worker};
@@ -26,10 +26,6 @@ pub fn grpc_server() -> Server {
         .http2_max_pending_accept_reset_streams(Some(usize::MAX))
 }
 
-pub fn incoming(listener: TcpListener) -> TcpIncoming {
-    TcpIncoming::from(listener).with_nodelay(Some(true))
-}
-
 impl Worker {
     /// Serves until `stop`. Then it leaves the warehouse and finishes the fragments it has.
     pub async fn serve(
@@ -40,10 +36,11 @@ impl Worker {
         stop: impl Future<Output = ()>,
     ) -> Result<()> {
         let (drain, draining) = tokio::sync::oneshot::channel::<()>();
-        let service = InterceptedService::new(self.fragments.clone().into_worker_server(), secret);
+        let service = InterceptedService::new(self.fragments.clone().into_worker_server(), secret.clone());
         let server = grpc_server()
             .add_service(service)
-            .serve_with_incoming_shutdown(incoming(listener), async { _ = draining.await });
+            .add_service(ProgressServer::with_interceptor(self.queries.clone(), secret.clone()))
+            .serve_with_incoming_shutdown(secret.incoming(listener), async { _ = draining.await });
         let server = tokio::spawn(server);
         tokio::select! {
             refusal = self.stay_registered(&registration) => return Err(refusal),
@@ -68,7 +65,7 @@ mod tests {
 
     #[tokio::test]
     async fn only_a_caller_with_the_secret_is_served() {
-        let (folder, secret) = (tempfile::tempdir().unwrap(), ClusterSecret::new("right").unwrap());
+        let (folder, secret) = (tempfile::tempdir().unwrap(), ClusterSecret::new("right", false).unwrap());
         let bucket = Bucket::open(folder.path().join("bucket").to_str().unwrap(), Identity::KeysOnly).unwrap();
         let limits = Limits { memory_bytes: 64 << 20, disk_cache_bytes: 0 };
         let worker = Worker::open(bucket.into(), folder.path(), limits, Channels::new(secret.clone())).await.unwrap();
@@ -77,7 +74,7 @@ mod tests {
         let registration =
             Registration { coordinators: Vec::new(), name: "w".into(), warehouse: "default".into(), url: url.clone() };
         let ask = async |secret| {
-            let mut client = Channels::new(ClusterSecret::new(secret).unwrap()).get_worker_client_for_url(&url).await?;
+            let mut client = Channels::new(ClusterSecret::new(secret, false).unwrap()).get_worker_client_for_url(&url).await?;
             client.get_worker_info(GetWorkerInfoRequest {}).await
         };
         tokio::select! {

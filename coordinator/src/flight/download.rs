@@ -16,12 +16,12 @@ use staddle_catalog::{Error, Result, SqlState};
 use tokio::sync::mpsc;
 use tonic::Status;
 
-use super::client::{Client, Effect, caller_gone};
+use super::client::Client;
 use super::export::Exporter;
 use super::handles::{Bound, Pending};
 use super::status::to_status;
 use crate::execution::Batches;
-use crate::session::{Outcome, Rows, Session, guard};
+use crate::session::{Effect, Outcome, Rows, Session, caller_gone};
 
 /// Enough that converting one piece overlaps with sending another.
 const PIECES_IN_FLIGHT: usize = 4;
@@ -48,9 +48,12 @@ pub async fn redeem(client: Arc<Client>, pending: Pending) -> Result<Download> {
     let (schema, (sender, mut receiver)) = (Arc::clone(&exporter.schema), mpsc::channel::<Piece>(PIECES_IN_FLIGHT));
     // In a task, because gRPC stops polling for a client that does not read, and the timeout must still hold.
     tokio::spawn(async move {
-        let sent = guard(timeout, sender.closed().map(|()| caller_gone()), send(batches, exporter, &sender)).await;
+        let sent = client
+            .backend
+            .guard(timeout, sender.closed().map(|()| caller_gone()), send(batches, exporter, &sender))
+            .await;
         if let Some(error) = sent.err().filter(|error| error.state != SqlState::ConnectionDoesNotExist) {
-            client.fail(transaction_number).await;
+            client.fail(transaction_number, &error).await;
             drop(client);
             let _ = sender.send(Err(to_status(error).into())).await;
         }
@@ -60,7 +63,7 @@ pub async fn redeem(client: Arc<Client>, pending: Pending) -> Result<Download> {
 
 async fn start(session: &mut Session, client: Arc<Client>, bound: Bound) -> Result<Started> {
     let (began, timeout) = (Instant::now(), session.settings.statement_timeout);
-    let Outcome::Rows(rows) = session.execute(&bound.statement, &bound.parameters).await? else {
+    let Outcome::Rows(rows) = session.submit(&bound.text, &bound.statement, &bound.parameters).await? else {
         return Err(Error::internal("a query gave no rows"));
     };
     let timeout = timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));

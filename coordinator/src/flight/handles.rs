@@ -25,6 +25,7 @@ pub struct Handles {
 /// A statement, with the parameters it was last given.
 #[derive(Clone)]
 pub struct Bound {
+    pub text: Arc<str>,
     pub statement: Arc<Statement>,
     pub parameter_types: Vec<SqlType>,
     pub parameters: Vec<Parameter>,

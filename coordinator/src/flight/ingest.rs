@@ -5,11 +5,11 @@ use arrow::datatypes::Schema;
 use arrow_flight::sql::{CommandStatementIngest, TableExistsOption, TableNotExistOption};
 use staddle_catalog::{Column, Error, Result, bail, error};
 use staddle_engine::values::Zone;
+use staddle_planner::parse::parse_one;
 use staddle_storage::types::{compact, used_bytes};
 
 use super::import::{column_type, import};
 use super::metadata::value_of;
-use super::statements::parse_one;
 use super::status::malformed;
 use super::upload::Upload;
 use crate::copy::COPY_CHUNK_BYTES;
@@ -28,11 +28,12 @@ pub async fn ingest(session: &mut Session, command: CommandStatementIngest, mut 
     let table = table_name(session, &command).await?;
     for sql in definitions(&command, &table, &schema)? {
         let statement = parse_one(&sql)?;
-        session.execute(&statement, &[]).await?;
+        session.submit(&sql, &statement, &[]).await?;
     }
     let names: Vec<String> = schema.fields().iter().map(|field| quoted(field.name())).collect();
-    let copy = parse_one(&format!("COPY {table} ({}) FROM STDIN", names.join(", ")))?;
-    let Outcome::CopyIn(columns, _) = session.execute(&copy, &[]).await? else {
+    let text = format!("COPY {table} ({}) FROM STDIN", names.join(", "));
+    let copy = parse_one(&text)?;
+    let Outcome::CopyIn(columns, _) = session.submit(&text, &copy, &[]).await? else {
         return Err(Error::internal("COPY did not ask for rows"));
     };
     let (mut held, mut held_bytes, mut rows) = (Vec::new(), 0, 0);

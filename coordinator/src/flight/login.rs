@@ -5,17 +5,20 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use axum::http::request::Parts;
 use base64::Engine;
-use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
 use staddle_catalog::{Error, Result, bail, error};
+use staddle_worker::Origin;
 use tonic::Request;
 
 use super::client::Client;
-use super::socket::Origin;
 use super::status::malformed;
-use crate::session::{Session, Settings};
-use crate::{Coordinator, FIRST_NAME, password};
+use crate::activity::Peer;
+use crate::login::{Authorization, Credential};
+use crate::session::{Session, Settings, caller_gone};
+use crate::{Coordinator, FIRST_NAME};
 
 const MAX_SESSIONS: usize = 2000;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -36,7 +39,7 @@ struct Login {
 /// What a call's `authorization` header proved.
 #[derive(Clone)]
 enum Proof {
-    Password { user: String },
+    Password(Credential),
     Token(Arc<Client>),
 }
 
@@ -45,43 +48,48 @@ impl Logins {
         Self { coordinator, by_token: Mutex::default() }
     }
 
-    /// Every call passes through here first.
-    pub fn admit(&self, mut request: Request<()>) -> Result<Request<()>> {
-        let header = request.metadata().get("authorization").and_then(|value| value.to_str().ok());
-        let (scheme, secret) = header.and_then(|header| header.split_once(' ')).ok_or_else(not_logged_in)?;
-        let proof = match scheme.to_ascii_lowercase().as_str() {
-            "basic" => self.check_password(secret)?,
-            "bearer" => self.check_token(secret, request.extensions().get())?,
-            _ => return Err(not_logged_in()),
+    /// Every call passes through here first, on its headers alone.
+    pub async fn admit(&self, request: &mut Parts) -> Result<()> {
+        let origin = request.extensions.get::<Origin>().ok_or_else(not_logged_in)?;
+        self.coordinator.check_encrypted(origin.is_encrypted)?;
+        let proof = match Authorization::of(&request.headers).ok_or_else(not_logged_in)? {
+            Authorization::Basic { user, password } => {
+                Proof::Password(self.coordinator.check_password(&user, &password, peer_of(origin)).await?)
+            }
+            Authorization::Bearer(token) if let Some(proof) = self.check_token(&token, origin) => proof,
+            Authorization::Bearer(token) => {
+                Proof::Password(self.coordinator.check_token(&token, peer_of(origin)).await?.ok_or_else(not_logged_in)?)
+            }
         };
-        request.extensions_mut().insert(proof);
-        Ok(request)
+        request.extensions.insert(proof);
+        Ok(())
     }
 
-    fn check_password(&self, encoded: &str) -> Result<Proof> {
-        // Go's client leaves the padding out.
-        let bytes = STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).map_err(|_| not_logged_in())?;
-        let text = String::from_utf8(bytes).map_err(|_| not_logged_in())?;
-        let (user, secret) = text.split_once(':').ok_or_else(not_logged_in)?;
-        password::check(&self.coordinator.metadata.latest(), user, secret)?;
-        Ok(Proof::Password { user: user.into() })
-    }
-
-    fn check_token(&self, token: &str, origin: Option<&Origin>) -> Result<Proof> {
+    fn check_token(&self, token: &str, origin: &Origin) -> Option<Proof> {
         let mut logins = self.by_token.lock();
-        let login = logins.get_mut(token).ok_or_else(not_logged_in)?;
-        (login.last_used, login.origin) = (Instant::now(), origin.cloned());
-        Ok(Proof::Token(Arc::clone(&login.client)))
+        let login = logins.get_mut(token)?;
+        (login.last_used, login.origin) = (Instant::now(), Some(origin.clone()));
+        Some(Proof::Token(Arc::clone(&login.client)))
     }
 
     /// Opens a session for a handshake, and gives its token.
     pub fn open<T>(&self, request: &Request<T>) -> Result<String> {
-        let Some(Proof::Password { user }) = request.extensions().get::<Proof>() else { return Err(not_logged_in()) };
+        let (Some(Proof::Password(credential)), Some(origin)) =
+            (request.extensions().get(), request.extensions().get())
+        else {
+            return Err(not_logged_in());
+        };
         let database = match request.metadata().get("database") {
             Some(name) => std::str::from_utf8(name.as_bytes()).map_err(malformed)?,
             None => FIRST_NAME,
         };
-        let session = Session::open(Arc::clone(&self.coordinator), user, database, Settings::default())?;
+        let session = Session::open(
+            Arc::clone(&self.coordinator),
+            credential.clone(),
+            database,
+            Settings::default(),
+            peer_of(origin),
+        )?;
         let (token, mut logins) = (URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>()), self.by_token.lock());
         if logins.len() >= MAX_SESSIONS {
             bail!(TooManyConnections, "sorry, too many clients already");
@@ -110,15 +118,19 @@ impl Logins {
             // gRPC may connect again and go on with the session, but its locks cannot wait for that.
             if login.origin.take_if(|origin| origin.is_closed()).is_some() {
                 let (client, number) = (Arc::clone(&login.client), login.client.transaction_number());
-                tokio::spawn(async move { client.fail(number).await });
+                tokio::spawn(async move { client.fail(number, &caller_gone()).await });
             }
             // Running calls and downloads hold the other references.
             if Arc::strong_count(&login.client) > 1 {
                 login.last_used = now;
             }
-            now.saturating_duration_since(login.last_used) < IDLE_TIMEOUT
+            now.saturating_duration_since(login.last_used) < IDLE_TIMEOUT && !login.client.backend.is_terminated()
         });
     }
+}
+
+fn peer_of(origin: &Origin) -> Peer {
+    Peer { address: Some(origin.peer), protocol: "flight sql" }
 }
 
 pub fn client_of<T>(request: &Request<T>) -> Result<Arc<Client>> {

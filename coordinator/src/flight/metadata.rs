@@ -12,11 +12,11 @@ use futures::{FutureExt, TryStreamExt};
 use staddle_catalog::{Error, Numeric, NumericStyle, Result, SqlType};
 use staddle_engine::values::{Zone, parse_parameter, text_of};
 use staddle_planner::Parameter;
+use staddle_planner::parse::parse_one;
 
-use super::client::{Client, Effect};
+use super::client::Client;
 use super::export::field;
-use super::statements::parse_one;
-use crate::session::{Outcome, Session};
+use crate::session::{Effect, Outcome, Session};
 
 const TABLE_TYPES: [&str; 4] = ["MATERIALIZED VIEW", "SYSTEM TABLE", "TABLE", "VIEW"];
 const DATABASE: &str = "SELECT pg_catalog.current_database()";

@@ -19,7 +19,6 @@ mod login;
 mod metadata;
 mod parameters;
 mod service;
-mod socket;
 mod statements;
 mod status;
 mod upload;
@@ -28,12 +27,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
-use futures::TryStreamExt;
 use staddle_catalog::{Error, Result};
 use staddle_worker::incoming;
 use tokio::net::TcpListener;
-use tonic::Request;
-use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
 
 use self::login::Logins;
@@ -49,21 +45,30 @@ const MAX_CALLS_PER_CONNECTION: u32 = 64;
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub async fn serve(listener: TcpListener, coordinator: Arc<Coordinator>) -> Result<()> {
+    let tls = coordinator.tls.as_ref().map(|tls| tls.acceptor(b"h2"));
     let logins = Arc::new(Logins::new(coordinator));
     let service = FlightServiceServer::new(Service { logins: Arc::clone(&logins) });
     let gate = Arc::clone(&logins);
-    // An interceptor sees only headers, so no message of a stranger's is ever buffered.
-    let service =
-        InterceptedService::new(service.max_decoding_message_size(MAX_MESSAGE_BYTES), move |request: Request<()>| {
-            gate.admit(request).map_err(to_status)
-        });
+    // The gate sees only headers, so no message of a stranger's is ever buffered.
+    let gate = axum::middleware::from_fn(move |request: axum::extract::Request, next: axum::middleware::Next| {
+        let (gate, (mut head, body)) = (Arc::clone(&gate), request.into_parts());
+        async move {
+            match gate.admit(&mut head).await {
+                Ok(()) => next.run(axum::extract::Request::from_parts(head, body)).await,
+                Err(error) => to_status(error).into_http(),
+            }
+        }
+    });
+    let routes = tonic::service::Routes::new(service.max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .into_axum_router()
+        .layer(gate);
     let server = Server::builder()
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(4 * WINDOW_BYTES)
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
-        .add_service(service)
-        .serve_with_incoming(incoming(listener).map_ok(socket::Socket::from));
+        .add_routes(routes.into())
+        .serve_with_incoming(incoming(listener, move || tls.clone()));
     tokio::select! {
         failure = server => failure.map_err(Error::internal),
         never = logins.expire_idle() => match never {},

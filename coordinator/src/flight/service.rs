@@ -24,16 +24,18 @@ use staddle_catalog::{Error, Result};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::client::{Client, Effect};
-use super::download::{self, Download};
+use super::client::Client;
+use super::download::Download;
 use super::export::schema_of;
 use super::handles::Bound;
 use super::ingest::ingest;
 use super::login::{Logins, client_of};
-use super::metadata::{self, unsupported};
+use super::metadata::unsupported;
 use super::statements::Answer;
 use super::status::{malformed, to_status};
-use super::upload::{self, Upload};
+use super::upload::Upload;
+use super::{download, metadata, upload};
+use crate::session::Effect;
 
 const CLOSE_SESSION: &str = "CloseSession";
 const ACTIONS: [&str; 5] =

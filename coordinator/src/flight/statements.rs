@@ -5,17 +5,17 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Bytes;
 use futures::{FutureExt, TryStreamExt};
-use staddle_catalog::{Error, Result, SqlType, bail, error};
-use staddle_planner::parse::{Statement, parse};
+use staddle_catalog::{Error, Result, SqlType, error};
+use staddle_planner::parse::{Written, only_statement};
 use staddle_planner::{OutputColumn, Parameter};
 use staddle_storage::BATCH_ROWS;
 
-use super::client::{Client, Effect};
+use super::client::Client;
 use super::export::{Exporter, field, schema_of};
 use super::handles::{Bound, MAX_HELD_BYTES, Pending};
 use super::parameters;
 use super::upload::Upload;
-use crate::session::{Outcome, Prepared, Rows, Session};
+use crate::session::{Effect, Outcome, Prepared, Rows, Session, Shared};
 
 /// What `GetFlightInfo` says.
 pub enum Answer {
@@ -30,24 +30,18 @@ pub struct Description {
     pub parameters: Schema,
 }
 
-pub fn parse_one(sql: &str) -> Result<Statement> {
-    let mut statements = parse(sql)?;
-    match statements.pop() {
-        Some(statement) if statements.is_empty() => Ok(statement),
-        Some(_) => bail!(SyntaxError, "cannot insert multiple commands into a prepared statement"),
-        None => bail!(SyntaxError, "the query is empty"),
-    }
-}
-
 impl Client {
     pub async fn parse(&self, sql: &str, transaction_id: Option<&Bytes>) -> Result<Bound> {
         self.check_transaction(transaction_id)?;
-        match parse_one(sql) {
-            Ok(statement) => {
-                Ok(Bound { statement: Arc::new(statement), parameter_types: Vec::new(), parameters: Vec::new() })
-            }
+        match only_statement(Shared::parse(self, sql).await?) {
+            Ok(Written { parsed, text }) => Ok(Bound {
+                text: text.into(),
+                statement: Arc::new(parsed),
+                parameter_types: Vec::new(),
+                parameters: Vec::new(),
+            }),
             Err(error) => {
-                self.fail(self.transaction_number()).await;
+                self.fail(self.transaction_number(), &error).await;
                 Err(error)
             }
         }
@@ -55,7 +49,8 @@ impl Client {
 
     pub async fn describe(self: &Arc<Self>, bound: &Bound) -> Result<Prepared> {
         let (statement, declared) = (Arc::clone(&bound.statement), bound.parameters.iter().map(type_of).collect());
-        self.run(Effect::Reads, move |session| session.prepare(statement, declared).boxed()).await
+        let text = Arc::clone(&bound.text);
+        self.run(Effect::Reads, move |session| session.prepare(text, statement, declared).boxed()).await
     }
 
     pub async fn prepare(self: &Arc<Self>, bound: Bound) -> Result<Description> {
@@ -121,7 +116,7 @@ async fn only_row(session: &mut Session, inferred: Vec<SqlType>, mut upload: Upl
 
 /// The rows are all read before the commit, so that an error among them still undoes the statement.
 async fn run_now(session: &mut Session, bound: Bound) -> Result<Answer> {
-    let outcome = session.execute(&bound.statement, &bound.parameters).await?;
+    let outcome = session.submit(&bound.text, &bound.statement, &bound.parameters).await?;
     let Outcome::Rows(mut rows) = outcome else { return count(outcome).await.map(Answer::Count) };
     let (exporter, mut batches, mut bytes) = (Exporter::new(&rows.columns), Vec::new(), 0);
     while let Some(batch) = rows.batches.try_next().await? {
@@ -140,7 +135,7 @@ async fn run_now(session: &mut Session, bound: Bound) -> Result<Answer> {
 
 async fn run_each(session: &mut Session, bound: Bound, mut upload: Upload) -> Result<i64> {
     if bound.parameter_types.is_empty() {
-        let outcome = session.execute(&bound.statement, &[]).await?;
+        let outcome = session.submit(&bound.text, &bound.statement, &[]).await?;
         return count(outcome).await;
     }
     let given = upload.schema().await?.map_or(0, |schema| schema.fields().len());
@@ -153,10 +148,11 @@ async fn run_each(session: &mut Session, bound: Bound, mut upload: Upload) -> Re
             let rows: Vec<_> =
                 rows.map(|row| parameters::of_row(&batch, row, &bound.parameter_types, zone)).collect::<Result<_>>()?;
             total += match rows.as_slice() {
-                [parameters] => count(session.execute(&bound.statement, parameters).await?).await?,
-                several => {
-                    session.insert_each(&bound.statement, several, &mut 0).await.map(|()| several.len() as i64)?
-                }
+                [parameters] => count(session.submit(&bound.text, &bound.statement, parameters).await?).await?,
+                several => session
+                    .insert_each(&bound.text, &bound.statement, several, &mut 0)
+                    .await
+                    .map(|()| several.len() as i64)?,
             };
             // A small write may never wait, and timeouts and other sessions need their chance.
             tokio::task::yield_now().await;

@@ -2,26 +2,10 @@
 
 use std::sync::Arc;
 
-use staddle_catalog::SqlType::{self, Bool, Float8, Int4, Int8, Text};
-use staddle_catalog::{Kind, Object, Power, Privilege, ROOT, Result, bail, error};
-use staddle_planner::lacks;
+use staddle_catalog::{Catalog, Kind, Object, Power, Privilege, ROOT, Result, Rights, bail, error};
+use staddle_planner::{Listing, lacks};
 
-use super::{Rows, Session};
-
-const WAREHOUSE_COLUMNS: [(&str, SqlType); 12] = [
-    ("name", Text),
-    ("state", Text),
-    ("workers", Int4),
-    ("min_cluster_count", Int4),
-    ("max_cluster_count", Int4),
-    ("auto_suspend", Int8),
-    ("started_clusters", Int4),
-    ("running_workers", Int4),
-    ("running", Int4),
-    ("queued", Int4),
-    ("worker_seconds", Float8),
-    ("bytes_scanned", Int8),
-];
+use super::Session;
 
 impl Session {
     /// The one that its statements run on.
@@ -36,33 +20,29 @@ impl Session {
         Ok(Arc::clone(warehouse))
     }
 
-    /// What `SHOW name` gives, unless the name is a setting's.
-    pub(super) async fn listing(&self, name: &str) -> Result<Option<Rows>> {
-        let metadata = &self.coordinator.metadata;
-        Some(match name {
-            "all" => Rows::shown(
-                [("name", Text), ("setting", Text)],
-                self.settings.all().into_iter().map(<[String; 2]>::from),
-            ),
-            "warehouses" => metadata.catch_up().await.and_then(|()| self.warehouses()),
-            "pipes" => metadata.catch_up().await.and_then(|()| self.pipes()),
-            "coordinators" => {
-                let status = metadata.status();
-                let row = |(id, address): (&u64, &String)| {
-                    [id.to_string(), address.clone(), (status.leader == Some(*id)).to_string()]
-                };
-                Rows::shown([("id", Int8), ("address", Text), ("is_leader", Bool)], status.members.iter().map(row))
-            }
-            _ => return Ok(None),
-        })
-        .transpose()
+    pub(super) fn coordinators(&self) -> Listing {
+        let (status, mut listing) =
+            (self.coordinator.metadata.status(), Listing::new("id:int8 address is_leader:bool"));
+        status.members.iter().for_each(|(id, address)| listing.add(&[id, address, &(status.leader == Some(*id))]));
+        listing
     }
 
-    fn warehouses(&self) -> Result<Rows> {
+    pub(super) fn workers(&self, catalog: &Catalog, rights: &Rights) -> Listing {
+        let mut listing = Listing::new("warehouse name address cores:int4 memory_bytes:int8");
+        let visible = catalog.children(ROOT, Kind::Warehouse).filter(|it| rights.may_see(it));
+        visible.for_each(|warehouse| self.coordinator.workers.list(&warehouse.name, &mut listing));
+        listing
+    }
+
+    /// As they are now, whatever the transaction's snapshot.
+    pub(super) fn warehouses(&self, rights: &Rights) -> Listing {
+        let mut listing = Listing::new(
+        "name state workers:int4 min_cluster_count:int4 max_cluster_count:int4 auto_suspend:int8 started_clusters:int4
+        running_workers:int4 running:int4 queued:int4 worker_seconds:float8 bytes_scanned:int8",
+    );
         let catalog = self.coordinator.metadata.latest();
-        let rights = self.identity(&catalog)?.rights;
-        let row = |object: &Arc<Object>| {
-            let (warehouse, usage) = (object.as_warehouse()?, catalog.usage(object.id));
+        for object in catalog.children(ROOT, Kind::Warehouse).filter(|it| rights.may_see(it)) {
+            let (Some(warehouse), usage) = (object.as_warehouse(), catalog.usage(object.id)) else { continue };
             let (load, workers) =
                 (self.coordinator.admission.of(object.id).load(), self.coordinator.workers.count_in(&object.name));
             let workers = if usage.clusters == 0 { workers.processes } else { workers.all };
@@ -71,7 +51,7 @@ impl Session {
                 (_, 0) => "RESUMING",
                 _ => "STARTED",
             };
-            let values: [&dyn ToString; 12] = [
+            listing.add(&[
                 &object.name,
                 &state,
                 &warehouse.workers,
@@ -84,18 +64,36 @@ impl Session {
                 &load.queued,
                 &((usage.worker_millis + load.unreported.worker_millis) as f64 / 1e3),
                 &(usage.bytes_scanned + load.unreported.bytes_scanned),
-            ];
-            rights.may(Privilege::Usage, object).then(|| values.map(ToString::to_string))
-        };
-        Rows::shown(WAREHOUSE_COLUMNS, catalog.children(ROOT, Kind::Warehouse).filter_map(row))
+            ]);
+        }
+        listing
+    }
+
+    async fn require_superuser(&self, action: &str) -> Result<()> {
+        self.coordinator.metadata.catch_up().await?;
+        if !self.identity(&self.coordinator.metadata.latest())?.rights.has(Power::Superuser) {
+            return Err(error!(InsufficientPrivilege, "only a superuser may {action}")
+                .detail("It needs the SUPERUSER attribute."));
+        }
+        Ok(())
+    }
+
+    /// Gives the command tag.
+    pub(super) async fn collect(&mut self) -> Result<String> {
+        self.require_superuser("run the collector").await?;
+        // It would wait for itself.
+        if self.transaction().view().is_some() || !self.cursors.is_empty() {
+            bail!(
+                ActiveSqlTransaction,
+                "the collector cannot run in a transaction that has read, or beside an open cursor"
+            );
+        }
+        self.coordinator.collect().await.map(|deleted| format!("COLLECT {deleted}"))
     }
 
     pub(super) async fn drop_coordinator(&self, address: &str) -> Result<()> {
         let metadata = &self.coordinator.metadata;
-        metadata.catch_up().await?;
-        if !self.identity(&metadata.latest())?.rights.has(Power::Superuser) {
-            bail!(InsufficientPrivilege, "only a superuser may drop a coordinator");
-        }
+        self.require_superuser("drop a coordinator").await?;
         let status = metadata.status();
         let found = status.members.iter().find(|(_, known)| *known == address.trim_end_matches('/'));
         let (&id, _) = found.ok_or_else(|| error!(UndefinedObject, "coordinator \"{address}\" does not exist"))?;

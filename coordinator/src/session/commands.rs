@@ -16,7 +16,7 @@ fn isolation(repeatable_read: bool) -> &'static str {
 
 impl Session {
     /// Its name as PostgreSQL spells it, and its value.
-    pub(super) fn setting(&self, name: &str) -> Result<(String, String)> {
+    pub(super) fn named_setting(&self, name: &str) -> Result<(String, String)> {
         let is = |mode: fn(&Transaction) -> bool| self.transaction.as_ref().is_some_and(mode);
         let (name, value) = match name {
             "transaction_isolation" => (name, isolation(is(|modes| modes.repeatable_read))),
@@ -52,7 +52,7 @@ impl Session {
             }
             SessionCommand::Needless(tag) => tag,
             SessionCommand::ResetAll | SessionCommand::DiscardAll => {
-                let role = self.setting("role")?.1;
+                let role = self.named_setting("role")?.1;
                 (self.settings, self.transaction().lasting_settings) = (self.first_settings.clone(), None);
                 let discards = matches!(command, SessionCommand::DiscardAll);
                 if !discards {
@@ -69,7 +69,7 @@ impl Session {
             }
             SessionCommand::Fetch { name, count, skips } => return self.fetch(name, *count, *skips).await,
             SessionCommand::Close(name) => self.close(name.as_deref())?,
-            SessionCommand::Show(name) if let Some(rows) = self.listing(name).await? => return Ok(Outcome::Rows(rows)),
+            SessionCommand::Collect => return self.collect().await.map(Outcome::Done),
             SessionCommand::UseWarehouse(name) => {
                 self.coordinator.metadata.catch_up().await?;
                 self.set("warehouse", Some(name), false).and_then(|()| self.warehouse()).map(|_| "USE WAREHOUSE")?
@@ -78,21 +78,17 @@ impl Session {
                 self.drop_coordinator(address).await.map(|()| "ALTER SYSTEM")?
             }
             SessionCommand::Show(name) => {
-                let (name, value) = self.setting(name)?;
+                let (name, value) = self.named_setting(name)?;
                 return Outcome::table(&[(&name, SqlType::Text)], vec![strings([value])], "SHOW".into());
             }
             SessionCommand::Prepare { name, types, statement } => {
                 let declared = types.iter().map(|name| bind_type(name).map(Some)).collect::<Result<_>>()?;
-                let prepared = self.prepare(Arc::clone(statement), declared).await?;
+                let prepared = self.describe(Arc::clone(statement), declared).await?;
                 self.keep_prepared(name.clone(), prepared).map(|()| "PREPARE")?
             }
             SessionCommand::Execute { name, arguments } => {
                 let (prepared, catalog) = (self.prepared_statement(name)?, self.snapshot()?);
-                let parameters = bind_arguments(
-                    arguments,
-                    &prepared.parameter_types,
-                    &self.environment(&catalog, &self.services())?,
-                )?;
+                let parameters = bind_arguments(arguments, &prepared.parameter_types, &self.environment(&catalog)?)?;
                 return match prepared.statement.as_deref() {
                     None | Some(Statement::Session(_) | Statement::Transaction(_) | Statement::CopyFrom { .. }) => {
                         Err(Error::unsupported("EXECUTE of this statement"))
@@ -116,6 +112,12 @@ impl Session {
     fn discard_temporary(&mut self) -> Result<()> {
         let catalog = self.snapshot()?;
         self.record(self.temporary_cleanup(&catalog).into_iter().collect())
+    }
+
+    /// From outside any statement, so that no rollback undoes it.
+    pub(crate) fn set_for_good(&mut self, name: &str, value: &str) -> Result<()> {
+        self.settings.set(name, value)?;
+        self.transaction.iter_mut().flat_map(Transaction::saved_settings).try_for_each(|saved| saved.set(name, value))
     }
 
     /// No value means the one that the session began with.

@@ -10,7 +10,9 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use staddle_catalog::{Append, Catalog, Change, Error, Expectation, Kind, ManifestRef, ObjectId, OnCommit, Result};
+use staddle_catalog::{
+    Append, Author, Catalog, Change, Error, Expectation, Kind, ManifestRef, ObjectId, OnCommit, ROOT, Result,
+};
 use staddle_planner::{Lock, bind_repacking};
 use staddle_storage::manifest::{Held, Manifest};
 use uuid::Uuid;
@@ -32,12 +34,12 @@ fn file_ids(manifest: &Manifest) -> HashSet<Uuid> {
 
 impl Session {
     /// Adds a write to the transaction.
-    pub(super) fn append(&mut self, table: ObjectId, manifest: Manifest) -> Result<()> {
+    pub(super) fn append(&mut self, table: ObjectId, manifest: Manifest, only_rearranges: bool) -> Result<()> {
         let (removes_rows, is_load) = (!manifest.deletions.is_empty(), !manifest.loaded.is_empty());
         if is_load {
             self.transaction().expect(table, |data, expectation| expectation.loads = Some(data.loads));
         }
-        let manifest = self.hold(manifest, Uuid::new_v4().as_u64_pair().1);
+        let manifest = self.hold(manifest, if only_rearranges { 0 } else { Uuid::new_v4().as_u64_pair().1 });
         self.record(vec![Change::Append(Append { table, manifest, removes_rows, is_load })])
     }
 
@@ -84,7 +86,7 @@ impl Session {
         let mut manifest = Arc::unwrap_or_clone(self.coordinator.manifests.read(&references).await?);
         let small = Arc::new(manifest.retaining(|partition| partition.file.inline.is_some()));
         if let Some(object) = catalog.get(table).filter(|_| !small.partitions.is_empty()) {
-            let mut write = bind_repacking(object, Arc::clone(&small), &self.environment(&catalog, &self.services())?)?;
+            let mut write = bind_repacking(object, Arc::clone(&small), &self.environment(&catalog)?)?;
             write.must_store = is_final;
             let repacked = self.executor(false).start(Work::Write(&write)).await?.written().await?.manifest;
             manifest.partitions.retain(|partition| partition.file.inline.is_none());
@@ -102,21 +104,35 @@ impl Session {
         Ok(Some((append, manifest)))
     }
 
-    /// Returns once the transaction's changes are durable.
-    pub(super) async fn commit_changes(&mut self) -> Result<()> {
-        self.apply_on_commit()?;
-        let appended = self
+    /// Stores its small files and its manifests. Gives each table that it wrote to, with the new files.
+    pub(super) async fn store_writes(&mut self) -> Result<Vec<(ObjectId, HashSet<Uuid>)>> {
+        let is_held = |append: &&Append| Held::is_held(&append.manifest);
+        let appends = self
             .transaction()
             .changes
             .iter()
-            .filter_map(|change| if let Change::Append(append) = change { Some(append.table) } else { None });
-        let (tables, mut written) = (appended.collect::<BTreeSet<_>>(), Vec::new());
-        for &table in &tables {
-            let Some((append, manifest)) = self.take_writes(table, 0, true).await? else { continue };
+            .filter_map(|change| if let Change::Append(append) = change { Some(append) } else { None });
+        let (tables, catalog) =
+            (appends.filter(is_held).map(|append| append.table).collect::<BTreeSet<_>>(), self.current_view()?);
+        let mut written = Vec::new();
+        for table in tables {
+            let (Some((append, manifest)), Some(object)) =
+                (self.take_writes(table, 0, true).await?, catalog.get(table))
+            else {
+                continue;
+            };
             written.push((table, file_ids(&manifest)));
-            let manifest = self.coordinator.manifests.write(table, manifest, append.manifest.stamp).await?;
+            let manifest = self.coordinator.manifests.write(&object.folder(), manifest, append.manifest.stamp).await?;
             self.transaction().changes.push(Change::Append(Append { manifest, ..append }));
         }
+        Ok(written)
+    }
+
+    /// Returns once the transaction's changes are durable.
+    pub(super) async fn commit_changes(&mut self) -> Result<()> {
+        self.apply_on_commit()?;
+        let written = self.store_writes().await?;
+        let tables: Vec<ObjectId> = written.iter().map(|(table, _)| *table).collect();
         let mut turns = Holder::new(&self.coordinator, Purpose::CommitTurns);
         let catalog = self.current_view()?;
         let has_keys = |table: &ObjectId| {
@@ -132,15 +148,22 @@ impl Session {
         for (table, files) in written {
             expectations.extend(self.check_landed_keys(table, &files).await?);
         }
+        let (role, warehouse) = (self.credential.role, self.warehouse().map_or(ROOT, |warehouse| warehouse.id));
         let transaction = self.transaction();
+        let (author, pin) = (
+            Author { micros: 0, role, warehouse, work: std::mem::take(&mut transaction.work) },
+            transaction.pin.clone(),
+        );
         let expectations =
             std::mem::take(&mut transaction.expectations).into_iter().chain(expectations).map(Change::Expect);
         let changes: Vec<Change> = expectations.chain(std::mem::take(&mut transaction.changes)).collect();
         if changes.iter().any(|change| matches!(change, Change::Append(append) if Held::is_held(&append.manifest))) {
             return Err(Error::internal("a commit refers to a manifest that is not stored"));
         }
-        self.coordinator.metadata.commit(changes).await?;
-        tables.into_iter().for_each(|table| self.coordinator.after_append(table));
+        let appended: Vec<ObjectId> =
+            changes.iter().filter_map(Change::effect_on_table).map(|(table, _)| table).collect();
+        self.coordinator.metadata.commit_from(pin.as_deref(), changes, author).await?;
+        appended.into_iter().for_each(|table| self.coordinator.after_append(table));
         Ok(())
     }
 

@@ -4,28 +4,32 @@ use staddle_catalog::{Catalog, Kind, ObjectId, Power, Privilege, ROOT, Result, R
 use staddle_planner::{Identity, lacks};
 
 use super::Session;
+use crate::login::Credential;
 
-/// The ids of the user and the database.
-pub(super) fn admit(catalog: &Catalog, user: &str, database: &str) -> Result<(ObjectId, ObjectId)> {
-    let found = catalog.find(ROOT, Kind::Role, user);
+/// Gives the database's id.
+pub(super) fn admit(catalog: &Catalog, credential: &Credential, database: &str) -> Result<ObjectId> {
+    credential.check(catalog)?;
+    let found = catalog.get(credential.role);
     let Some(login) = found.filter(|user| user.as_role().is_some_and(|role| role.powers.contains(&Power::Login)))
     else {
-        bail!(InvalidAuthorizationSpecification, "role \"{user}\" is not permitted to log in");
+        bail!(
+            InvalidAuthorizationSpecification,
+            "role \"{}\" is not permitted to log in",
+            found.map_or("", |it| &it.name)
+        );
     };
     let database = catalog.find(ROOT, Kind::Database, database).ok_or_else(|| Kind::Database.missing(database))?;
     if !Rights::of(login.id, catalog).may(Privilege::Connect, database) {
         return Err(lacks(Privilege::Connect, database));
     }
-    Ok((login.id, database.id))
+    Ok(database.id)
 }
 
 impl Session {
     /// Worked out for each statement, so that a revoke holds from the next.
     pub(super) fn identity(&self, catalog: &Catalog) -> Result<Identity> {
-        if catalog.get(self.login).is_none() {
-            bail!(InvalidAuthorizationSpecification, "the session's user has been dropped");
-        }
-        let own = Rights::of(self.login, catalog);
+        self.credential.check(catalog)?;
+        let own = Rights::of(self.credential.role, catalog);
         let rights = match self.settings.get("role")?.1 {
             "none" => own,
             name => {
@@ -37,6 +41,6 @@ impl Session {
                 Rights::of(role.id, catalog)
             }
         };
-        Ok(Identity { login: self.login, rights })
+        Ok(Identity { login: self.credential.role, rights, is_by_token: self.credential.token.is_some() })
     }
 }

@@ -1,15 +1,19 @@
 //! One client's session: the statement layer that every protocol shares.
 
+mod background;
 mod cluster;
 mod commands;
 mod commit;
 mod cursors;
 mod guard;
+mod host;
 mod identity;
 mod piping;
+mod recording;
 mod results;
 mod script;
 mod settings;
+mod shared;
 mod steps;
 mod transaction;
 mod violations;
@@ -19,29 +23,39 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arrow::array::RecordBatch;
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use staddle_catalog::{Catalog, Change, Error, Kind, ObjectId, ROOT, Result, SqlType, bail, error};
 use staddle_engine::unload::Unload;
-use staddle_planner::parse::{SessionCommand, Statement, TransactionCommand};
-use staddle_planner::{Environment, Input, OutputColumn, Parameter, Program, Step, Write, bind};
+use staddle_planner::parse::{IfExists, SessionCommand, Statement, TransactionCommand};
+use staddle_planner::{Environment, Input, Lock, OutputColumn, Parameter, Program, Step, Tag, Write, bind, parse};
 
-pub use self::guard::guard;
+use self::background::SNAPSHOTS;
 use self::identity::admit;
 use self::results::{LOAD_COLUMNS, PLAN_COLUMN, describe};
+use self::transaction::Transaction;
+use crate::activity::{Backend, Peer};
+use crate::execution::Executor;
+use crate::login::Credential;
+use crate::upkeep::temporary_prefix;
+use crate::{Coordinator, FIRST_NAME};
+
+pub use self::guard::guard;
+pub use self::recording::Recording;
 pub use self::results::{Outcome, Rows};
 pub use self::settings::Settings;
+pub use self::shared::{Effect, Shared, caller_gone};
 pub use self::transaction::Status;
-use self::transaction::Transaction;
-use crate::Coordinator;
-use crate::execution::Executor;
-use crate::upkeep::temporary_prefix;
 
 pub struct Session {
     coordinator: Arc<Coordinator>,
-    /// The role that logged in.
-    login: ObjectId,
-    pub number: i32,
+    credential: Credential,
+    pub(crate) backend: Arc<Backend>,
+    /// Of the latest statement, until its transaction's fate is known.
+    recording: Option<Arc<Recording>>,
+    /// Of the statement before the latest, and of the latest.
+    query_ids: [Option<uuid::Uuid>; 2],
+    /// What the latest statement does, for the history of the tables that it changes.
+    operation: String,
+    is_background: bool,
     database: ObjectId,
     pub settings: Settings,
     /// What `RESET` goes back to.
@@ -60,7 +74,6 @@ pub struct Session {
 }
 
 pub struct Prepared {
-    /// If it came over the wire.
     pub text: Arc<str>,
     /// Absent if the text was empty.
     pub statement: Option<Arc<Statement>>,
@@ -70,17 +83,29 @@ pub struct Prepared {
 }
 
 impl Session {
-    /// The caller has checked who the user is.
-    pub fn open(coordinator: Arc<Coordinator>, user: &str, database: &str, settings: Settings) -> Result<Self> {
-        let (login, database) = admit(&coordinator.metadata.latest(), user, database)?;
-        Ok(Self::admitted(coordinator, login, database, settings))
+    pub(crate) fn open(
+        coordinator: Arc<Coordinator>,
+        credential: Credential,
+        database: &str,
+        settings: Settings,
+        peer: Peer,
+    ) -> Result<Self> {
+        let database = admit(&coordinator.metadata.latest(), &credential, database)?;
+        Ok(Self::admitted(coordinator, credential, database, settings, peer))
+    }
+
+    /// For a caller in this process.
+    pub fn of_first_user(coordinator: Arc<Coordinator>) -> Result<Self> {
+        let user = coordinator.metadata.latest().find(ROOT, Kind::Role, FIRST_NAME).map(|user| user.id);
+        Self::open(coordinator, Credential::of(user.unwrap_or(ROOT)), FIRST_NAME, Settings::default(), Peer::INTERNAL)
     }
 
     pub(crate) fn admitted(
         coordinator: Arc<Coordinator>,
-        login: ObjectId,
+        credential: Credential,
         database: ObjectId,
         settings: Settings,
+        peer: Peer,
     ) -> Self {
         let (first_settings, prepared, notices) = (settings.clone(), HashMap::new(), Vec::new());
         let number = coordinator.sessions_opened.fetch_add(1, Ordering::Relaxed) + 1;
@@ -88,9 +113,13 @@ impl Session {
             cursors: HashMap::new(),
             last_draws: HashMap::new(),
             temporary_schema: format!("{}{number}", temporary_prefix(coordinator.metadata.status().id)),
+            backend: coordinator.backends.register(number as i32, credential.role, database, peer),
             coordinator,
-            login,
-            number: number as i32,
+            credential,
+            recording: None,
+            query_ids: [None; 2],
+            operation: String::new(),
+            is_background: false,
             database,
             settings,
             first_settings,
@@ -115,17 +144,31 @@ impl Session {
     }
 
     /// Works out the types of a statement's parameters and results, without running it.
-    pub async fn prepare(&mut self, statement: Arc<Statement>, declared: Vec<Option<SqlType>>) -> Result<Prepared> {
+    pub async fn prepare(
+        &mut self,
+        text: Arc<str>,
+        statement: Arc<Statement>,
+        declared: Vec<Option<SqlType>>,
+    ) -> Result<Prepared> {
+        let prepared = self
+            .describe(Arc::clone(&statement), declared)
+            .await
+            .map_err(|error| self.refuse(&text, Some(&statement), error))?;
+        Ok(Prepared { text, ..prepared })
+    }
+
+    pub(crate) async fn describe(
+        &mut self,
+        statement: Arc<Statement>,
+        declared: Vec<Option<SqlType>>,
+    ) -> Result<Prepared> {
         self.check_not_failed(&statement)?;
         let mut parameter_types: Vec<SqlType> =
             declared.iter().map(|declared| declared.unwrap_or(SqlType::Text)).collect();
         let unbound: Vec<Parameter> = declared.into_iter().map(Parameter::Unbound).collect();
         let columns = match statement.as_ref() {
-            Statement::Session(SessionCommand::Show(name)) if let Some(rows) = self.listing(name).await? => {
-                Some(rows.columns)
-            }
             Statement::Session(SessionCommand::Show(name)) => {
-                Some(describe(&[(&self.setting(name)?.0, SqlType::Text)]))
+                Some(describe(&[(&self.named_setting(name)?.0, SqlType::Text)]))
             }
             Statement::Session(SessionCommand::Execute { name, .. }) => self.prepared_statement(name)?.columns.clone(),
             Statement::Session(SessionCommand::Fetch { name, skips: false, .. }) => {
@@ -167,12 +210,13 @@ impl Session {
         Ok(())
     }
 
-    /// Dropping the future cancels the statement, but must not be done to one that commits.
-    pub async fn execute(&mut self, statement: &Statement, parameters: &[Parameter]) -> Result<Outcome> {
+    /// As part of a statement that is being recorded, or for the server's own purposes.
+    pub(crate) async fn execute(&mut self, statement: &Statement, parameters: &[Parameter]) -> Result<Outcome> {
         self.check_not_failed(statement)?;
         match statement {
             Statement::Transaction(command) => return self.control(command).await.map(|tag| Outcome::Done(tag.into())),
             Statement::Session(command) => return Box::pin(self.session_command(command, parameters)).await,
+            Statement::Definition(parse::Definition::Optimize(_)) => self.coordinator.choose_cluster_keys().await?,
             Statement::Explain { analyze: false, json, .. } => {
                 let program = self.bind(statement, Input::of(parameters)).await?;
                 return self.explain(program, false, *json).await;
@@ -189,6 +233,10 @@ impl Session {
 
     async fn bind_and_run(&mut self, statement: &Statement, parameters: &[Parameter]) -> Result<Outcome> {
         let mut program = self.bind_and_lock(statement, Input::of(parameters)).await?;
+        if program.reads_journals {
+            self.coordinator.store_all_records().await;
+            program = self.bind_and_lock(statement, Input::of(parameters)).await?;
+        }
         if program.parameter_types.len() > parameters.len() {
             bail!(UndefinedParameter, "there is no parameter ${}", program.parameter_types.len());
         }
@@ -212,10 +260,12 @@ impl Session {
     /// If a row is refused, `inserted` ends up as the number before it.
     pub async fn insert_each(
         &mut self,
+        text: &str,
         statement: &Statement,
         rows: &[Vec<Parameter>],
         inserted: &mut usize,
     ) -> Result<()> {
+        let recording = self.begin_recording(text, Some(statement));
         self.check_not_failed(statement)?;
         let mut count = rows.len();
         while let Some((parameters, more_parameters)) = rows[*inserted..rows.len().min(*inserted + count)].split_first()
@@ -237,6 +287,7 @@ impl Session {
                 Err(error) => return Err(error),
             }
         }
+        recording.end(Ok(()));
         Ok(())
     }
 
@@ -252,53 +303,23 @@ impl Session {
     /// A statement's snapshot must not be older than its locks, and only binding says which those are.
     async fn bind_and_lock(&mut self, statement: &Statement, input: Input<'_>) -> Result<Program> {
         loop {
-            let program = self.bind(statement, input).await?;
+            let mut program = self.bind(statement, input).await?;
             if self.lock(&program.locks).await? {
+                self.recording.iter().for_each(|recording| recording.note_program(&mut program));
+                self.operation = operation(statement, &program);
                 return Ok(program);
             }
         }
     }
 
     async fn bind(&mut self, statement: &Statement, input: Input<'_>) -> Result<Program> {
+        let transaction = self.transaction();
+        if transaction.repeatable_read && !transaction.read_only && transaction.view().is_none() {
+            transaction.locks.acquire(SNAPSHOTS, Lock::Append).await?;
+        }
         self.coordinator.metadata.catch_up().await?;
         let catalog = self.snapshot()?;
-        let services = self.services();
-        bind(statement, &Environment { input, ..self.environment(&catalog, &services)? }).await
-    }
-
-    fn services(&self) -> Services<'_> {
-        let new_id = || {
-            let coordinator = Arc::clone(&self.coordinator);
-            async move { coordinator.metadata.new_id().await }.boxed()
-        };
-        Services {
-            setting: Box::new(|name| self.setting(name).map(|(_, value)| value)),
-            settings: Box::new(|| self.settings.all()),
-            cursors: Box::new(|| self.cursors.iter().map(|(name, cursor)| (name.clone(), cursor.with_hold)).collect()),
-            new_id: Box::new(new_id),
-        }
-    }
-
-    fn environment<'a>(&'a self, catalog: &'a Catalog, services: &'a Services<'a>) -> Result<Environment<'a>> {
-        Ok(Environment {
-            catalog,
-            manifests: &self.coordinator.manifests,
-            storage_url: self.coordinator.bucket.url(),
-            database: self.database,
-            identity: self.identity(catalog)?,
-            verifier: crate::password::verifier,
-            session_number: self.number,
-            search_path: &self.settings.search_path,
-            temporary_schema: &self.temporary_schema,
-            zone: self.settings.zone,
-            transaction_micros: self.transaction.as_ref().map_or(0, |transaction| transaction.started_micros),
-            statement_micros: chrono::Utc::now().timestamp_micros(),
-            setting: &*services.setting,
-            settings: &*services.settings,
-            input: Input::default(),
-            new_id: &*services.new_id,
-            cursors: &*services.cursors,
-        })
+        bind(statement, &Environment { input, ..self.environment(&catalog)? }).await
     }
 
     fn executor(&self, analyze: bool) -> Executor<'_> {
@@ -306,7 +327,12 @@ impl Session {
             coordinator: &self.coordinator,
             warehouse: self.warehouse(),
             max_bytes_scanned: self.settings.max_bytes_scanned,
-            options: staddle_planner::Options { analyze, native: self.settings.native_operators },
+            options: staddle_planner::Options {
+                analyze: analyze || self.settings.is_on("query_profile"),
+                native: self.settings.native_operators,
+            },
+            recording: self.recording.as_ref(),
+            is_background: self.is_background,
         }
     }
 
@@ -319,6 +345,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        self.coordinator.backends.forget(self.backend.number);
         let cleanup = self.temporary_cleanup(&self.coordinator.metadata.latest());
         if let (Some(cleanup), Ok(runtime)) = (cleanup, tokio::runtime::Handle::try_current()) {
             let coordinator = Arc::clone(&self.coordinator);
@@ -328,14 +355,14 @@ impl Drop for Session {
     }
 }
 
-type SettingReader<'a> = dyn Fn(&str) -> Result<String> + Send + Sync + 'a;
-
-/// What the binder calls back for.
-struct Services<'a> {
-    setting: Box<SettingReader<'a>>,
-    settings: Box<dyn Fn() -> Vec<(String, String)> + Send + Sync + 'a>,
-    cursors: Box<dyn Fn() -> Vec<(String, bool)> + Send + Sync + 'a>,
-    new_id: Box<dyn Fn() -> BoxFuture<'static, Result<ObjectId>> + Send + Sync + 'a>,
+fn operation(statement: &Statement, program: &Program) -> String {
+    match (statement, &program.tag) {
+        (Statement::CreateTable(create), _) if create.if_exists == IfExists::Replace => "CREATE OR REPLACE".into(),
+        (Statement::CreateTable(_), _) => "CREATE TABLE".into(),
+        (Statement::CopyInto(_) | Statement::CopyFrom { .. }, _) => "COPY".into(),
+        (_, Some(Tag::Plain(text))) => text.clone(),
+        _ => last_write(program).map_or("", |write| write.verb.trim_end_matches(" 0")).into(),
+    }
 }
 
 fn last_write(program: &Program) -> Option<&Write> {

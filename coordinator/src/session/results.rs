@@ -6,7 +6,6 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray};
 use futures::StreamExt;
 use staddle_catalog::{Column, Error, Result, SqlType};
 use staddle_engine::unload::Unload;
-use staddle_engine::values::{ColumnBuilder, Zone};
 use staddle_planner::parse::CopyOptions;
 use staddle_planner::{OutputColumn, Tag};
 use staddle_storage::stage::{Load, StagedFile};
@@ -58,23 +57,6 @@ impl Rows {
             batches: futures::stream::iter([Ok(batch)]).boxed(),
             tag: Tag::Plain(tag),
         })
-    }
-
-    /// What `SHOW` lists, from values written as text.
-    pub(super) fn shown<const N: usize, T: Into<Option<String>>>(
-        columns: [(&str, SqlType); N],
-        rows: impl IntoIterator<Item = [T; N]>,
-    ) -> Result<Self> {
-        let mut builders = columns.map(|(_, sql_type)| ColumnBuilder::new(sql_type, Zone::UTC));
-        for row in rows {
-            for (builder, value) in builders.iter_mut().zip(row) {
-                match Into::<Option<String>>::into(value) {
-                    Some(text) => builder.push_text(&text)?,
-                    None => builder.push_null(),
-                }
-            }
-        }
-        Self::table(&columns, builders.map(|mut builder| builder.finish()).into(), "SHOW".into())
     }
 }
 

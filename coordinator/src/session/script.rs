@@ -16,14 +16,14 @@ impl Session {
 
     /// Commits, unless the outcome is an error.
     pub(super) async fn end_with<T>(&mut self, outcome: Result<T>) -> Result<T> {
-        let value = outcome.inspect_err(|_| self.fail())?;
+        let value = outcome.inspect_err(|error| self.fail(error))?;
         self.commit_implicit().await.map(|()| value)
     }
 
     async fn results_of(&mut self, sql: &str) -> Result<Vec<Vec<String>>> {
         let mut table = Vec::new();
         for statement in parse(sql)? {
-            let Outcome::Rows(mut rows) = self.execute(&statement, &[]).await? else { continue };
+            let Outcome::Rows(mut rows) = self.submit(&statement.text, &statement.parsed, &[]).await? else { continue };
             table.push(rows.columns.iter().map(|column| column.name.clone()).collect());
             while let Some(batch) = rows.batches.try_next().await? {
                 let columns = || batch.columns().iter().zip(&rows.columns);

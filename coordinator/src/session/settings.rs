@@ -41,6 +41,7 @@ const SETTINGS: &[(&str, &str, Accepts, bool)] = &[
     ("max_index_keys", "32", Accepts::Nothing, false),
     ("native_operators", "on", Accepts::Boolean, false),
     ("password_encryption", "scram-sha-256", Accepts::Only(&[]), false),
+    ("query_profile", "off", Accepts::Boolean, false),
     ("query_tag", "", Accepts::Anything, false),
     ("role", "none", Accepts::Anything, false),
     ("row_security", "on", Accepts::Boolean, false),
@@ -53,8 +54,8 @@ const SETTINGS: &[(&str, &str, Accepts, bool)] = &[
     ("synchronize_seqscans", "off", Accepts::Boolean, false),
     ("TimeZone", "UTC", Accepts::Anything, true),
     ("transaction_timeout", "0", Accepts::Only(&[]), false),
-    // No result is cached, whatever this says.
-    ("use_result_cache", "off", Accepts::Boolean, false),
+    ("use_materialized_views", "on", Accepts::Boolean, false),
+    ("use_result_cache", "on", Accepts::Boolean, false),
     ("warehouse", DEFAULT_WAREHOUSE, Accepts::Anything, false),
     // Queries share a worker's memory, whatever this says.
     ("work_mem", "4MB", Accepts::Anything, false),
@@ -115,6 +116,15 @@ impl Settings {
             .filter_map(|(name, ..)| self.get(name).ok())
             .map(|(name, value)| (name.into(), value.into()))
             .collect()
+    }
+
+    /// Of a setting, by its name as it is listed.
+    pub fn text(&self, name: &'static str) -> &str {
+        self.get(name).map_or("", |(_, value)| value)
+    }
+
+    pub fn is_on(&self, name: &'static str) -> bool {
+        self.text(name) == "on"
     }
 
     pub fn warehouse(&self) -> &str {

@@ -3,13 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray};
-use arrow::datatypes::Int64Type;
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
+use arrow::datatypes::{Int32Type, Int64Type};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use staddle_catalog::{Counter, Error, ObjectId, Result, bail, error};
 use staddle_engine::unload::Unload;
 use staddle_planner::{
-    Draw, DrawKind, Explanation, Program, Query, Recursion, Step, Tag, Unloading, Write, bind_key_check,
+    Draw, DrawKind, Explanation, Program, Query, Recursion, Signal, Step, Tag, Unloading, Write, bind_key_check,
 };
 use staddle_storage::bucket::Bucket;
 use staddle_storage::deletion::Deletions;
@@ -20,13 +20,13 @@ use uuid::Uuid;
 
 use super::results::{PLAN_COLUMN, strings};
 use super::{Outcome, Rows, Session};
-use crate::execution::{Work, Written};
+use crate::execution::{Batches, Work, Written};
 
 /// A recursion that goes on longer is taken to have no end.
 const MAX_ROUNDS: usize = 100_000;
 
 /// One statement's run.
-struct Run {
+pub(super) struct Run {
     scratch: Scratch,
     /// Kept for `EXPLAIN ANALYZE`.
     explanations: Option<Vec<Explanation>>,
@@ -63,13 +63,54 @@ impl Drop for Scratch {
 
 impl Session {
     pub(super) async fn run(&mut self, program: Program) -> Result<Outcome> {
+        let may_cache = self.transaction().changes.is_empty() && self.settings.is_on("use_result_cache");
+        let key = may_cache
+            .then(|| program.result_key())
+            .flatten()
+            .map(|key| (key, self.settings.native_operators, self.settings.max_bytes_scanned));
         let run = self.run_steps(&program.steps, false).await?;
         let tag = program.tag.map(|tag| tag.text(run.rows_written));
         let Some(query) = program.result else { return Ok(Outcome::Done(tag.unwrap_or_default())) };
-        let (batches, scratch) = (self.executor(false).start(Work::Query(&query)).await?.batches, run.scratch);
-        // The stream owns the files until it is dropped.
-        let batches = batches.scan(scratch, |_, batch| std::future::ready(Some(batch))).boxed();
+        let cached = key.as_ref().and_then(|key| self.coordinator.results.get(key));
+        let mut batches = match cached {
+            Some(batches) => {
+                self.warehouse()?;
+                self.recording.iter().for_each(|recording| recording.note(|record| record.is_from_cache = true));
+                batches
+            }
+            None => {
+                let batches = self.executor(false).start(Work::Query(&query)).await?.batches;
+                key.into_iter().fold(batches, |batches, key| self.coordinator.results.keeping(key, batches))
+            }
+        };
+        if !program.signals.is_empty() {
+            batches = self.signal(batches, &program.signals).await?;
+        }
+        // The stream owns the files, and keeps the collector from those of its tables, until it is dropped.
+        let owned = (run.scratch, self.transaction().pin.clone());
+        let batches = batches.scan(owned, |_, batch| std::future::ready(Some(batch))).boxed();
         Ok(Outcome::Rows(Rows { columns: query.columns, batches, tag: tag.map_or(Tag::Counted("SELECT"), Tag::Plain) }))
+    }
+
+    /// Acts on the sessions whose numbers are in these columns, and puts in their place whether there was one.
+    async fn signal(&mut self, batches: Batches, signals: &[(usize, Signal)]) -> Result<Batches> {
+        let (catalog, mut answered) = (self.current_view()?, Vec::new());
+        let identity = self.identity(&catalog)?;
+        for batch in batches.try_collect::<Vec<_>>().await? {
+            let mut columns = batch.columns().to_vec();
+            for &(position, signal) in signals {
+                let send = |number: Option<i32>| {
+                    number.map(|it| self.coordinator.backends.signal(it, signal, &identity, &catalog)).transpose()
+                };
+                columns[position] = Arc::new(
+                    columns[position].as_primitive::<Int32Type>().iter().map(send).collect::<Result<BooleanArray>>()?,
+                );
+            }
+            answered.push(
+                RecordBatch::try_from_iter(columns.into_iter().map(|column| ("", column))).map_err(Error::internal),
+            );
+        }
+        Ok(futures::stream::iter(answered).boxed())
     }
 
     /// `COPY INTO`
@@ -104,15 +145,18 @@ impl Session {
                 executor.explain(work).await?
             });
         }
-        let all = explanations
+        let mut all = explanations
             .into_iter()
             .reduce(Explanation::then)
             .ok_or_else(|| Error::unsupported("EXPLAIN of this statement"))?;
+        if program.is_restricted {
+            all.withhold_figures();
+        }
         let lines = strings(if json { vec![all.json()] } else { all.lines() });
         Outcome::table(&PLAN_COLUMN, vec![lines], "EXPLAIN".into())
     }
 
-    async fn run_steps(&mut self, steps: &[Step], analyze: bool) -> Result<Run> {
+    pub(super) async fn run_steps(&mut self, steps: &[Step], analyze: bool) -> Result<Run> {
         let scratch = Scratch { bucket: Arc::clone(&self.coordinator.bucket), paths: Vec::new() };
         let mut run = Run {
             scratch,
@@ -172,6 +216,10 @@ impl Session {
         self.check_writable()?;
         let Written { mut manifest, rows, removes_a_row_twice, reports } =
             self.write(write, run.explanations.as_mut()).await?;
+        if let Some(job) = &write.compaction {
+            return self.append(write.table.id, job.outcome(manifest), true);
+        }
+        self.recording.iter().for_each(|recording| recording.note(|record| record.rows += rows));
         if removes_a_row_twice {
             let command = if write.verb == "MERGE" { write.verb } else { "ON CONFLICT DO UPDATE" };
             return Err(error!(CardinalityViolation, "{command} command cannot affect row a second time")
@@ -200,7 +248,7 @@ impl Session {
         Load::settle(&mut manifest.loaded, std::mem::take(&mut run.reports));
         run.loads.clone_from(&manifest.loaded);
         run.rows_written = rows;
-        if rows > 0 || !manifest.loaded.is_empty() { self.append(write.table.id, manifest) } else { Ok(()) }
+        if rows > 0 || !manifest.loaded.is_empty() { self.append(write.table.id, manifest, false) } else { Ok(()) }
     }
 
     async fn write_scratch(&mut self, write: &Write, run: &mut Run, is_shown: bool) -> Result<Arc<Manifest>> {
@@ -270,7 +318,7 @@ impl Session {
         let ours = Arc::new(all.retaining(|partition| new.contains(&partition.file.id)));
         let others =
             all.retaining(|partition| !new.contains(&partition.file.id) && !cleared.contains(&partition.file.id));
-        let queries = bind_key_check(object, ours, &others, among_new, &self.environment(&catalog, &self.services())?)?;
+        let queries = bind_key_check(object, ours, &others, among_new, &self.environment(&catalog)?)?;
         for query in queries {
             self.count(&query).await.map_err(|error| self.blame(error, object))?;
         }

@@ -1,7 +1,7 @@
 //! Transactions. Until it commits, one is only a list of changes in its session, and files that
 //! nothing refers to; so rolling back is forgetting.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use staddle_catalog::{
@@ -14,6 +14,11 @@ use staddle_storage::manifest::Held;
 use super::Session;
 use super::settings::Settings;
 use crate::locks::{Holder, Purpose};
+use crate::metadata::now_micros;
+use crate::pins::Pin;
+
+/// A version of a table names the first of the statements that made it, and the last.
+const MAX_NAMED_STATEMENTS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Status {
@@ -35,7 +40,11 @@ pub(super) struct Transaction {
     pub held: Vec<Held>,
     /// For each table, the committed catalog that its first write's keys were checked against.
     pub keys_checked_at: HashMap<ObjectId, Arc<Catalog>>,
-    locks: Holder,
+    /// By table, what its statements have done.
+    pub work: BTreeMap<ObjectId, (String, Vec<uuid::Uuid>)>,
+    /// From its first snapshot on.
+    pub pin: Option<Arc<Pin>>,
+    pub locks: Holder,
     _open: Arc<()>,
     /// The committed catalog that was last read, and the same with `changes` applied.
     view: Option<(Arc<Catalog>, Arc<Catalog>)>,
@@ -60,13 +69,15 @@ impl Session {
     pub(super) fn transaction(&mut self) -> &mut Transaction {
         self.transaction.get_or_insert_with(|| Transaction {
             status: Status::Idle,
-            started_micros: chrono::Utc::now().timestamp_micros(),
+            started_micros: now_micros(),
             read_only: self.settings.starts_read_only,
             repeatable_read: self.settings.starts_repeatable_read,
             changes: Vec::new(),
             expectations: Vec::new(),
             held: Vec::new(),
             keys_checked_at: HashMap::new(),
+            work: BTreeMap::new(),
+            pin: None,
             locks: Holder::new(&self.coordinator, Purpose::Tables),
             _open: Arc::clone(&self.coordinator.open_transactions),
             view: None,
@@ -88,6 +99,9 @@ impl Session {
 
     /// The catalog as the next statement sees it.
     pub(super) fn snapshot(&mut self) -> Result<Arc<Catalog>> {
+        if self.transaction().pin.is_none() {
+            self.transaction().pin = Some(Arc::new(self.coordinator.metadata.pin()));
+        }
         let latest = self.coordinator.metadata.latest();
         let transaction = self.transaction();
         match &transaction.view {
@@ -123,6 +137,11 @@ impl Session {
         if is_new && !transaction.repeatable_read && transaction.base().is_none_or(|base| !Arc::ptr_eq(base, &latest)) {
             return Ok(false);
         }
+        // Rows that have only moved are still those of a snapshot that is kept.
+        let moved = |table: &ObjectId| transaction.base()?.with_files_of(&latest, *table);
+        if let Some(base) = strongest.keys().filter(|_| transaction.repeatable_read).find_map(moved) {
+            return transaction.view_over(Arc::new(base)).map(|_| false);
+        }
         for (table, lock) in strongest {
             transaction.expect(table, |data, expectation| {
                 expectation.edits = (lock >= Lock::Edit).then_some(data.edits);
@@ -146,7 +165,14 @@ impl Session {
     /// Adds a statement's changes to the transaction, all or none.
     pub(super) fn record(&mut self, changes: Vec<Change>) -> Result<()> {
         let after = Arc::new(self.current_view()?.with(&changes)?);
+        let (operation, statement) = (self.operation.clone(), self.recording.as_ref().map(|it| it.id));
         let transaction = self.transaction();
+        for (table, _) in changes.iter().filter_map(Change::effect_on_table) {
+            let (latest, statements) = transaction.work.entry(table).or_default();
+            latest.clone_from(&operation);
+            statements.truncate(MAX_NAMED_STATEMENTS - 1);
+            statements.extend(statement.filter(|id| statements.last() != Some(id)));
+        }
         transaction.view.iter_mut().for_each(|(_, view)| *view = Arc::clone(&after));
         transaction.changes.extend(changes);
         Ok(())
@@ -154,11 +180,15 @@ impl Session {
 
     /// Commits what was done outside `BEGIN`. A protocol calls this before it acknowledges.
     pub async fn commit_implicit(&mut self) -> Result<()> {
-        if self.status() == Status::Idle { self.commit().await } else { Ok(()) }
+        let commits = self.transaction.as_ref().is_some_and(|it| it.status == Status::Idle && !it.changes.is_empty());
+        let outcome = if self.status() == Status::Idle { self.commit().await } else { Ok(()) };
+        self.recording.take().filter(|_| commits).inspect(|recording| recording.end(outcome.as_ref().copied()));
+        outcome
     }
 
     /// A protocol calls this after any error.
-    pub fn fail(&mut self) {
+    pub fn fail(&mut self, error: &Error) {
+        self.recording.take().inspect(|recording| recording.end(Err(error)));
         match &mut self.transaction {
             Some(transaction) if transaction.status != Status::Idle => {
                 transaction.status = Status::Failed;
@@ -169,6 +199,7 @@ impl Session {
             }
             _ => self.rollback(),
         }
+        self.publish_state();
     }
 
     async fn commit(&mut self) -> Result<()> {
@@ -269,6 +300,11 @@ impl Transaction {
         }
     }
 
+    /// Those that a rollback or a commit would go back to.
+    pub fn saved_settings(&mut self) -> impl Iterator<Item = &mut Settings> {
+        self.marks.iter_mut().map(|mark| &mut mark.settings).chain(&mut self.lasting_settings)
+    }
+
     pub fn changes_before_last_mark(&self) -> usize {
         self.marks.last().map_or(0, |mark| mark.changes)
     }
@@ -282,11 +318,15 @@ impl Transaction {
     }
 
     pub fn forget_appends(&mut self, table: ObjectId, since: usize) {
-        let forgotten: Vec<String> = self.appends(table, since).map(|append| append.manifest.path.clone()).collect();
-        self.changes
-            .extract_if(since.., |change| matches!(change, Change::Append(append) if append.table == table))
-            .for_each(drop);
-        self.held.retain(|held| !forgotten.contains(&held.reference.path));
+        let is_own = |change: &mut Change| matches!(change, Change::Append(append) if append.table == table);
+        self.changes.extract_if(since.., is_own).for_each(drop);
+        // A clone may have the same write.
+        let paths = self
+            .changes
+            .iter()
+            .filter_map(|change| if let Change::Append(append) = change { Some(&append.manifest.path) } else { None });
+        let used: HashSet<&String> = paths.collect();
+        self.held.retain(|held| used.contains(&held.reference.path));
     }
 
     /// After `changes` has been edited.

@@ -9,7 +9,9 @@ impl Session {
     pub(super) fn blame(&mut self, mut error: Error, object: &Object) -> Error {
         let (Some(table), true) = (object.as_table(), error.state.code().starts_with("23")) else { return error };
         let Ok(catalog) = self.current_view() else { return error.without_detail() };
-        if !self.identity(&catalog).is_ok_and(|identity| identity.rights.may(Privilege::Select, object)) {
+        if !self.identity(&catalog).is_ok_and(|identity| identity.rights.may(Privilege::Select, object))
+            || !table.protections.is_empty()
+        {
             error = error.without_detail();
         }
         let is_named = |kind: &str, name: &&String| error.message.contains(&format!("{kind} \"{name}\""));

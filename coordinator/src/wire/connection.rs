@@ -1,26 +1,28 @@
 //! One client's connection, and the simple query protocol.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use pgwire::messages::PgWireFrontendMessage as Frontend;
 use pgwire::messages::copy::CopyInResponse;
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
 use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
 use staddle_catalog::{Column, Result, SqlState, bail, error};
 use staddle_planner::Parameter;
-use staddle_planner::parse::{CopyOptions, SessionCommand, Statement, parse};
+use staddle_planner::parse::{CopyOptions, SessionCommand, Statement};
 use tokio::net::TcpStream;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::extended::Portal;
 use super::inserts::Inserts;
-use super::interrupt::{Cancellers, Interrupts};
 use super::login::log_in;
 use super::rows::{Cursor, Formats, row_description};
-use super::socket::{Inbox, Outbox};
+use super::socket::{Inbox, Outbox, negotiate};
 use crate::Coordinator;
+use crate::activity::Backend;
 use crate::copy::{COPY_CHUNK_BYTES, CopyReader};
 use crate::session::{Outcome, Rows, Session, Status};
 
@@ -32,7 +34,7 @@ pub(super) struct Connection {
     pub inbox: Inbox,
     pub outbox: Outbox,
     pub session: Session,
-    pub interrupts: Interrupts,
+    pub backend: Arc<Backend>,
     pub portals: HashMap<String, Portal>,
     pub inserts: Option<Inserts>,
     /// The settings' values as the client was last told them.
@@ -49,22 +51,27 @@ pub(super) enum Reply {
 
 pub async fn run(
     stream: TcpStream,
+    peer: SocketAddr,
     coordinator: Arc<Coordinator>,
-    cancellers: Arc<Cancellers>,
-    slot: Option<OwnedSemaphorePermit>,
+    stranger: OwnedSemaphorePermit,
+    slots: Arc<Semaphore>,
 ) {
-    let _ = stream.set_nodelay(true);
-    let (reading, writing) = stream.into_split();
-    let (mut inbox, mut outbox) = (Inbox::new(reading), Outbox::new(writing));
-    let login = tokio::time::timeout(LOGIN_TIMEOUT, log_in(&mut inbox, &mut outbox, coordinator, &cancellers)).await;
+    let deadline = tokio::time::Instant::now() + LOGIN_TIMEOUT;
+    let Ok(Ok((mut inbox, mut outbox))) =
+        tokio::time::timeout_at(deadline, negotiate(stream, coordinator.tls.as_ref())).await
+    else {
+        return;
+    };
+    let login = tokio::time::timeout_at(deadline, log_in(&mut inbox, &mut outbox, coordinator, peer)).await;
+    drop(stranger);
+    let slot = slots.try_acquire_owned();
     let error = match login.unwrap_or_else(|_| Err(error!(QueryCanceled, "canceling authentication due to timeout"))) {
         Ok(None) => return,
-        Ok(Some(_)) if slot.is_none() => error!(TooManyConnections, "sorry, too many clients already"),
+        Ok(Some(_)) if slot.is_err() => error!(TooManyConnections, "sorry, too many clients already"),
         Ok(Some(session)) => {
-            let (interrupts, portals, reported) =
-                (Interrupts::register(cancellers, session.number), HashMap::new(), HashMap::new());
+            let (backend, portals, reported) = (Arc::clone(&session.backend), HashMap::new(), HashMap::new());
             let mut connection =
-                Connection { inbox, outbox, session, interrupts, portals, inserts: None, reported, is_skipping: false };
+                Connection { inbox, outbox, session, backend, portals, inserts: None, reported, is_skipping: false };
             let Err(error) = connection.serve().await else { return };
             outbox = connection.outbox;
             error
@@ -79,14 +86,17 @@ pub async fn run(
 impl Connection {
     /// An error here ends the connection.
     async fn serve(&mut self) -> Result<()> {
-        self.outbox.send(BackendKeyData::new(self.interrupts.key.0, SecretKey::I32(self.interrupts.key.1)))?;
+        self.outbox.send(BackendKeyData::new(self.backend.number, SecretKey::I32(self.backend.secret)))?;
         self.ready().await?;
         loop {
-            let message = match self.session.settings.idle_timeout.filter(|_| self.session.status() != Status::Idle) {
-                Some(limit) => tokio::time::timeout(limit, self.inbox.next()).await.map_err(|_| {
-                    error!(IdleInTransactionSessionTimeout, "terminating connection due to idle-in-transaction timeout")
-                })??,
-                None => self.inbox.next().await?,
+            let limit = self.session.settings.idle_timeout.filter(|_| self.session.status() != Status::Idle);
+            let message = tokio::select! {
+                biased;
+                message = self.inbox.next(), if !self.backend.is_terminated() => message?,
+                error = self.backend.ended() => return Err(error),
+                Some(()) = async { tokio::time::sleep(limit?).map(Some).await } => {
+                    bail!(IdleInTransactionSessionTimeout, "terminating connection due to idle-in-transaction timeout")
+                }
             };
             let settled = self.settle_inserts(&message).await;
             self.is_skipping |= settled.is_err();
@@ -124,13 +134,14 @@ impl Connection {
     /// Tells the client of a statement's error, or returns it if the connection cannot go on.
     fn report(&mut self, outcome: Result<()>, sql: &str) -> Result<()> {
         let Err(error) = outcome else { return Ok(()) };
-        if self.inbox.is_garbled || error.state == SqlState::ConnectionDoesNotExist {
+        self.session.fail(&error);
+        if self.inbox.is_garbled || matches!(error.state, SqlState::ConnectionDoesNotExist | SqlState::AdminShutdown) {
             return Err(error);
         }
         if error.state == SqlState::InternalError {
             tracing::error!(%error, "a statement failed");
         }
-        self.session.fail();
+
         self.portals.clear();
         self.inserts = None;
         self.send_notices()?;
@@ -161,13 +172,13 @@ impl Connection {
 
     async fn simple_query(&mut self, sql: &str) -> Result<()> {
         self.inbox.check_text()?;
-        let statements = parse(sql)?;
+        let statements = self.session.parse(sql)?;
         if statements.is_empty() {
             return self.outbox.send(EmptyQueryResponse::new());
         }
         for (index, statement) in statements.iter().enumerate() {
             let started = std::time::Instant::now();
-            let tag = match self.execute(statement, &[]).await? {
+            let tag = match self.execute(&statement.text, &statement.parsed, &[]).await? {
                 Reply::Tag(tag) => tag,
                 Reply::Rows(rows) => {
                     self.outbox.send(row_description(&rows.columns, &Formats::default()))?;
@@ -184,32 +195,32 @@ impl Connection {
         Ok(())
     }
 
-    pub async fn execute(&mut self, statement: &Statement, parameters: &[Parameter]) -> Result<Reply> {
+    pub async fn execute(&mut self, text: &str, statement: &Statement, parameters: &[Parameter]) -> Result<Reply> {
         let (timeout, zone) = (self.session.settings.statement_timeout, self.session.settings.zone);
         if let Statement::Session(SessionCommand::Fetch { name, count, skips: true }) = statement
             && self.portals.contains_key(name)
         {
             return Box::pin(self.move_portal(name, *count)).await.map(Reply::Tag);
         }
-        let work = self.session.execute(statement, parameters);
+        let work = self.session.submit(text, statement, parameters);
         // A commit must be seen through, or nobody would know whether it happened.
         let outcome = if matches!(statement, Statement::Transaction(_)) {
             work.await?
         } else {
-            self.interrupts.guard(timeout, self.inbox.closed(), work).await?
+            self.backend.guard(timeout, self.inbox.closed(), work).await?
         };
         self.send_notices()?;
         Ok(match outcome {
             Outcome::Done(tag) => Reply::Tag(tag),
             Outcome::Rows(rows) => Reply::Rows(rows),
             Outcome::CopyOut(rows, options) => Reply::Tag(
-                self.interrupts
+                self.backend
                     .guard(timeout, self.inbox.closed(), Cursor::copy_out(rows, &options, zone, &mut self.outbox))
                     .await?,
             ),
             Outcome::CopyIn(columns, options) => {
                 let work = copy_in(&mut self.inbox, &mut self.outbox, &mut self.session, statement, &columns, options);
-                Reply::Tag(self.interrupts.guard(timeout, std::future::pending(), work).await?)
+                Reply::Tag(self.backend.guard(timeout, std::future::pending(), work).await?)
             }
         })
     }
@@ -222,7 +233,7 @@ impl Connection {
         started: std::time::Instant,
     ) -> Result<Option<String>> {
         let timeout = self.session.settings.statement_timeout.map(|timeout| timeout.saturating_sub(started.elapsed()));
-        self.interrupts.guard(timeout, self.inbox.closed(), cursor.send(&mut self.outbox, limit)).await
+        self.backend.guard(timeout, self.inbox.closed(), cursor.send(&mut self.outbox, limit)).await
     }
 }
 

@@ -11,7 +11,7 @@ use pgwire::messages::extendedquery::{
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
 use staddle_catalog::{Error, Field, Result, SqlType, bail, error};
 use staddle_engine::values::parse_parameter;
-use staddle_planner::parse::{Statement, parse};
+use staddle_planner::parse::Statement;
 use staddle_planner::{OutputColumn, Parameter};
 
 use super::connection::{Connection, Reply};
@@ -93,15 +93,20 @@ impl Connection {
             }
             declared => Ok(declared),
         };
-        let (declared, mut statements) = (type_oids.iter().map(declare).collect::<Result<_>>()?, parse(&query)?);
+        let (declared, mut statements) =
+            (type_oids.iter().map(declare).collect::<Result<_>>()?, self.session.parse(&query)?);
         let prepared = match statements.pop() {
             Some(_) if !statements.is_empty() => {
                 bail!(SyntaxError, "cannot insert multiple commands into a prepared statement")
             }
             Some(statement) => {
                 let timeout = self.session.settings.statement_timeout;
-                self.interrupts
-                    .guard(timeout, self.inbox.closed(), self.session.prepare(Arc::new(statement), declared))
+                self.backend
+                    .guard(
+                        timeout,
+                        self.inbox.closed(),
+                        self.session.prepare(statement.text.into(), Arc::new(statement.parsed), declared),
+                    )
                     .await?
             }
             None => Prepared { text: Arc::default(), statement: None, parameter_types: Vec::new(), columns: None },
@@ -178,7 +183,7 @@ impl Connection {
             Progress::Sending(cursor) => return Ok(Ok(cursor)),
             Progress::Finished if portal.prepared.columns.is_some() => return Ok(Err("SELECT 0".into())),
             Progress::Finished => bail!(ObjectNotInPrerequisiteState, "the portal has already been run"),
-            Progress::NotStarted => match self.execute(statement, &portal.parameters).await? {
+            Progress::NotStarted => match self.execute(&portal.prepared.text, statement, &portal.parameters).await? {
                 Reply::Tag(tag) => return Ok(Err(tag)),
                 Reply::Rows(rows) => rows,
             },
@@ -220,7 +225,7 @@ impl Connection {
             && let Ok(mut cursor) = self.open(&mut portal, &statement).await?
         {
             let work = cursor.skip(count.map_or(usize::MAX, |count| count as usize));
-            moved = self.interrupts.guard(self.session.settings.statement_timeout, self.inbox.closed(), work).await?;
+            moved = self.backend.guard(self.session.settings.statement_timeout, self.inbox.closed(), work).await?;
             portal.progress = Progress::Sending(cursor);
         }
         self.portals.insert(name.into(), portal);

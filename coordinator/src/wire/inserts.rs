@@ -57,9 +57,11 @@ impl Connection {
         };
         let Some(statement) = &prepared.statement else { return Ok(()) };
         let mut inserted = 0;
-        let (timeout, work) =
-            (self.session.settings.statement_timeout, self.session.insert_each(statement, &rows, &mut inserted));
-        let outcome = self.interrupts.guard(timeout, self.inbox.closed(), work).await;
+        let (timeout, work) = (
+            self.session.settings.statement_timeout,
+            self.session.insert_each(&prepared.text, statement, &rows, &mut inserted),
+        );
+        let outcome = self.backend.guard(timeout, self.inbox.closed(), work).await;
         outcome.inspect_err(|_| self.outbox.take_back(answers[inserted]))
     }
 }

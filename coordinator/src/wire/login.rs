@@ -1,17 +1,19 @@
 //! From a new connection to a session.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use pgwire::api::auth::sasl::SCRAM_SHA_256_METHOD;
-use pgwire::api::auth::sasl::scram::ScramServerAuth;
-use pgwire::messages::response::SslResponse;
+use pgwire::api::auth::sasl::scram::{ScramSecret, ScramServerAuth};
+use pgwire::api::auth::sasl::{SCRAM_SHA_256_METHOD, SCRAM_SHA_256_PLUS_METHOD};
+use pgwire::error::PgWireError;
+use pgwire::messages::PgWireFrontendMessage as Frontend;
 use pgwire::messages::startup::{Authentication, NegotiateProtocolVersion, PasswordMessageFamily, Startup};
-use pgwire::messages::{PgWireFrontendMessage as Frontend, SslNegotiationMetaMessage};
-use staddle_catalog::{Error, Result, bail, error};
+use staddle_catalog::{Error, PasswordVerifier, Result, bail, error};
 
-use super::interrupt::Cancellers;
 use super::socket::{Inbox, Outbox};
+use crate::activity::Peer;
+use crate::login::Credential;
 use crate::session::{Session, Settings};
 use crate::{Coordinator, password};
 
@@ -20,9 +22,17 @@ pub async fn log_in(
     inbox: &mut Inbox,
     outbox: &mut Outbox,
     coordinator: Arc<Coordinator>,
-    cancellers: &Cancellers,
+    address: SocketAddr,
 ) -> Result<Option<Session>> {
-    let Some(startup) = startup(inbox, outbox, cancellers).await? else { return Ok(None) };
+    let startup = match inbox.next().await? {
+        Frontend::CancelRequest(request) => {
+            request.secret_key.as_i32().inspect(|secret| coordinator.backends.cancel(request.pid, *secret));
+            return Ok(None);
+        }
+        Frontend::Startup(startup) => startup,
+        _ => bail!(ProtocolViolation, "expected a startup packet"),
+    };
+    coordinator.check_encrypted(inbox.is_encrypted)?;
     if startup.protocol_number_major != 3 {
         return Err(Error::unsupported(format_args!("frontend protocol {}", startup.protocol_number_major)));
     }
@@ -36,55 +46,46 @@ pub async fn log_in(
         .ok_or_else(|| error!(InvalidAuthorizationSpecification, "no user name specified in startup packet"))?;
     (inbox.context.awaiting_frontend_startup, inbox.context.authentication_in_progress) = (false, true);
     coordinator.metadata.catch_up().await?;
-    check_password(inbox, outbox, &coordinator, user).await?;
+    let peer = Peer { address: Some(address), protocol: "client backend" };
+    let credential = check_password(inbox, outbox, &coordinator, user, peer).await?;
     inbox.context.authentication_in_progress = false;
-    Session::open(
-        coordinator,
-        user,
-        startup.parameters.get("database").unwrap_or(user),
-        first_settings(&startup.parameters)?,
-    )
-    .map(Some)
+    let database = startup.parameters.get("database").unwrap_or(user);
+    Session::open(coordinator, credential, database, first_settings(&startup.parameters)?, peer).map(Some)
 }
 
-async fn startup(inbox: &mut Inbox, outbox: &mut Outbox, cancellers: &Cancellers) -> Result<Option<Startup>> {
-    loop {
-        match inbox.next().await? {
-            Frontend::SslNegotiation(SslNegotiationMetaMessage::None) => inbox.context.awaiting_frontend_ssl = false,
-            // The refusal of GSS encryption is the same byte.
-            Frontend::SslNegotiation(_) => {
-                outbox.send(SslResponse::Refuse)?;
-                outbox.flush().await?;
-            }
-            Frontend::CancelRequest(request) => {
-                request.secret_key.as_i32().inspect(|secret| cancellers.cancel((request.pid, *secret)));
-                return Ok(None);
-            }
-            Frontend::Startup(startup) => return Ok(Some(startup)),
-            _ => bail!(ProtocolViolation, "expected a startup packet"),
-        }
+async fn check_password(
+    inbox: &mut Inbox,
+    outbox: &mut Outbox,
+    coordinator: &Coordinator,
+    user: &str,
+    peer: Peer,
+) -> Result<Credential> {
+    let malformed = |cause: PgWireError| error!(ProtocolViolation, "malformed SCRAM message").detail(cause.to_string());
+    let (mut server, mut methods) = (ScramServerAuth::new(), vec![SCRAM_SHA_256_METHOD.to_owned()]);
+    // Binding the login to the certificate stops a go-between even where the client cannot check that.
+    if coordinator.tls.as_ref().is_some_and(|tls| server.configure_certificate(&tls.certificates).is_ok()) {
+        methods.insert(0, SCRAM_SHA_256_PLUS_METHOD.into());
     }
-}
-
-async fn check_password(inbox: &mut Inbox, outbox: &mut Outbox, coordinator: &Coordinator, user: &str) -> Result<()> {
-    let malformed = |cause: pgwire::error::PgWireError| {
-        error!(ProtocolViolation, "malformed SCRAM message").detail(cause.to_string())
-    };
-    let first = ask(inbox, outbox, Authentication::SASL(vec![SCRAM_SHA_256_METHOD.into()]))
-        .await?
-        .into_sasl_initial_response()
-        .map_err(malformed)?;
-    let secret = password::secret_of(&coordinator.metadata.latest(), user);
-    let (challenge, exchange) = ScramServerAuth::new()
-        .on_client_first_message_with_secret(&first.data.unwrap_or_default(), secret)
-        .map_err(malformed)?;
-    let proof = ask(inbox, outbox, Authentication::SASLContinue(challenge.into()))
+    let first =
+        ask(inbox, outbox, Authentication::SASL(methods)).await?.into_sasl_initial_response().map_err(malformed)?;
+    let first = first.data.unwrap_or_default();
+    let PasswordVerifier { salt, iterations, stored_key, server_key } = coordinator.verifiers(user).swap_remove(0).1;
+    let secret = ScramSecret::Verifier { salt, iterations, stored_key, server_key };
+    let (challenge, exchange) = server.on_client_first_message_with_secret(&first, secret).map_err(malformed)?;
+    let last = ask(inbox, outbox, Authentication::SASLContinue(challenge.clone().into()))
         .await?
         .into_sasl_response()
-        .map_err(malformed)?;
-    let signature = exchange.on_client_final_message(&proof.data).map_err(|_| password::refused(user))?;
+        .map_err(malformed)?
+        .data;
+    let is_sound = matches!(exchange.on_client_final_message(&last), Ok(_) | Err(PgWireError::InvalidPassword(_)));
+    let (first, last) = (String::from_utf8_lossy(&first), String::from_utf8_lossy(&last));
+    let (unproved, proof) = last.rsplit_once(",p=").unwrap_or_default();
+    let transcript = format!("{},{challenge},{unproved}", first.splitn(3, ',').last().unwrap_or_default());
+    let countersign =
+        |verifier: &PasswordVerifier| password::countersign(verifier, &transcript, proof).filter(|_| is_sound);
+    let (credential, signature) = coordinator.authenticate(user, peer, countersign).await?;
     outbox.send(Authentication::SASLFinal(signature.into()))?;
-    outbox.send(Authentication::Ok)
+    outbox.send(Authentication::Ok).map(|()| credential)
 }
 
 async fn ask(inbox: &mut Inbox, outbox: &mut Outbox, question: Authentication) -> Result<PasswordMessageFamily> {

@@ -6,37 +6,29 @@
 mod connection;
 mod extended;
 mod inserts;
-mod interrupt;
 mod login;
 mod rows;
 mod socket;
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
+use staddle_worker::accept;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use self::interrupt::Cancellers;
 use crate::Coordinator;
 
 const MAX_CONNECTIONS: usize = 2000;
-/// Such as after running out of file descriptors.
-const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+/// Of connections that have yet to log in.
+const MAX_STRANGERS: usize = 4000;
 
 pub async fn serve(listener: TcpListener, coordinator: Arc<Coordinator>) -> Infallible {
-    let (cancellers, slots) = (Arc::new(Cancellers::default()), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let (slots, strangers) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Arc::new(Semaphore::new(MAX_STRANGERS)));
     loop {
-        match listener.accept().await {
-            Ok((stream, _)) => {
-                let slot = Arc::clone(&slots).try_acquire_owned().ok();
-                tokio::spawn(connection::run(stream, Arc::clone(&coordinator), Arc::clone(&cancellers), slot));
-            }
-            Err(error) => {
-                tracing::warn!(%error, "could not accept a connection");
-                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
-            }
+        let (stream, peer) = accept(&listener).await;
+        if let Ok(stranger) = Arc::clone(&strangers).try_acquire_owned() {
+            tokio::spawn(connection::run(stream, peer, Arc::clone(&coordinator), stranger, Arc::clone(&slots)));
         }
     }
 }

@@ -4,10 +4,14 @@ use bytes::BytesMut;
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 use pgwire::messages::{DecodeContext, Message, PgWireFrontendMessage};
 use staddle_catalog::{Error, Result, SqlState, bail, error};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use staddle_worker::TLS_HANDSHAKE;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::tls::Tls;
 
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
+const MAX_LOGIN_MESSAGE_BYTES: usize = 10_000;
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// The client has gone. It has a code of its own so that it is not taken for the loss of a worker.
@@ -15,8 +19,39 @@ pub fn disconnected() -> Error {
     error!(ConnectionDoesNotExist, "the client disconnected")
 }
 
+type Reading = Box<dyn AsyncRead + Send + Sync + Unpin>;
+type Writing = Box<dyn AsyncWrite + Send + Sync + Unpin>;
+
+/// Answers a client's requests for encryption. Nothing is read ahead, so no byte that came in the clear can pass for
+/// an encrypted one.
+pub async fn negotiate(mut stream: TcpStream, tls: Option<&Tls>) -> std::io::Result<(Inbox, Outbox)> {
+    const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
+    const GSS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 48];
+    let mut start = [0; 8];
+    stream.peek(&mut start[..1]).await?;
+    let mut tls_now = tls.filter(|_| start[0] == TLS_HANDSHAKE);
+    loop {
+        if let Some(tls) = tls_now {
+            let (reading, writing) = tokio::io::split(tls.acceptor(b"postgresql").accept(stream).await?);
+            return Ok((Inbox::new(Box::new(reading), &[], true), Outbox::new(Box::new(writing))));
+        }
+        // A garbled start may be shorter than a request.
+        let mut count = stream.read_exact(&mut start[..4]).await?;
+        if start[..4] == SSL_REQUEST[..4] {
+            count += stream.read_exact(&mut start[4..]).await?;
+        }
+        if ![&SSL_REQUEST[..], &GSS_REQUEST].contains(&&start[..count]) {
+            let (reading, writing) = stream.into_split();
+            return Ok((Inbox::new(Box::new(reading), &start[..count], false), Outbox::new(Box::new(writing))));
+        }
+        tls_now = tls.filter(|_| start == SSL_REQUEST);
+        stream.write_all(if tls_now.is_some() { b"S" } else { b"N" }).await?;
+    }
+}
+
 pub struct Inbox {
-    socket: OwnedReadHalf,
+    socket: Reading,
+    pub is_encrypted: bool,
     buffer: BytesMut,
     pub context: DecodeContext,
     /// After a garbled message, there is no telling where the next starts.
@@ -26,10 +61,18 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub fn new(socket: OwnedReadHalf) -> Self {
+    fn new(socket: Reading, read: &[u8], is_encrypted: bool) -> Self {
         let mut context = DecodeContext::default();
-        (context.awaiting_frontend_ssl, context.awaiting_frontend_startup) = (true, true);
-        Self { socket, buffer: BytesMut::new(), context, is_garbled: false, has_invalid_text: false, bytes_read: 0 }
+        (context.awaiting_frontend_ssl, context.awaiting_frontend_startup) = (false, true);
+        Self {
+            socket,
+            is_encrypted,
+            buffer: read.into(),
+            context,
+            is_garbled: false,
+            has_invalid_text: false,
+            bytes_read: 0,
+        }
     }
 
     pub async fn next(&mut self) -> Result<PgWireFrontendMessage> {
@@ -61,8 +104,10 @@ impl Inbox {
         let start = usize::from(!self.context.awaiting_frontend_startup);
         let Some(length) = self.buffer.get(start..start + 4).and_then(<[u8]>::as_array) else { return Ok(()) };
         let length = u32::from_be_bytes(*length) as usize;
-        if !(4..=MAX_MESSAGE_BYTES).contains(&length) {
-            bail!(ProtocolViolation, "invalid message length: a message has at most {MAX_MESSAGE_BYTES} bytes");
+        let is_stranger = self.context.awaiting_frontend_startup || self.context.authentication_in_progress;
+        let most = if is_stranger { MAX_LOGIN_MESSAGE_BYTES } else { MAX_MESSAGE_BYTES };
+        if !(4..=most).contains(&length) {
+            bail!(ProtocolViolation, "invalid message length: a message has at most {most} bytes");
         }
         let Some(body) = self.buffer.get(start + 4..start + length) else { return Ok(()) };
         let (is_terminated, sql) = match (start, self.buffer[0], body) {
@@ -107,14 +152,14 @@ impl Inbox {
 }
 
 pub struct Outbox {
-    socket: OwnedWriteHalf,
+    socket: Writing,
     buffer: Vec<u8>,
     /// How much of `buffer` has been sent.
     sent: usize,
 }
 
 impl Outbox {
-    pub fn new(socket: OwnedWriteHalf) -> Self {
+    fn new(socket: Writing) -> Self {
         Self { socket, buffer: Vec::new(), sent: 0 }
     }
 
@@ -165,6 +210,7 @@ impl Outbox {
                 .filter(|&count| count > 0)
                 .ok_or_else(disconnected)?;
         }
+        self.socket.flush().await.map_err(|_| disconnected())?;
         self.buffer.clear();
         self.buffer.shrink_to(2 * BUFFER_BYTES);
         self.sent = 0;

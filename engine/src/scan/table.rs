@@ -217,6 +217,7 @@ impl Scanner {
                 self.is_waiting_on_bucket = counts.bytes_fetched > 0 && self.runtime.storage.bucket.is_remote();
             }
             self.counters.row_groups.add(1);
+            self.runtime.row_groups.fetch_add(1, Ordering::Relaxed);
             self.counters.row_groups_read.add(fetched.columns.is_some().into());
             self.counters.bytes_read.add(counts.bytes_fetched);
             self.counters.cache_hits.add(counts.cache_hits);

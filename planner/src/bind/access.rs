@@ -3,9 +3,15 @@
 //! Rows are guarded where a name is resolved to read or write them. Definitions are guarded after binding,
 //! by the changes that they come to, so a new kind of change cannot compile without saying what it needs.
 
-use staddle_catalog::{Change, Error, Kind, Object, ObjectId, Power, Privilege, ROOT, Result, Rights, error};
+use std::collections::BTreeMap;
+
+use staddle_catalog::{
+    Append, Change, Column, ColumnId, Error, Extent, Grant, Kind, Object, ObjectId, PUBLIC, Power, Privilege,
+    Protection, ROOT, Result, Rights, Role, bail, error,
+};
 
 use super::Binder;
+use super::scope::{Named, Relation, Typed};
 use crate::Step;
 use crate::parse::{Arbiter, MergeAction, MergeClause, Modification, OnConflict, Verb, is_plain_value};
 
@@ -15,6 +21,10 @@ pub const FIRST_NAME: &str = "staddle";
 pub fn lacks(privilege: Privilege, object: &Object) -> Error {
     error!(InsufficientPrivilege, "permission denied for {} {}", object.kind(), object.name)
         .detail(format!("It needs the {} privilege.", privilege.name()))
+}
+
+fn lacks_on_column(privilege: Privilege, object: &Object, column: &str) -> Error {
+    lacks(privilege, object).detail(format!("It needs the {} privilege on column \"{column}\".", privilege.name()))
 }
 
 fn check_any(rights: &Rights, privileges: &[Privilege], object: &Object) -> Result<()> {
@@ -61,6 +71,49 @@ impl Binder<'_> {
         self.require_any(&[privilege], object)
     }
 
+    /// On the whole table or on some column. The columns are checked as they are met.
+    pub(super) fn require_in_part(&self, privilege: Privilege, object: &Object) -> Result<()> {
+        if self.rights().may_in_part(privilege, object) { Ok(()) } else { Err(lacks(privilege, object)) }
+    }
+
+    /// For a column that the statement gives a value.
+    pub(super) fn require_to_assign(&mut self, privilege: Privilege, object: &Object, column: &Column) -> Result<()> {
+        self.assigned.entry(object.id).or_default().insert(column.id);
+        match self.rights().may_on_column(privilege, object, column.id) {
+            true => Ok(()),
+            false => Err(lacks_on_column(privilege, object, &column.name)),
+        }
+    }
+
+    /// Makes NULL the columns that the role may not read, and marks them so that naming one is refused.
+    pub(super) fn readable(&mut self, object: &Object, mut rows: Relation) -> Result<Relation> {
+        let rights = self.rights().clone();
+        if rights.may(Privilege::Select, object) || !rights.may_in_part(Privilege::Select, object) {
+            return Ok(rows);
+        }
+        let is_open = |named: &Named| {
+            named.origin.is_some_and(|(_, id)| rights.may_on_column(Privilege::Select, object, id as ColumnId))
+        };
+        let mut closed: Vec<&mut Named> = rows.scope.0.iter_mut().filter(|named| !is_open(named)).collect();
+        for named in &mut closed {
+            named.value = Typed::null(named.value.sql_type)?;
+            named.refusal = Some(lacks_on_column(Privilege::Select, object, &named.name));
+        }
+        Ok(Relation { plan: self.own_columns(rows.plan, closed)?, scope: rows.scope })
+    }
+
+    pub(super) fn login_rights(&self) -> Rights {
+        Rights::of(self.environment.identity.login, self.environment.catalog)
+    }
+
+    /// Whoever may take a policy off a table may do what would show its values.
+    pub(super) fn require_to_apply<'p>(&self, protections: impl IntoIterator<Item = &'p Protection>) -> Result<()> {
+        protections.into_iter().try_for_each(|each| match self.environment.catalog.get(each.policy) {
+            Some(policy) => self.require(Privilege::Apply, policy),
+            None => self.require_power(Power::Superuser, "take off a policy that has been dropped"),
+        })
+    }
+
     pub(super) fn require_any(&self, privileges: &[Privilege], object: &Object) -> Result<()> {
         check_any(self.rights(), privileges, object)
     }
@@ -101,8 +154,26 @@ impl Binder<'_> {
                 if !self.is_own_password(old, new) {
                     self.require_ownership(old)?;
                 }
+                let (before, after) = (old.protections(), new.protections());
+                self.require_to_apply(
+                    before.iter().chain(after).filter(|each| before.contains(each) != after.contains(each)),
+                )?;
                 self.check_placing(new, Some(old))
             }),
+            Change::Undrop(id) => {
+                let mut dropped = self.environment.catalog.dropped().filter(|each| each.object.id == *id);
+                dropped.try_for_each(|each| {
+                    self.require_ownership(&each.object).and_then(|()| self.check_placing(&each.object, None))
+                })
+            }
+            Change::Swap(ids) => ids
+                .iter()
+                .zip(ids.iter().rev())
+                .filter_map(|(own, other)| existing(*own).zip(existing(*other)))
+                .try_for_each(|(own, other)| {
+                    self.require_ownership(own)?;
+                    self.check_placing(&Object { parent: other.parent, ..Object::clone(own) }, Some(own))
+                }),
             Change::Drop { ids, .. } => ids.iter().filter_map(|id| existing(*id)).try_for_each(|object| {
                 let owns_schema = |parent: &Object| parent.kind() == Kind::Schema && self.rights().owns(parent);
                 match existing(object.parent) {
@@ -110,26 +181,55 @@ impl Binder<'_> {
                     _ => self.require_ownership(object),
                 }
             }),
-            // A role that is dropped leaves the roles that it was in.
-            Change::Grant { grant, is_given: false, .. }
-                if existing(grant.grantee).is_some_and(|member| self.require_ownership(member).is_ok())
-                    && grant.privilege == Privilege::Member =>
-            {
-                Ok(())
+            Change::Grant { object, grant, is_given } => {
+                existing(*object).map_or(Ok(()), |object| self.check_grant(object, grant, *is_given))
             }
-            Change::Grant { object, .. } | Change::Switch { warehouse: object, .. } => {
-                existing(*object).map_or(Ok(()), |object| self.require_ownership(object))
+            Change::Switch { warehouse, .. } => {
+                existing(*warehouse).map_or(Ok(()), |it| self.require(Privilege::Operate, it))
+            }
+            Change::SetRows { table, .. }
+            | Change::Refresh { view: table, .. }
+            | Change::Append(Append { table, .. }) => {
+                existing(*table).map_or(Ok(()), |table| self.require_ownership(table))
             }
             Change::Truncate(id) => existing(*id).map_or(Ok(()), |table| self.require(Privilege::Truncate, table)),
-            Change::Append(_) | Change::Expect(_) | Change::MergeManifests { .. } | Change::PipeError { .. } => {
-                Err(Error::internal("a write among definitions"))
-            }
+            // It only describes a write, which has been checked.
+            Change::Derive { .. } => Ok(()),
+            Change::Expect(_)
+            | Change::MergeManifests { .. }
+            | Change::PipeError { .. }
+            | Change::Cluster { .. }
+            | Change::Archive { .. } => Err(Error::internal("upkeep among definitions")),
         }
     }
 
+    fn check_grant(&self, object: &Object, grant: &Grant, is_given: bool) -> Result<()> {
+        let rights = self.rights();
+        // Whoever may drop a role may clear the way for that.
+        let manages = |role: &ObjectId| {
+            self.environment.catalog.get(*role).is_some_and(|role| self.require_ownership(role).is_ok())
+        };
+        let is_allowed = match grant.extent {
+            _ if !is_given && grant.roles().iter().any(manages) => true,
+            Extent::Future { creator, .. } if creator != PUBLIC && !rights.acts_for(creator) => {
+                bail!(InsufficientPrivilege, "permission denied to change default privileges")
+            }
+            Extent::Future { creator, .. } => creator != PUBLIC,
+            _ if is_given => grant.grantor != ROOT && rights.grantor(grant, object) == Some(grant.grantor),
+            _ => grant.grantor != ROOT && rights.acts_for(grant.grantor),
+        };
+        let option =
+            format!("It needs ownership, or the {} privilege with the option to grant it.", grant.privilege.name());
+        if is_allowed { Ok(()) } else { self.require_ownership(object).map_err(|error| error.detail(option)) }
+    }
+
+    /// A token cannot be used to get a password, or a token that lasts longer.
     fn is_own_password(&self, old: &Object, new: &Object) -> bool {
-        let powers = |object: &'_ Object| object.as_role().map(|role| role.powers.clone());
-        old.id == self.rights().role && (&old.name, &old.comment, powers(old)) == (&new.name, &new.comment, powers(new))
+        let rest = |object: &Object| {
+            let role = object.as_role().map(|role| Role { password: None, tokens: BTreeMap::new(), ..role.clone() });
+            (object.name.clone(), object.comment.clone(), object.owner, role)
+        };
+        old.id == self.rights().role && !self.environment.identity.is_by_token && rest(old) == rest(new)
     }
 
     /// What it takes for `new` to be where it is, with the owner and powers that it has.

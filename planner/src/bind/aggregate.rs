@@ -23,7 +23,7 @@ use super::{Binder, refuse};
 use crate::plans::{self, case, column};
 
 pub const IN_AGGREGATE: &str = "aggregate function calls";
-const NAMES: &str = "any_value approx_count_distinct avg bit_and bit_or bit_xor bool_and bool_or corr count covar_pop \
+pub const NAMES: &str = "any_value approx_count_distinct avg bit_and bit_or bit_xor bool_and bool_or corr count covar_pop \
     covar_samp every max min regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope regr_sxx regr_sxy regr_syy \
     stddev stddev_pop stddev_samp sum var_pop var_samp variance";
 

@@ -73,11 +73,11 @@ impl Binder<'_> {
                 self.replace(object.with(Definition::Pipe(Pipe { is_paused: !is_on, ..pipe.clone() })))
             }
             ([Alteration::Switch(is_on)], _) => self.define([Change::Switch { warehouse: object.id, is_on: *is_on }]),
-            ([Alteration::Owner(name)], _) => {
-                let owner = self.role(name)?;
-                self.own_sequences(object)
-                    .chain([object])
-                    .for_each(|each| self.replace(Object::clone(each).owned_by(owner)));
+            ([Alteration::Owner(name)], _) => self.give_owner(object, self.role(name)?),
+            ([Alteration::Swap(other)], _) if actual == Kind::Table => self.swap(object, other)?,
+            ([Alteration::PolicyBody(body)], Definition::Policy(old)) => {
+                let policy = self.policy_with_body(old.is_mask, old.body.columns.clone(), body)?;
+                self.replace(object.with(Definition::Policy(policy)));
             }
             ([Alteration::SetSchema(schema)], _) if actual.namespace() == Kind::Table || actual == Kind::Stage => {
                 let schema = self.find_exactly(Kind::Schema, schema)?;
@@ -122,7 +122,10 @@ impl Binder<'_> {
         self.require_ownership(old)?;
         self.lock(old, Lock::Exclusive);
         let (before, manifest) = (table_of(old)?, self.manifest(old));
-        let mut stored = self.table_files(old, Arc::clone(&manifest), &old.name)?;
+        let mut stored = match std::ptr::eq(before, before.stored()) {
+            true => self.table_files(old, Arc::clone(&manifest), &old.name)?,
+            false => self.materialized(old, &old.name)?,
+        };
         stored.scope = stored.scope.of_table(&self.full_name(old));
         let values = before.columns.iter().map(|column| column.id).zip(stored.values()).collect();
         let mut draft = Draft { design: Design::of(old)?, stored, values, must_rewrite: false, dropped: Vec::new() };
@@ -143,8 +146,14 @@ impl Binder<'_> {
             stored.plan,
             after.columns.iter().map(|column| values.get(&column.id).cloned()).collect(),
         )?;
+        let steps = self.steps.len();
         if !must_rewrite {
-            return self.verify_additions(&object, before, rows);
+            self.verify_additions(&object, before, rows.clone())?;
+        }
+        // Both work on the values that policies hide, and an error or another column could show them.
+        self.require_to_apply(before.protections.iter().filter(|_| must_rewrite || self.steps.len() > steps))?;
+        if !must_rewrite {
+            return Ok(());
         }
         // The files that it was loaded from stay loaded.
         let staged = crate::Loading { files: manifest.loaded.clone(), ..Default::default() };
@@ -234,13 +243,21 @@ impl Binder<'_> {
                 self.check_constraint_name(design, to, &rule)?;
                 find_constraint(&mut design.table, table_name, name)?.name.clone_from(to);
             }
-            Alteration::ClusterBy(names) => design.table.cluster_by = design.ids(names)?,
+            Alteration::ClusterBy(None) => design.table.clusters_itself = true,
+            Alteration::ClusterBy(Some(names)) => {
+                (design.table.cluster_by, design.table.clusters_itself) = (design.ids(names)?, false)
+            }
+            Alteration::Upkeep(is_on) => design.table.is_upkeep_suspended = !is_on,
+            Alteration::Retention(days) => design.table.retention_days = *days,
+            Alteration::Protect(protecting) => self.protect(design, protecting)?,
             Alteration::Rename(_)
             | Alteration::SetSchema(_)
             | Alteration::Owner(_)
             | Alteration::Role(_)
             | Alteration::Warehouse(_)
             | Alteration::Switch(_)
+            | Alteration::Swap(_)
+            | Alteration::PolicyBody(_)
             | Alteration::Sequence(_) => {
                 bail!(SyntaxError, "this alteration must stand alone")
             }
@@ -265,7 +282,7 @@ impl Binder<'_> {
     }
 
     /// The views that use a column.
-    fn views_of(&self, table: ObjectId, column: ColumnId) -> Vec<Arc<Object>> {
+    pub(super) fn views_of(&self, table: ObjectId, column: ColumnId) -> Vec<Arc<Object>> {
         let uses_it = |view: &&Arc<Object>| {
             let sources = view.as_view().into_iter().flat_map(|view| &view.sources).filter(|source| source.id == table);
             sources.flat_map(|source| &source.columns).any(|known| known.id == column && known.is_used)
@@ -298,6 +315,9 @@ impl Binder<'_> {
     fn drop_column(&mut self, draft: &mut Draft, position: usize, cascade: bool) -> Result<()> {
         let (Column { id, name, .. }, table_id) = (draft.design.table.columns.remove(position), draft.design.object.id);
         let what = format!("column {name} of table {}", draft.design.object.name);
+        if draft.design.table.protections.iter().any(|each| each.columns.contains(&id)) {
+            return Err(depended_on(&what, "a policy").hint("Take the policy off the table first."));
+        }
         let is_generated_from =
             |column: &Column| matches!(&column.filling, Filling::Generated(text) if uses(text, &name));
         let views = self.views_of(table_id, id);
@@ -396,7 +416,10 @@ impl Binder<'_> {
                 draft.dropped.extend(column.sequence.take());
                 column.filling = Filling::Null;
             }
-            ColumnChange::DropExpression { .. } if is_generated => column.filling = Filling::Null,
+            ColumnChange::DropExpression { .. } if is_generated => {
+                self.require_to_apply(&table.protections)?;
+                column.filling = Filling::Null;
+            }
             ColumnChange::DropIdentity { if_exists: true } | ColumnChange::DropExpression { if_exists: true } => {}
             ColumnChange::DropExpression { .. } => {
                 bail!(ObjectNotInPrerequisiteState, "{described} is not a generated column")
@@ -424,6 +447,9 @@ impl Binder<'_> {
             bail!(FeatureNotSupported, "cannot alter type of a column used by a view or a generated column");
         }
         let (from, to) = (column.sql_type, bind_type(data_type)?);
+        if !from.same_base(to) && draft.design.table.protections.iter().any(|each| each.columns.contains(&column.id)) {
+            bail!(FeatureNotSupported, "cannot alter type of a column used by a policy");
+        }
         let digits = std::mem::replace(&mut column.second_digits, second_digits(data_type));
         column.sql_type = to;
         let value = match using {

@@ -2,14 +2,16 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
-use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
+use sqlparser::ast;
+use sqlparser::ast::{FunctionArg, FunctionArgExpr, FunctionArguments};
 use staddle_catalog::{Error, Result, SqlType, bail, error};
 use staddle_engine::functions::cast::{Context, family_and_rank};
-use staddle_engine::functions::overloads;
+use staddle_engine::functions::{named_builtins, overloads};
 use staddle_engine::values::interval::Unit;
 
 use super::compare::no_operator;
 use super::scope::Typed;
+use super::suggest::suggesting;
 use super::{Binder, refuse};
 use crate::parse::name_parts;
 use crate::plans::is_simple;
@@ -17,7 +19,7 @@ use crate::plans::is_simple;
 /// What clients are told they are talking to. It decides which catalog columns they ask for.
 pub const POSTGRES_VERSION: &str = "17.0";
 
-const ALIASES: [(&str, &str); 14] = [
+const ALIASES: [(&str, &str); 16] = [
     ("array_to_json", "to_jsonb"),
     ("ceiling", "ceil"),
     ("char_length", "length"),
@@ -30,9 +32,15 @@ const ALIASES: [(&str, &str); 14] = [
     ("power", "^"),
     ("row_to_json", "to_jsonb"),
     ("substring", "substr"),
+    ("timestamp_add", "+"),
+    ("timestamp_sub", "-"),
     ("to_json", "to_jsonb"),
     ("transaction_timestamp", "now"),
 ];
+
+/// The commoner of the functions that the engine does not list.
+const BINDERS_OWN: &str = "array_agg coalesce dateadd datediff dense_rank greatest iff lag lead least listagg median \
+    now nullif rank row_number string_agg";
 
 pub fn no_function(name: &str, arguments: &[Typed]) -> Error {
     let name_of =
@@ -40,9 +48,13 @@ pub fn no_function(name: &str, arguments: &[Typed]) -> Error {
     let types: Vec<String> = arguments.iter().map(name_of).collect();
     match (name.trim_start_matches('$'), types.as_slice()) {
         (name, _) if name.starts_with(|first: char| first.is_alphanumeric() || first == '_') => {
-            error!(UndefinedFunction, "function {name}({}) does not exist", types.join(", ")).hint(
+            let missing = error!(UndefinedFunction, "function {name}({}) does not exist", types.join(", ")).hint(
                 "No function matches the given name and argument types. You might need to add explicit type casts.",
-            )
+            );
+            let others = ALIASES.iter().map(|(alias, _)| *alias).chain(super::aggregate::NAMES.split_whitespace());
+            let known: Vec<&str> =
+                named_builtins().map(|builtin| builtin.name).chain(others).chain(BINDERS_OWN.split(' ')).collect();
+            if known.contains(&name) { missing } else { suggesting(missing, name, known) }
         }
         (_, [left, right]) => no_operator(format!("{left} {name} {right}")),
         _ => no_operator(format!("{name} {}", types.join(", "))),
@@ -165,7 +177,7 @@ impl Binder<'_> {
         if has_aggregate_clause(call) {
             bail!(WrongObjectType, "{name} is not an aggregate function");
         }
-        if let Some(value) = self.sequence_function(&name, call)? {
+        if let Some(value) = self.sequence_function(&name, call)?.or(self.signal_function(call)?) {
             return Ok(value);
         }
         let arguments = match (name.as_str(), &call.args) {
@@ -213,6 +225,7 @@ impl Binder<'_> {
                     self.call("+", vec![count, one])
                 })
             }
+            ("is_role_in_session", [role]) => self.has_role(role.clone()),
             ("pg_typeof", [value]) => {
                 Ok(Typed::text(if value.untyped.is_some() { "unknown".into() } else { value.sql_type.name() }))
             }
@@ -221,7 +234,7 @@ impl Binder<'_> {
             }
             ("current_setting", [setting, missing_is_null @ ..]) if let Some(setting) = setting.as_text() => {
                 self.reading.varies = true;
-                match (self.environment.setting)(setting) {
+                match self.environment.host.setting(setting) {
                     Err(_) if missing_is_null.iter().any(|flag| crate::plans::as_bool(&flag.expr) == Some(true)) => {
                         Typed::null(SqlType::Text)
                     }
@@ -276,6 +289,16 @@ impl Binder<'_> {
                 let now =
                     ScalarValue::TimestampMicrosecond(Some(self.environment.statement_micros), Some("UTC".into()));
                 Ok(Some(Typed::literal(now, SqlType::TimestampTz)))
+            }
+            "last_query_id" => {
+                self.reading.varies = true;
+                self.environment
+                    .host
+                    .last_query_id()
+                    .map_or(Typed::null(SqlType::Uuid), |id| {
+                        self.coerce(Typed::untyped(Some(id.to_string())), SqlType::Uuid, Context::Explicit)
+                    })
+                    .map(Some)
             }
             "getdate" => self.niladic("localtimestamp"),
             "merge_action" => match self.frame.merge_action.clone() {

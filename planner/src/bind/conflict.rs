@@ -199,7 +199,7 @@ impl Binder<'_> {
             let (plan, verdict) = self.is_first_with(&proposed, key, None)?;
             (proposed.plan, is_first) = (plan, Some(verdict));
         }
-        let OldRows { rows: mut old, row_id, manifest } = self.old_rows(target)?;
+        let OldRows { rows: mut old, stored, row_id, manifest } = self.old_rows(target)?;
         let (ours, theirs) = (self.key_columns(proposed.clone(), key)?, self.key_columns(old.clone(), key)?);
         let conditions = ours.matches(&theirs);
         let mut plan = plans::join(ours.plan, theirs.plan, JoinType::Left, conditions)?;
@@ -222,7 +222,7 @@ impl Binder<'_> {
         let plan = self.unless_any(plan, Vec::from_iter(twice.transpose()?))?;
         let (assigned, mut values) = (self.assignments(&target.object, assignments)?, Vec::new());
         for (position, column) in table_of(&target.object)?.columns.iter().enumerate() {
-            let updated = assigned[position].as_ref().unwrap_or(&old.scope.0[position].value);
+            let updated = assigned[position].as_ref().unwrap_or(&stored.0[position].value);
             values.push(Some(self.unless_assigned(
                 vec![(is_new.clone(), proposed.scope.0[position].value.expr.clone())],
                 updated,

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use sqlparser::ast::ObjectName;
 use staddle_catalog::{
-    Change, Constraint, Definition, Error, Filling, Kind, Object, ObjectId, Power, Privilege, Result, Rule, SqlState,
-    Stage, bail, error,
+    Change, Constraint, Definition, Error, Filling, Integration, Kind, Object, ObjectId, Power, Privilege, Result,
+    Rule, S3Access, SqlState, Stage, bail, error,
 };
 
 use super::Binder;
 use super::stage::folder_url;
+use super::system_views::SYSTEM_SCHEMA;
 use super::write::{find_column, table_of};
-use crate::parse::{self, Commented, Creation, IfExists, name_parts};
-use crate::{Lock, Tag};
+use crate::parse::{Commented, Creation, IfExists, name_parts};
+use crate::{Lock, Tag, parse};
 
 /// A new object with no definition yet, and the one that it replaces.
 pub type Claim<'a> = (Object, Option<&'a Arc<Object>>);
@@ -27,7 +28,7 @@ pub fn check_reserved_name(kind: Kind, name: &str) -> Result<()> {
     if kind == Kind::Role && (name.starts_with("pg_") || matches!(name, "public" | "none")) {
         bail!(ReservedName, "role name \"{name}\" is reserved");
     }
-    if kind == Kind::Schema && (name.starts_with("pg_") || name == "information_schema") {
+    if kind == Kind::Schema && (name.starts_with("pg_") || ["information_schema", SYSTEM_SCHEMA].contains(&name)) {
         return Err(
             error!(ReservedName, "unacceptable schema name \"{name}\"").detail("It is reserved for system schemas.")
         );
@@ -48,6 +49,11 @@ impl<'a> Binder<'a> {
             Alter { kind, name, if_exists, alterations } => self.alter(*kind, name, *if_exists, alterations),
             CreateRole { name, if_exists, options } => self.create_role(name, *if_exists, options),
             Grant(granting) => self.grant(granting),
+            ReassignOwned { roles, to } => self.reassign_owned(roles, to),
+            DropOwned { roles, cascade } => self.drop_owned(roles, *cascade),
+            Undrop { kind, name } => self.undrop(*kind, name),
+            Restore { name, moment } => self.restore(name, moment),
+            Optimize(name) => self.optimize(name),
             CreateIndex(index) => self.create_index(index),
             DropIndex { names, if_exists } => self.drop_indexes(names, *if_exists),
             RenameIndex { name, if_exists, to } => self.rename_index(name, *if_exists, to),
@@ -128,7 +134,8 @@ impl<'a> Binder<'a> {
             Creation::Schema { .. } => Kind::Schema,
             Creation::Sequence(_) => Kind::Sequence,
             Creation::Stage { .. } => Kind::Stage,
-            Creation::Integration(_) => Kind::Integration,
+            Creation::Integration { .. } => Kind::Integration,
+            Creation::Clone { kind, .. } | Creation::Policy(kind, _) => *kind,
             Creation::Warehouse(_) => Kind::Warehouse,
             Creation::Pipe(_) => Kind::Pipe,
         };
@@ -146,10 +153,18 @@ impl<'a> Binder<'a> {
             Creation::Sequence(options) => {
                 Definition::Sequence(self.sequence(None, staddle_catalog::SqlType::Int8, options)?)
             }
-            Creation::Integration(integration) => {
+            Creation::Clone { source, moment, .. } => {
+                return self.clone_object((object, replaced), source, kind, moment.as_deref());
+            }
+            Creation::Policy(_, policy) => Definition::Policy(self.new_policy(kind, policy, replaced)?),
+            Creation::Integration { allowed_locations, access } => {
                 self.require_power(Power::Superuser, "define a storage integration")?;
-                integration.allowed_locations.iter().try_for_each(|location| folder_url(location).map(drop))?;
-                Definition::Integration(integration.clone())
+                allowed_locations.iter().try_for_each(|location| folder_url(location).map(drop))?;
+                Definition::Integration(Integration {
+                    allowed_locations: allowed_locations.clone(),
+                    access: S3Access { keys: None, ..access.clone() },
+                    sealed_keys: access.keys.as_ref().map(|keys| self.environment.host.seal(keys)).transpose()?,
+                })
             }
             Creation::Stage { url, integration, format } => {
                 let integration = integration

@@ -8,6 +8,7 @@ use staddle_catalog::{
     OnCommit, Result, Rule, SqlType, Table, bail, error,
 };
 
+use super::policy::carried_whole;
 use super::scope::{Named, Scope};
 use super::types::{bind_type, second_digits, serial_type};
 use super::write::table_of;
@@ -67,6 +68,10 @@ fn stored_type(computed: SqlType) -> SqlType {
     }
 }
 
+pub fn next_value_text(sequence: &str) -> String {
+    format!("nextval('{}'::regclass)", quote_identifier(sequence).replace('\'', "''"))
+}
+
 pub fn check_column_names<'n>(names: impl IntoIterator<Item = &'n String>) -> Result<()> {
     let mut seen = std::collections::HashSet::new();
     if let Some(name) = names.into_iter().find(|name| !seen.insert(*name)) {
@@ -88,7 +93,11 @@ impl Binder<'_> {
             bail!(InvalidTableDefinition, "ON COMMIT can only be used on temporary tables");
         }
         let steps = self.steps.len();
-        let source = create.query.as_deref().map(|query| self.query(query)).transpose()?;
+        let source = create
+            .query
+            .as_deref()
+            .map(|query| self.query(query).and_then(|rows| self.with_views_substituted(rows)))
+            .transpose()?;
         self.steps.truncate(if create.with_data { usize::MAX } else { steps });
         let design = self.design(
             object,
@@ -136,6 +145,8 @@ impl Binder<'_> {
     ) -> Result<Design> {
         let table = Table {
             on_commit: create.on_commit,
+            clusters_itself: create.clusters_itself,
+            retention_days: create.retention_days.or(replaced.and_then(|old| old.retention_days)),
             last_column: replaced.map_or(0, |old| old.last_column),
             ..Table::default()
         };
@@ -192,6 +203,9 @@ impl Binder<'_> {
         design.table.cluster_by = design.ids(&cluster_by)?;
         design.table.partition_by =
             create.partition_by.as_ref().map(|text| rename_columns(text, |_| None)).transpose()?;
+        if let Some(old) = replaced {
+            design.table.protections = carried_whole(&design.object, old, &design.table)?;
+        }
         self.prove(&design.table).map(|()| design)
     }
 
@@ -221,10 +235,7 @@ impl Binder<'_> {
         match (&written.filling, serial) {
             (Filling::Null, Some(_)) => {
                 let sequence = self.own_sequence(design, &mut column, &SequenceOptions::default())?;
-                column.filling = Filling::Default(format!(
-                    "nextval('{}'::regclass)",
-                    quote_identifier(&sequence).replace('\'', "''")
-                ));
+                column.filling = Filling::Default(next_value_text(&sequence));
             }
             (_, Some(_)) => bail!(SyntaxError, "multiple default values specified for column \"{name}\""),
             (filling, None) => self.set_filling(design, &mut column, filling.clone(), &written.sequence)?,
@@ -257,7 +268,12 @@ impl Binder<'_> {
     }
 
     /// Returns the sequence's name.
-    fn own_sequence(&mut self, design: &mut Design, column: &mut Column, options: &SequenceOptions) -> Result<String> {
+    pub(super) fn own_sequence(
+        &mut self,
+        design: &mut Design,
+        column: &mut Column,
+        options: &SequenceOptions,
+    ) -> Result<String> {
         let sequence = staddle_catalog::Sequence {
             owner: Some((design.object.id, column.id)),
             ..self.sequence(None, column.sql_type, options)?

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use datafusion::common::JoinType;
 use datafusion::logical_expr::Operator;
-use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, JoinConstraint, JoinOperator, TableFactor};
+use sqlparser::ast;
+use sqlparser::ast::{FunctionArg, FunctionArgExpr, JoinConstraint, JoinOperator, TableFactor};
 use staddle_catalog::{Error, Result, bail, error};
 
 use super::call::has_aggregate_clause;
 use super::scope::{Named, Relation, Scope};
 use super::{Binder, at, refuse};
-use crate::parse::{name_parts, normalize, stage_path};
+use crate::parse::{Travel, name_parts, normalize, stage_path};
 
 impl Relation {
     /// Gives the relation a name, and its first columns new ones.
@@ -219,10 +220,12 @@ impl Binder<'_> {
             TableFactor::Table { name, with_hints, version, partitions, json_path, sample, index_hints, .. } => {
                 let has_other =
                     !with_hints.is_empty() || !partitions.is_empty() || json_path.is_some() || !index_hints.is_empty();
-                refuse([(version.is_some(), "time travel"), (has_other, "this clause after a table")])?;
+                refuse([(has_other, "this clause after a table")])?;
+                let travel = version.as_ref().map(Travel::of).transpose()?;
                 let rows = match stage_path(name)? {
+                    Some(_) if travel.is_some() => Err(Error::unsupported("time travel on a stage")),
                     Some(path) => self.staged_rows(&path),
-                    None => self.named_relation(name_parts(name), label),
+                    None => self.named_relation(name_parts(name), label, travel.as_ref()),
                 };
                 self.sampled(rows.map_err(|error| at(error, name))?, sample.as_ref())
             }

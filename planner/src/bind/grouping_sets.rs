@@ -52,7 +52,7 @@ impl Binder<'_> {
             && is_shared_if_repeated(plan)
             && !is_volatile(plan)
             && outer_columns(plan).is_empty()
-            && (self.environment.setting)("native_operators").is_ok_and(|setting| setting == "on")
+            && self.environment.host.setting("native_operators").is_ok_and(|setting| setting == "on")
     }
 
     /// Groups by all the keys, and makes each set's groups from those of the smallest set that has its keys. The

@@ -19,19 +19,6 @@ fn named_columns(object: &Object, names: &[String]) -> Result<Vec<Column>> {
     if names.is_empty() { Ok(table_of(object)?.columns.clone()) } else { names.iter().enumerate().map(find).collect() }
 }
 
-/// The columns that `count` values go into.
-pub fn insert_targets(object: &Object, columns: &InsertColumns, count: usize) -> Result<Vec<Column>> {
-    let mut targets = named_columns(object, &columns.names)?;
-    if count > targets.len() {
-        bail!(SyntaxError, "INSERT has more expressions than target columns");
-    }
-    if count < targets.len() && !columns.names.is_empty() {
-        bail!(SyntaxError, "INSERT has more target columns than expressions");
-    }
-    targets.truncate(count);
-    Ok(targets)
-}
-
 /// Whether a value that is given for the column is the one to store.
 fn takes_value(column: &Column, overriding: Option<Overriding>) -> Result<bool> {
     match (&column.filling, overriding) {
@@ -42,6 +29,25 @@ fn takes_value(column: &Column, overriding: Option<Overriding>) -> Result<bool> 
 }
 
 impl Binder<'_> {
+    /// The columns that `count` values go into.
+    pub(super) fn insert_targets(
+        &mut self,
+        object: &Object,
+        columns: &InsertColumns,
+        count: usize,
+    ) -> Result<Vec<Column>> {
+        let mut targets = named_columns(object, &columns.names)?;
+        if count > targets.len() {
+            bail!(SyntaxError, "INSERT has more expressions than target columns");
+        }
+        if count < targets.len() && !columns.names.is_empty() {
+            bail!(SyntaxError, "INSERT has more target columns than expressions");
+        }
+        targets.truncate(count);
+        targets.iter().try_for_each(|column| self.require_to_assign(Privilege::Insert, object, column))?;
+        Ok(targets)
+    }
+
     pub(super) fn insert(
         &mut self,
         target: &Target,
@@ -54,8 +60,11 @@ impl Binder<'_> {
             Some(ast::Query { body, with: None, order_by: None, limit_clause: None, fetch: None, .. })
                 if let SetExpr::Values(values) = body.as_ref() =>
             {
-                let targets =
-                    insert_targets(&target.object, columns, values.rows.first().map_or(0, |row| row.content.len()))?;
+                let targets = self.insert_targets(
+                    &target.object,
+                    columns,
+                    values.rows.first().map_or(0, |row| row.content.len()),
+                )?;
                 let rows =
                     values.rows.iter().map(|row| self.inserted_values(&row.content, &targets, columns.overriding));
                 let mut rows: Vec<_> = rows.collect::<Result<_>>()?;
@@ -70,7 +79,7 @@ impl Binder<'_> {
             }
             Some(query) => {
                 let mut source = self.untyped_query(query)?;
-                let mut targets = insert_targets(&target.object, columns, source.scope.0.len())?;
+                let mut targets = self.insert_targets(&target.object, columns, source.scope.0.len())?;
                 for position in (0..targets.len()).rev() {
                     if !takes_value(&targets[position], columns.overriding)? {
                         targets.remove(position);
@@ -112,6 +121,7 @@ impl Binder<'_> {
         {
             bail!(InvalidColumnReference, "column \"{}\" is a generated column", generated.name);
         }
+        targets.iter().try_for_each(|column| self.require_to_assign(Privilege::Insert, &object, column))?;
         let named = targets
             .iter()
             .map(|target| Named::new(&target.name, self.fresh_column(&target.name, target.sql_type)))

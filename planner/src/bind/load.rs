@@ -57,6 +57,7 @@ fn grouped(files: Described, table: &[Target]) -> Result<Groups> {
 impl Binder<'_> {
     pub(super) fn copy_into(&mut self, copy: &CopyInto) -> Result<()> {
         let object = &self.written_table(&copy.table, &[Privilege::Insert])?;
+        self.require(Privilege::Insert, object)?;
         self.locks.push((object.id | LOAD_TURN, Lock::Exclusive));
         let (columns, manifest) = (&table_of(object)?.columns, self.manifest(object));
         let found = self.data_files(&copy.source, copy.pattern.as_deref(), copy.format.as_ref())?;
@@ -153,7 +154,7 @@ impl Binder<'_> {
                     continue;
                 }
                 let (manifest, rights) = (self.manifest(table), self.rights());
-                let may_read = rights.may(Privilege::Usage, schema) && rights.may(Privilege::Select, table);
+                let may_read = rights.may(Privilege::Usage, schema) && self.sees_all_of(table);
                 for load in manifest.loaded.iter().filter(|load| may_read || load.role == rights.role) {
                     let Load { file, role, loaded_micros, tally } = load;
                     let names =

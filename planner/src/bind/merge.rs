@@ -2,16 +2,17 @@
 
 use datafusion::common::JoinType;
 use datafusion::logical_expr::{Expr, lit};
-use sqlparser::ast::{self, JoinConstraint};
+use sqlparser::ast;
+use sqlparser::ast::JoinConstraint;
 use staddle_catalog::{Column, Result, SqlType};
 
 use super::Binder;
-use super::insert::insert_targets;
 use super::scope::{Named, Scope, Typed};
 use super::update::{Assigned, sets_keys};
 use super::write::{Changes, OldRows, Target, table_of};
 use crate::parse::{MergeAction, MergeClause, Sides};
-use crate::plans::{self, case};
+use crate::plans;
+use crate::plans::case;
 use crate::program::Removal;
 
 impl Binder<'_> {
@@ -22,7 +23,7 @@ impl Binder<'_> {
         on: &ast::Expr,
         clauses: &[MergeClause],
     ) -> Result<Changes> {
-        let (OldRows { rows: old, row_id, manifest }, mut source) =
+        let (OldRows { rows: old, stored, row_id, manifest }, mut source) =
             (self.old_rows(target)?, self.joined_tables(source)?);
         let mut has_source = Named::new("source", Typed::boolean(lit(true)));
         source.plan = self.own_columns(source.plan, [&mut has_source])?;
@@ -61,7 +62,7 @@ impl Binder<'_> {
         let plan = self.attach_subqueries(joined.plan, &plans::columns_in([&choice]))?;
         let plan = plans::filter(plans::extend(plan, vec![choice])?, vec![number.expr.is_not_null()])?;
         let mut values = Vec::new();
-        for (position, (column, old)) in table_of(&target.object)?.columns.iter().zip(&old.0).enumerate() {
+        for (position, (column, old)) in table_of(&target.object)?.columns.iter().zip(&stored.0).enumerate() {
             let branches = effects
                 .iter()
                 .filter_map(|(is_chosen, _, assigned)| Some((is_chosen.clone(), assigned[position].clone()?.expr)));
@@ -98,7 +99,7 @@ impl Binder<'_> {
             MergeAction::Delete => vec![None; columns.len()],
             MergeAction::Update(assignments) => self.assignments(&target.object, assignments)?,
             MergeAction::Insert(named, values) => {
-                let targets = insert_targets(&target.object, named, values.len())?;
+                let targets = self.insert_targets(&target.object, named, values.len())?;
                 let values = self.inserted_values(values, &targets, named.overriding)?;
                 let value = |column: &Column| match targets.iter().position(|target| target.id == column.id) {
                     Some(position) => Ok(Some(values[position].clone())),

@@ -9,7 +9,9 @@ mod aggregate;
 mod alter;
 mod array;
 mod as_of;
+mod audit;
 mod call;
+mod clone;
 mod coerce;
 mod compare;
 mod conflict;
@@ -24,34 +26,45 @@ mod draw;
 mod expr;
 mod flatten;
 mod from;
+mod grant;
 mod grouping;
 mod grouping_sets;
 mod iceberg;
 mod insert;
 mod keys;
+mod lineage;
 mod load;
+mod materialized;
 mod merge;
 mod names;
 mod ordered;
 mod overload;
+mod parts;
 mod pipe;
+mod policy;
 mod privileges;
 mod query;
 mod record;
 mod recursion;
 mod relation;
 mod reshape;
+mod restore;
 mod role;
 mod scope;
 mod select;
 mod sequence;
 mod set_function;
 mod set_operation;
+mod signal;
 mod spool;
 mod stage;
 mod staged;
 mod subquery;
+mod substitute;
+mod suggest;
 mod system;
+mod system_views;
+mod travel;
 mod types;
 mod unload;
 mod update;
@@ -61,35 +74,37 @@ mod window;
 mod window_frame;
 mod write;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
-use futures::future::BoxFuture;
-use sqlparser::ast::{self, Spanned};
-use staddle_catalog::{
-    Catalog, Change, Error, Object, ObjectId, PasswordVerifier, ROOT, Result, Rights, SqlType, bail,
-};
+use sqlparser::ast;
+use sqlparser::ast::Spanned;
+use staddle_catalog::{Catalog, Change, ColumnId, Error, Object, ObjectId, ROOT, Result, Rights, SqlType, bail};
 use staddle_engine::Expression;
 use staddle_engine::functions::cast::Context;
 use staddle_engine::values::Zone;
 use staddle_storage::manifest::Manifests;
 
-pub use self::access::{FIRST_NAME, lacks};
-pub use self::call::POSTGRES_VERSION;
 use self::cte::Cte;
 use self::draw::PendingDraw;
-pub use self::keys::bind_key_check;
 use self::relation::Reading;
 use self::scope::{Frame, Scope};
-pub use self::types::bind_type;
-pub use self::write::bind_repacking;
-use crate::parse::{Statement, too_complex};
+use crate::host::Host;
+use crate::parse::{IfExists, Statement, too_complex};
 use crate::program::Drawn;
 use crate::resources::{Need, Resources};
 use crate::source::Movement;
-use crate::{Lock, Program, Query, Step, Tag};
+use crate::{Lock, Program, Query, Signal, Step, Tag};
+
+pub use self::access::{FIRST_NAME, lacks};
+pub use self::call::POSTGRES_VERSION;
+pub use self::keys::bind_key_check;
+pub use self::materialized::bind_upkeep;
+pub use self::restore::bind_compaction;
+pub use self::types::bind_type;
+pub use self::write::bind_repacking;
 
 /// Of expressions, queries and views within one another.
 const MAX_DEPTH: usize = 1000;
@@ -104,7 +119,7 @@ pub struct Environment<'a> {
     pub storage_url: &'a url::Url,
     pub database: ObjectId,
     pub identity: Identity,
-    pub verifier: fn(&str) -> Result<PasswordVerifier>,
+
     /// What `pg_backend_pid()` gives.
     pub session_number: i32,
     pub search_path: &'a [String],
@@ -113,13 +128,8 @@ pub struct Environment<'a> {
     pub zone: Zone,
     pub transaction_micros: i64,
     pub statement_micros: i64,
-    pub setting: &'a (dyn Fn(&str) -> Result<String> + Sync),
-    pub settings: &'a (dyn Fn() -> Vec<(String, String)> + Sync),
     pub input: Input<'a>,
-    /// Gives an id for something that the statement creates.
-    pub new_id: &'a (dyn Fn() -> BoxFuture<'static, Result<ObjectId>> + Sync),
-    /// The names of the open cursors, and whether each outlives its transaction.
-    pub cursors: &'a (dyn Fn() -> Vec<(String, bool)> + Sync),
+    pub host: &'a dyn Host,
 }
 
 /// What a client sends besides a statement's text.
@@ -143,6 +153,7 @@ pub struct Identity {
     pub login: ObjectId,
     /// Those of the current role, which `SET ROLE` may have made another.
     pub rights: Rights,
+    pub is_by_token: bool,
 }
 
 impl<'a> Environment<'a> {
@@ -164,16 +175,20 @@ pub enum Parameter {
 
 /// Binds a statement that is not about the session or its transaction.
 pub async fn bind(statement: &Statement, environment: &Environment<'_>) -> Result<Program> {
+    bind_with(environment, |binder| binder.statement(statement)).await
+}
+
+async fn bind_with(
+    environment: &Environment<'_>,
+    bind: impl Fn(&mut Binder<'_>) -> Result<Option<Query>>,
+) -> Result<Program> {
     let mut resources = Resources::default();
     loop {
         let needs = {
             let mut binder = Binder::new(environment, &resources);
-            let result = binder.statement(statement).and_then(|rows| binder.check_definitions().map(|()| rows));
+            let result = bind(&mut binder);
             if binder.needs.is_empty() {
-                let Binder { locks, steps, tag, parameter_types, notices, .. } = binder;
-                let parameter_types =
-                    parameter_types.iter().map(|inferred| inferred.unwrap_or(SqlType::Text)).collect();
-                return Ok(Program { locks, steps, result: result?, tag, parameter_types, notices });
+                return binder.into_program(result);
             }
             binder.needs
         };
@@ -240,6 +255,9 @@ struct Binder<'a> {
     drawn: Arc<Drawn>,
     /// Inside a column's default: the sequence that `nextval` means.
     pinned_sequence: Option<Arc<Object>>,
+    /// By table, the columns that the statement gives values.
+    assigned: HashMap<ObjectId, BTreeSet<ColumnId>>,
+    signals: Vec<(usize, Signal, usize)>,
 }
 
 impl<'a> Binder<'a> {
@@ -276,13 +294,47 @@ impl<'a> Binder<'a> {
             draws: Vec::new(),
             drawn: Arc::default(),
             pinned_sequence: None,
+            assigned: HashMap::new(),
+            signals: Vec::new(),
         }
+    }
+
+    fn into_program(mut self, result: Result<Option<Query>>) -> Result<Program> {
+        // A forbidden column is NULL in the plan, which may be why binding failed.
+        let mut result = self.reading.refusal.take().map_or(result, Err)?;
+        self.check_definitions()?;
+        if let Some(query) = &mut result {
+            for column in self.signals.iter().map(|(position, ..)| *position) {
+                (query.columns[column].sql_type, query.columns[column].declared) = (SqlType::Bool, SqlType::Bool);
+            }
+        }
+        let accesses = self.accesses();
+        let Self { locks, steps, tag, parameter_types, notices, signals, reading, .. } = self;
+        Ok(Program {
+            locks,
+            steps,
+            result,
+            tag,
+            notices,
+            accesses,
+            parameter_types: parameter_types.iter().map(|inferred| inferred.unwrap_or(SqlType::Text)).collect(),
+            is_restricted: reading.is_restricted,
+            reads_journals: reading.reads_journals,
+            signals: signals.into_iter().map(|(position, signal, _)| (position, signal)).collect(),
+            tables_read: reading.tables_read,
+        })
     }
 
     /// Adds the statement's steps, and gives its rows if it has any.
     fn statement(&mut self, statement: &Statement) -> Result<Option<Query>> {
+        self.signals = signal::signals_in(statement);
+        self.reading.traces = !matches!(statement, Statement::Query(_));
         let rows = match statement {
-            Statement::Query(query) | Statement::CopyTo { query, .. } => Some(self.query(query)?),
+            Statement::Query(query) | Statement::CopyTo { query, .. } => {
+                Some(self.query(query).and_then(|rows| self.with_views_substituted(rows))?)
+            }
+            Statement::Show(shown) => Some(self.show(shown)?),
+            Statement::AddToken(token) => Some(self.add_token(token)?),
             Statement::List { stage, pattern } => Some(self.list(stage, pattern.as_deref())?),
             Statement::Explain { statement, .. } => return self.statement(statement),
             Statement::Modifying(statement) => self.modifying(statement)?,
@@ -295,6 +347,14 @@ impl<'a> Binder<'a> {
                 return Err(Error::unsupported("EXPLAIN of this statement"));
             }
         };
+        match statement {
+            Statement::Modifying(_) => self.trace_writes("INSERT", false),
+            Statement::CopyInto(_) => self.trace_writes("COPY INTO", false),
+            Statement::CreateTable(create) => {
+                self.trace_writes("CREATE TABLE AS", create.if_exists == IfExists::Replace)
+            }
+            _ => {}
+        }
         if !self.correlated_recursions.is_empty() {
             return Err(recursion::unsupported_correlation());
         }

@@ -71,13 +71,17 @@ impl<'a> Binder<'a> {
             (Kind::Database | Kind::Integration | Kind::Role | Kind::Warehouse, []) => vec![ROOT],
             (Kind::Schema, []) => vec![self.environment.database],
             (Kind::Schema, [_]) => vec![self.enter(Kind::Database, qualifier)?],
-            (Kind::Table | Kind::Stage | Kind::Pipe, []) => {
+            (Kind::Table | Kind::Stage | Kind::Pipe | Kind::MaskingPolicy | Kind::RowPolicy, []) => {
                 self.temporary_schema().into_iter().chain(self.schemas_on_path()).map(|schema| schema.id).collect()
             }
-            (Kind::Table | Kind::Stage | Kind::Pipe, [name] | [_, name]) if name == "pg_temp" => {
+            (Kind::Table | Kind::Stage | Kind::Pipe | Kind::MaskingPolicy | Kind::RowPolicy, [name] | [_, name])
+                if name == "pg_temp" =>
+            {
                 self.temporary_schema().map(|schema| schema.id).into_iter().collect()
             }
-            (Kind::Table | Kind::Stage | Kind::Pipe, [_] | [_, _]) => vec![self.enter(Kind::Schema, qualifier)?],
+            (Kind::Table | Kind::Stage | Kind::Pipe | Kind::MaskingPolicy | Kind::RowPolicy, [_] | [_, _]) => {
+                vec![self.enter(Kind::Schema, qualifier)?]
+            }
             _ => bail!(SyntaxError, "improper qualified name (too many dotted names): {}", qualifier.join(".")),
         })
     }
@@ -106,7 +110,8 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn find_exactly(&self, kind: Kind, name: &ObjectName) -> Result<&'a Arc<Object>> {
-        let object = self.find(kind, &name_parts(name)).map_err(|error| at(error, name))?;
+        let parts = name_parts(name);
+        let object = self.find(kind, &parts).map_err(|error| at(self.suggest_relation(error, &parts), name))?;
         if object.kind() != kind {
             bail!(WrongObjectType, "\"{}\" is not a {kind}", object.name);
         }
@@ -128,8 +133,7 @@ impl<'a> Binder<'a> {
                 let id = self.new_id();
                 let schema = Object::new(id, self.environment.database, own, Definition::Schema);
                 // Any role that the session takes may use it, and no other session can see it.
-                let grants =
-                    [Privilege::Usage, Privilege::Create].map(|privilege| Grant { grantee: PUBLIC, privilege });
+                let grants = [Privilege::Usage, Privilege::Create].map(|privilege| Grant::new(PUBLIC, privilege));
                 self.define([Change::Create(Object { grants: grants.into(), ..schema.owned_by(self.rights().role) })]);
                 id
             });

@@ -22,7 +22,7 @@ impl Binder<'_> {
         copy.pattern.as_deref().map(whole_path_pattern).transpose()?;
         let mut settings = BTreeMap::new();
         for name in KEPT_SETTINGS {
-            settings.insert(name.to_owned(), (self.environment.setting)(name)?);
+            settings.insert(name.to_owned(), self.environment.host.setting(name)?);
         }
         Ok(Pipe { statement: text.into(), settings, is_paused: false, last_error: None })
     }

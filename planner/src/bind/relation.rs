@@ -1,29 +1,25 @@
 //! What a name in `FROM` stands for: a table, a view or a materialized view.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use staddle_catalog::{
-    ColumnId, Definition, Distribution, Error, KeyKind, Kind, ManifestRef, Materialization, Numeric, NumericStyle,
-    Object, ObjectId, Privilege, Result, Rights, SourceColumn, SqlType, View, bail, error,
+    Basis, ColumnId, Definition, Distribution, Error, History, KeyKind, Kind, ManifestRef, Numeric, NumericStyle,
+    Object, ObjectId, Privilege, Result, Rights, SourceColumn, SqlType, View, bail,
 };
-use staddle_engine::functions::cast::Context;
 use staddle_engine::values::decimal::digit_count;
 use staddle_storage::hash::mix;
 use staddle_storage::manifest::Manifest;
 use staddle_storage::stats::ColumnStats;
 
-use super::Binder;
 use super::scope::{Named, Relation, Scope, Typed};
 use super::write::table_of;
-use crate::parse::parse_query;
-use crate::plans::{self, column};
+use super::{Binder, refuse};
+use crate::parse::{Travel, parse_query};
+use crate::plans::column;
 use crate::resources::Need;
 use crate::source::{Movement, Origin, Source};
-use crate::{Lock, quote_identifier};
-
-/// Marks a materialized view that depends on the time, the user or chance, and so is kept as it was computed.
-pub const SNAPSHOT: u64 = u64::MAX;
+use crate::{Lock, plans, quote_identifier};
 
 /// What is known of the relations that a statement reads.
 #[derive(Default)]
@@ -35,8 +31,24 @@ pub struct Reading {
     /// What the statement's own text refers to.
     pub sources: Vec<staddle_catalog::Source>,
     pub used_columns: HashSet<(ObjectId, i16)>,
-    /// Changes when any row or view that has been read does.
+    /// By table or view, the columns that any text names, also a view's or a policy's.
+    pub accessed: BTreeMap<ObjectId, BTreeSet<ColumnId>>,
+    /// The first use of a column that the role may not read.
+    pub refusal: Option<Error>,
+    /// Whether to keep `origins`: for the plan's columns that come straight from the statement's own relations, which.
+    pub traces: bool,
+    pub origins: HashMap<String, (ObjectId, ColumnId)>,
+    /// Changes when any view that has been read does.
     pub fingerprint: u64,
+    /// For each scan of a table as it is.
+    pub basis: Vec<Basis>,
+    /// Changes when any table that has been read does.
+    pub tables_read: u64,
+    /// Inside a materialized view.
+    pub is_materializing: bool,
+    pub policies_applied: usize,
+    pub is_restricted: bool,
+    pub reads_journals: bool,
     /// The result depends on more than those.
     pub varies: bool,
     pub uses_zone: std::cell::Cell<bool>,
@@ -47,11 +59,17 @@ pub struct Reading {
 }
 
 impl Reading {
-    fn note(&mut self, stamp: u64) {
+    pub fn note_rows(&mut self, table: &Object, stamp: u64) {
+        self.tables_read =
+            [table.id.into(), table.revision, stamp].into_iter().fold(self.tables_read, |sum, next| mix(sum ^ next))
+                | 1;
+    }
+
+    pub fn note(&mut self, stamp: u64) {
         self.fingerprint = mix(self.fingerprint ^ stamp);
     }
 
-    fn note_text(&mut self, text: &str) {
+    pub fn note_text(&mut self, text: &str) {
         text.bytes().for_each(|byte| self.note(byte.into()));
     }
 }
@@ -74,13 +92,23 @@ pub fn row_id(scan: &Relation) -> Typed {
 impl Binder<'_> {
     pub(super) fn note_use(&mut self, column: &Named) {
         self.reading.used_columns.extend(column.origin.filter(|_| self.reading.view.is_none()));
+        if let Some((object, id)) = column.origin {
+            self.reading.accessed.entry(object).and_modify(|ids| _ = ids.insert(id as ColumnId));
+        }
+        self.reading.refusal = self.reading.refusal.take().or_else(|| column.refusal.clone());
     }
 
-    pub(super) fn named_relation(&mut self, name: Vec<String>, label: &str) -> Result<Relation> {
+    pub(super) fn named_relation(
+        &mut self,
+        name: Vec<String>,
+        label: &str,
+        travel: Option<&Travel>,
+    ) -> Result<Relation> {
+        let has_no_history = || refuse([(travel.is_some(), "time travel on anything but a table")]);
         if let [name] = name.as_slice()
             && let Some(relation) = self.cte(name)?
         {
-            return Ok(relation);
+            return has_no_history().map(|()| relation);
         }
         let pinned =
             self.reading.view.iter().flat_map(|view| &view.sources).find(|source| source.written_as == name).cloned();
@@ -88,31 +116,21 @@ impl Binder<'_> {
             Some(source) => {
                 self.environment.catalog.get(source.id).ok_or_else(|| Kind::Table.missing(&name.join(".")))?
             }
-            None if let Some(relation) = self.system_relation(&name)? => {
+            None if let Some(relation) =
+                self.system_relation(&name)?.map_or_else(|| self.system_view(&name), |found| Ok(Some(found)))? =>
+            {
                 self.reading.varies = true;
-                return Ok(relation);
+                return has_no_history().map(|()| relation);
             }
-            None if let Some(relation) = self.load_relation(&name)? => {
-                self.reading.varies = true;
-                return Ok(relation);
-            }
-            None => self.find(Kind::Table, &name)?,
+            None => self.find(Kind::Table, &name).map_err(|error| self.suggest_relation(error, &name))?,
         };
-        self.require(Privilege::Select, object)?;
+        self.require_in_part(Privilege::Select, object)?;
+        self.reading.accessed.entry(object.id).or_default();
         if self.reading.locks_rows {
             self.require(Privilege::Update, object)?;
         }
-        let mut relation = match &object.definition {
-            Definition::View(view) => self.view(view, object.owner)?,
-            Definition::Table(table) if let Some(stored) = &table.materializes => {
-                self.materialized(object, stored, label)?
-            }
-            Definition::Sequence(_) => {
-                return Err(Error::unsupported("reading a sequence as a table").hint("Read pg_sequences."));
-            }
-            _ => self.table(object, label)?,
-        };
-        let ids = object.as_table().map(|table| table.columns.iter().map(|column| column.id).collect::<Vec<_>>());
+        let (mut relation, read) = self.rows_of(object, label, travel)?;
+        let ids = read.as_table().map(|table| table.columns.iter().map(|column| column.id).collect::<Vec<_>>());
         let ids = match (&pinned, object.as_view()) {
             // Its columns may have moved since.
             (Some(source), Some(View { late_binding: Some(_), .. })) => {
@@ -124,6 +142,17 @@ impl Binder<'_> {
         for (column, id) in relation.scope.0.iter_mut().zip(&ids) {
             column.origin = Some((object.id, *id as i16));
         }
+        let mark = matches!(travel, Some(Travel::ChangesSince(_))).then(|| relation.scope.0.pop()).flatten();
+        relation = self.readable(object, relation)?;
+        if self.reading.traces && self.reading.view.is_none() {
+            let columns = relation
+                .scope
+                .0
+                .iter()
+                .zip(&ids)
+                .map(|(named, id)| (named.value.column_name().to_owned(), (object.id, *id)));
+            self.reading.origins.extend(columns);
+        }
         let mut full_name = self.full_name(object);
         if let Some(source) = pinned {
             relation.scope = as_pinned(&relation.scope, &ids, &source.columns, &object.name)?;
@@ -134,63 +163,77 @@ impl Binder<'_> {
             let columns = relation.scope.0.iter().zip(ids).map(describe).collect();
             self.reading.sources.push(staddle_catalog::Source { written_as: name, id: object.id, columns });
         }
+        relation.scope.0.extend(mark);
         relation.renamed(full_name, &[])
     }
 
-    fn view(&mut self, view: &View, owner: ObjectId) -> Result<Relation> {
-        let query = parse_query(&view.query)?;
+    /// Through its policies. Also gives the object with the columns that the rows have.
+    fn rows_of(
+        &mut self,
+        object: &Arc<Object>,
+        label: &str,
+        travel: Option<&Travel>,
+    ) -> Result<(Relation, Arc<Object>)> {
+        let (rows, read) = match (&object.definition, travel) {
+            (_, Some(Travel::ChangesSince(moment))) => {
+                return Ok((self.changes(object, moment, label)?, Arc::clone(object)));
+            }
+            (_, Some(Travel::At(moment))) => {
+                let then = self.table_at(object, moment)?;
+                self.reading.note_rows(
+                    object,
+                    then.stamp() ^ then.columns.iter().fold(0, |sum, column| mix(sum ^ u64::from(column.id))),
+                );
+                let (manifest, then) =
+                    (self.files(&then.data.manifests), Arc::new(object.with(Definition::Table(then))));
+                (self.table_files(&then, manifest, label)?, then)
+            }
+            (Definition::View(view), _) => return Ok((self.view(view, object.owner)?, Arc::clone(object))),
+            (Definition::Table(table), _) if table.materializes.is_some() => {
+                (self.materialized(object, label)?, Arc::clone(object))
+            }
+            (Definition::Sequence(_), _) => {
+                return Err(Error::unsupported("reading a sequence as a table").hint("Read pg_sequences."));
+            }
+            _ => (self.table(object, label)?, Arc::clone(object)),
+        };
+        if read.protections().is_empty() {
+            return Ok((rows, read));
+        }
+        let (stored, shown) = (rows.values(), self.protected(&read, rows)?);
+        // A primary key settles a masked value too.
+        if let Some((_, columns)) = self.reading.keyed_scans.iter_mut().find(|(_, columns)| *columns == stored) {
+            *columns = shown.values();
+        }
+        Ok((shown, read))
+    }
+
+    /// Binds something in the text of a view or a policy.
+    pub(super) fn as_owner<T>(
+        &mut self,
+        view: &View,
+        owner: ObjectId,
+        bind: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         self.reading.note_text(&view.query);
         let rights = self.reading.rights.replace(Rights::of(owner, self.environment.catalog));
         let outside = (std::mem::take(&mut self.ctes), self.reading.view.replace(view.clone()), rights);
-        let relation = self.at_level(0, |binder| binder.query(&query));
+        let bound = self.at_level(0, bind);
         (self.ctes, self.reading.view, self.reading.rights) = outside;
+        bound.map_err(Error::without_location)
+    }
+
+    pub(super) fn view(&mut self, view: &View, owner: ObjectId) -> Result<Relation> {
+        let query = parse_query(&view.query)?;
         let names = view.columns.iter().filter(|_| view.late_binding.is_none()).map(|(name, _)| name.clone());
-        relation.map_err(Error::without_location)?.renamed(Vec::new(), &names.collect::<Vec<_>>())
-    }
-
-    /// A view's rows as they are now, and the fingerprint of what they come from.
-    pub(super) fn fingerprinted(&mut self, view: &View, owner: ObjectId) -> Result<(Relation, u64)> {
-        let (before, varied) =
-            (std::mem::take(&mut self.reading.fingerprint), std::mem::take(&mut self.reading.varies));
-        let used_zone = self.reading.uses_zone.take();
-        let rows = self.view(view, owner)?;
-        let varies = std::mem::replace(&mut self.reading.varies, varied) || super::decorrelate::is_volatile(&rows.plan);
-        if self.reading.uses_zone.replace(used_zone) {
-            self.reading.note_text(&String::from(self.environment.zone));
-        }
-        let own = std::mem::replace(&mut self.reading.fingerprint, before);
-        self.reading.note(own);
-        Ok((rows, if varies { SNAPSHOT } else { own }))
-    }
-
-    /// The stored rows, unless what they were computed from has changed.
-    fn materialized(&mut self, object: &Arc<Object>, stored: &Materialization, label: &str) -> Result<Relation> {
-        let Some(fingerprint) = stored.fingerprint else {
-            return Err(error!(
-                ObjectNotInPrerequisiteState,
-                "materialized view \"{}\" has not been populated", object.name
-            )
-            .hint("Use the REFRESH MATERIALIZED VIEW command."));
-        };
-        if fingerprint == SNAPSHOT {
-            return self.table(object, label);
-        }
-        let steps = self.steps.len();
-        let (mut current, now) = self.fingerprinted(&stored.view, object.owner)?;
-        if now == fingerprint {
-            self.steps.truncate(steps);
-            let manifest = self.manifest(object);
-            return self.table_files(object, manifest, label);
-        }
-        for (column, stored) in current.scope.0.iter_mut().zip(&table_of(object)?.columns) {
-            *column = Named::new(&stored.name, self.coerce(column.value.clone(), stored.sql_type, Context::Implicit)?);
-        }
-        Ok(Relation { plan: self.own_columns(current.plan, &mut current.scope.0)?, scope: current.scope })
+        self.as_owner(view, owner, |binder| binder.query(&query))?.renamed(Vec::new(), &names.collect::<Vec<_>>())
     }
 
     pub(super) fn table(&mut self, object: &Arc<Object>, alias: &str) -> Result<Relation> {
-        let stamp = ManifestRef::stamp_of(&table_of(object)?.data.manifests);
-        self.reading.note(stamp ^ u64::from(object.id));
+        let (stamp, history) = (table_of(object)?.stamp(), self.environment.catalog.history(object.id));
+        let version = history.and_then(History::latest).map_or(0, |latest| latest.number);
+        self.reading.basis.push(Basis { table: object.id, version, stamp });
+        self.reading.note_rows(object, stamp);
         if self.reading.locks_rows {
             self.lock(object, Lock::Edit);
         }
@@ -226,13 +269,16 @@ impl Binder<'_> {
         Ok(rows)
     }
 
-    /// Empty if it has yet to be fetched. Binding goes on, to find what else is needed.
     pub(super) fn manifest(&mut self, object: &Object) -> Arc<Manifest> {
-        let references = object.as_table().map_or(&[][..], |table| &table.data.manifests);
+        self.files(object.as_table().map_or(&[], |table| &table.data.manifests))
+    }
+
+    /// Empty if they have yet to be fetched. Binding goes on, to find what else is needed.
+    pub(super) fn files(&mut self, references: &[ManifestRef]) -> Arc<Manifest> {
         let known =
-            self.resources.manifests.get(&object.id).cloned().or_else(|| self.environment.manifests.cached(references));
+            self.resources.manifests.get(references).cloned().or_else(|| self.environment.manifests.cached(references));
         known.unwrap_or_else(|| {
-            self.needs.push(Need::Manifest(object.id, references.to_vec()));
+            self.needs.push(Need::Manifest(references.to_vec()));
             Arc::default()
         })
     }

@@ -1,14 +1,23 @@
-//! Statements about roles, owners and grants.
+//! Statements about roles and their tokens.
 
 use std::sync::Arc;
 
 use sqlparser::ast::ObjectName;
 use staddle_catalog::{
-    Change, Definition, Grant, Kind, Object, ObjectId, PUBLIC, Privilege, Result, Role, bail, error,
+    Change, Definition, Error, Grant, Kind, Object, ObjectId, PUBLIC, Privilege, ROOT, Result, Role, SqlType, Token,
+    bail, error,
 };
+use staddle_engine::functions::cast::Context;
+use staddle_engine::values::datetime::MICROS_PER_DAY;
 
+use super::scope::{Relation, Typed};
 use super::{Binder, FIRST_NAME};
-use crate::parse::{Granting, IfExists, RoleName, RoleOptions, name_parts};
+use crate::host::Listing;
+use crate::parse::{Expiry, IfExists, NewToken, RoleName, RoleOptions};
+use crate::plans::as_integer;
+use crate::system::Micros;
+
+const MAX_TOKENS: usize = 32;
 
 /// The server's own password belongs to the first user, so there is always a way in.
 fn keep_first_user(role: &Object) -> Result<()> {
@@ -19,7 +28,7 @@ fn keep_first_user(role: &Object) -> Result<()> {
 }
 
 impl<'a> Binder<'a> {
-    fn grantee(&self, name: &RoleName) -> Result<ObjectId> {
+    pub(super) fn grantee(&self, name: &RoleName) -> Result<ObjectId> {
         Ok(match name {
             RoleName::Named(name) => self.find(Kind::Role, std::slice::from_ref(name))?.id,
             RoleName::Current => self.environment.identity.rights.role,
@@ -38,7 +47,11 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn alter_role(&mut self, object: &Object, options: &RoleOptions) -> Result<()> {
-        if options.powers.iter().any(|(_, is_given)| !is_given) || options.password == Some(None) {
+        if options.powers.iter().any(|(_, is_given)| !is_given)
+            || options.password == Some(None)
+            || options.valid_until.is_some()
+            || options.is_service == Some(true)
+        {
             keep_first_user(object)?;
         }
         self.define_role(object, object.as_role().cloned().unwrap_or_default(), options, Change::Replace)
@@ -55,10 +68,22 @@ impl<'a> Binder<'a> {
             _ = if *is_given { role.powers.insert(*power) } else { role.powers.remove(power) };
         }
         if let Some(password) = &options.password {
-            role.password = password.as_ref().map(|password| (self.environment.verifier)(&password.0)).transpose()?;
+            role.password =
+                password.as_ref().map(|password| self.environment.host.verifier(&password.0, &role)).transpose()?;
+        }
+        role.is_service = options.is_service.unwrap_or(role.is_service);
+        if role.is_service && role.password.is_some() {
+            return Err(error!(InvalidParameterValue, "a service account cannot have a password")
+                .hint("Give it a token with ALTER USER ... ADD TOKEN."));
+        }
+        if let Some(text) = &options.valid_until {
+            role.valid_until_micros = (text != "infinity").then(|| self.instant_of(text)).transpose()?;
+        }
+        if let Some(name) = options.removed_token.as_ref().filter(|name| role.tokens.remove(*name).is_none()) {
+            bail!(UndefinedObject, "token \"{name}\" does not exist");
         }
         self.define([change(object.with(Definition::Role(role)))]);
-        let grant = Grant { grantee: object.id, privilege: Privilege::Member };
+        let grant = Grant::new(object.id, Privilege::Member);
         for name in &options.in_roles {
             self.define([Change::Grant { object: self.role(name)?, grant, is_given: true }]);
         }
@@ -74,59 +99,62 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn leave_roles(&mut self, member: &Object) {
-        let (catalog, grant) = (self.environment.catalog, Grant { grantee: member.id, privilege: Privilege::Member });
-        let joined = catalog.dependents(member.id).filter(|role| role.grants.contains(&grant));
-        self.define(joined.map(|role| Change::Grant { object: role.id, grant, is_given: false }));
+        for role in self.environment.catalog.dependents(member.id).filter(|it| it.kind() == Kind::Role) {
+            let own = role.grants.iter().filter(|grant| grant.grantee == member.id);
+            self.define(own.map(|&grant| Change::Grant { object: role.id, grant, is_given: false }));
+        }
     }
 
-    pub(super) fn grant(&mut self, granting: &Granting) -> Result<()> {
-        let Granting { is_given, privileges, kind, grantees, .. } = granting;
-        self.set_tag(if *is_given { "GRANT" } else { "REVOKE" }, if *kind == Kind::Role { "role" } else { "" });
-        let grantee = |name| if *kind == Kind::Role { self.role(name) } else { self.grantee(name) };
-        let grantees: Vec<ObjectId> = grantees.iter().map(grantee).collect::<Result<_>>()?;
-        for object in self.granted_objects(granting)? {
-            let named = |name: &String| {
-                Privilege::named(name, object.kind()).ok_or_else(|| {
-                    let is_known = [Kind::Table, Kind::Schema, Kind::Database]
-                        .iter()
-                        .any(|kind| Privilege::named(name, *kind).is_some());
-                    match is_known {
-                        true => error!(
-                            InvalidGrantOperation,
-                            "invalid privilege type {} for {}",
-                            name.to_uppercase(),
-                            object.kind()
-                        ),
-                        false => error!(SyntaxError, "unrecognized privilege type \"{}\"", name.to_lowercase()),
-                    }
-                })
-            };
-            let mut privileges: Vec<Privilege> = privileges.iter().map(named).collect::<Result<_>>()?;
-            if privileges.is_empty() {
-                privileges = Privilege::of(object.kind()).to_vec();
-            }
-            let grants = grantees
-                .iter()
-                .flat_map(|&grantee| privileges.iter().map(move |&privilege| Grant { grantee, privilege }));
-            self.define(grants.map(|grant| Change::Grant { object: object.id, grant, is_given: *is_given }));
-        }
-        Ok(())
+    fn instant_of(&mut self, text: &str) -> Result<i64> {
+        let value = self.coerce(Typed::untyped(Some(text.into())), SqlType::TimestampTz, Context::Explicit)?;
+        as_integer(&value.expr)
+            .map(|micros| micros as i64)
+            .ok_or_else(|| Error::internal("a timestamp is not constant"))
     }
 
-    fn granted_objects(&self, Granting { kind, in_schemas, names, .. }: &Granting) -> Result<Vec<&'a Arc<Object>>> {
-        let mut objects = Vec::new();
-        for name in names {
-            let found = self.find(if *in_schemas { Kind::Schema } else { *kind }, &name_parts(name))?;
-            if *in_schemas {
-                let is_meant = |object: &&Arc<Object>| match kind {
-                    Kind::Table => object.kind() != Kind::Sequence,
-                    _ => object.kind() == *kind,
-                };
-                objects.extend(self.environment.catalog.children(found.id, *kind).filter(is_meant));
-            } else {
-                objects.push(found);
+    /// Gives the token, which is never shown again.
+    pub(super) fn add_token(&mut self, NewToken { user, name, expiry }: &NewToken) -> Result<Relation> {
+        self.set_tag("ALTER", Kind::Role);
+        let (object, created_micros) = (self.find_exactly(Kind::Role, user)?, self.environment.statement_micros);
+        let (mut role, secret) =
+            (object.as_role().cloned().unwrap_or_default(), self.environment.host.new_token(object.id));
+        let expires_micros = match expiry {
+            Expiry::Days(days) => created_micros + i64::from(*days) * MICROS_PER_DAY,
+            Expiry::At(text) => self.instant_of(text)?,
+        };
+        if role.tokens.len() >= MAX_TOKENS {
+            bail!(ProgramLimitExceeded, "a user can have at most {MAX_TOKENS} tokens");
+        }
+        let token = Token { verifier: self.environment.host.verifier(&secret, &role)?, created_micros, expires_micros };
+        if role.tokens.insert(name.clone(), token).is_some() {
+            bail!(DuplicateObject, "token \"{name}\" already exists");
+        }
+        self.replace(object.with(Definition::Role(role)));
+        let mut listing = Listing::new("token_name token_secret expires_at:timestamptz");
+        listing.add(&[name, &secret, &Micros(expires_micros)]);
+        self.listed_rows(&listing)
+    }
+
+    /// `SHOW TOKENS`: the role's own, and those of the users that it manages.
+    pub(super) fn tokens(&self, user: Option<&RoleName>) -> Result<Listing> {
+        let (wanted, rights) = (user.map(|name| self.role(name)).transpose()?, self.rights());
+        let mut listing =
+            Listing::new("user_name token_name created_at:timestamptz expires_at:timestamptz is_expired:bool");
+        let is_shown = |user: &&Arc<Object>| {
+            wanted.is_none_or(|id| id == user.id) && (user.id == rights.role || rights.owns(user))
+        };
+        for user in self.environment.catalog.children(ROOT, Kind::Role).filter(is_shown) {
+            for (name, token) in user.as_role().into_iter().flat_map(|role| &role.tokens) {
+                let is_expired = token.expires_micros <= self.environment.statement_micros;
+                listing.add(&[
+                    &user.name,
+                    name,
+                    &Micros(token.created_micros),
+                    &Micros(token.expires_micros),
+                    &is_expired,
+                ]);
             }
         }
-        Ok(objects)
+        Ok(listing)
     }
 }

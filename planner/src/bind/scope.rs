@@ -13,11 +13,12 @@ use staddle_storage::types::arrow_type;
 use super::aggregate::AggregateCall;
 use super::set_function::SetCall;
 use super::subquery::Subquery;
+use super::suggest::suggesting;
 use super::window::WindowCall;
 use super::{Binder, at_ident};
 use crate::parse::normalize;
-use crate::plans::{self, column, column_name};
-use crate::{OutputColumn, Query};
+use crate::plans::{column, column_name};
+use crate::{OutputColumn, Query, plans};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Typed {
@@ -111,6 +112,8 @@ pub struct Named {
     pub may_be_padding: bool,
     /// It is all that a function in `FROM` gives, so its table's name means it too.
     pub stands_for_table: bool,
+    /// Set if the role may not read it.
+    pub refusal: Option<Error>,
 }
 
 impl Named {
@@ -124,6 +127,7 @@ impl Named {
             merged: false,
             may_be_padding: false,
             stands_for_table: false,
+            refusal: None,
         }
     }
 
@@ -273,7 +277,10 @@ impl Binder<'_> {
                 Some(found) if level == 0 => return Ok(found.clone()),
                 Some(found) => return Ok(Named { value: found.value.seen_from_subquery(), ..found.clone() }),
                 None if !table.is_empty() && frame.scope.has_table(&table) => {
-                    return Err(located(error!(UndefinedColumn, "column {}.{name} does not exist", table.join("."))));
+                    let missing = error!(UndefinedColumn, "column {}.{name} does not exist", table.join("."));
+                    let names =
+                        frame.scope.0.iter().filter(|column| column.is_in(&table)).map(|column| column.name.as_str());
+                    return Err(located(suggesting(missing, &name, names)));
                 }
                 None => {}
             }
@@ -286,7 +293,11 @@ impl Binder<'_> {
             let refusal = Error::unsupported(format_args!("reusing \"{name}\", which has a new value each time,"));
             return Err(located(refusal.hint("Compute it in a subquery.")));
         }
-        alias.ok_or_else(|| located(error!(UndefinedColumn, "column \"{name}\" does not exist")))
+        let names =
+            self.outer.iter().chain([&self.frame]).flat_map(|frame| &frame.scope.0).map(|column| column.name.as_str());
+        alias.ok_or_else(|| {
+            located(suggesting(error!(UndefinedColumn, "column \"{name}\" does not exist"), &name, names))
+        })
     }
 
     /// The relation's values must be columns.

@@ -84,7 +84,12 @@ impl Binder<'_> {
         Ok(Relation { plan: plans::union(plans)?, scope })
     }
 
-    fn intersect_or_except(&mut self, inputs: Vec<Relation>, operator: SetOperator, all: bool) -> Result<Relation> {
+    pub(super) fn intersect_or_except(
+        &mut self,
+        inputs: Vec<Relation>,
+        operator: SetOperator,
+        all: bool,
+    ) -> Result<Relation> {
         let scopes = [self.common_columns(&inputs, &operator.to_string())?, self.common_columns(&inputs, "")?];
         let mut sides = Vec::new();
         for (input, scope) in inputs.into_iter().zip(&scopes) {

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{LogicalPlan, lit};
-use staddle_catalog::{Column, Definition, Object, ROOT, Result, SqlType, Table};
+use staddle_catalog::{Column, Definition, Object, ROOT, Result, SCRATCH_FOLDER, SqlType, Table};
 
 use super::decorrelate::outer_columns;
 use super::scope::{Named, Relation, Typed};
 use super::{Binder, refuse};
-use crate::plans::{self, column};
+use crate::plans::column;
 use crate::source::{Origin, Source};
-use crate::{Spool, Step, Write};
+use crate::{Spool, Step, Write, plans};
 
 /// A spool, and what its columns are called.
 #[derive(Clone)]
@@ -69,7 +69,7 @@ impl Binder<'_> {
         )])?;
         scope.0.extend(scope.0.is_empty().then(|| Named::new("", Typed::boolean(lit(true)))));
         let plan = self.own_columns(plan, &mut scope.0)?;
-        Ok(Write { folder: "scratch".into(), ..self.plain_write(Arc::clone(table), Relation { plan, scope }) })
+        Ok(Write { folder: SCRATCH_FOLDER.into(), ..self.plain_write(Arc::clone(table), Relation { plan, scope }) })
     }
 
     /// The rows, in new columns.

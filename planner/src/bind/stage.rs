@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
 use staddle_catalog::{
-    Definition, Error, FileFormat, FileKind, Integration, Kind, Privilege, Result, SqlType, Stage, bail, error,
+    Definition, Error, FileFormat, FileKind, Integration, Kind, Privilege, Result, S3Access, SqlType, Stage, bail,
+    error,
 };
 use staddle_storage::iceberg::{IcebergTable, is_table};
 use staddle_storage::stage::{Location, StagedFile};
@@ -116,7 +117,11 @@ impl<'a> Binder<'a> {
             return Err(error!(InsufficientPrivilege, "a path cannot leave its stage")
                 .detail(format!("A symbolic link takes \"{url}\" outside the stage's folder.")));
         }
-        let access = integration.map(|integration| integration.access.clone()).unwrap_or_default();
+        let keys = integration
+            .and_then(|it| it.sealed_keys.as_ref())
+            .map(|sealed| self.environment.host.unseal(sealed))
+            .transpose()?;
+        let access = S3Access { keys, ..integration.map(|integration| integration.access.clone()).unwrap_or_default() };
         Ok((Location { url, access }, stage))
     }
 

@@ -2,8 +2,9 @@
 
 use datafusion::common::JoinType;
 use datafusion::logical_expr::lit;
-use sqlparser::ast::{self, Assignment, AssignmentTarget, JoinConstraint};
-use staddle_catalog::{Filling, Object, Result, bail};
+use sqlparser::ast;
+use sqlparser::ast::{Assignment, AssignmentTarget, JoinConstraint};
+use staddle_catalog::{Filling, Object, Privilege, Result, bail};
 
 use super::Binder;
 use super::expr::unparenthesized;
@@ -58,13 +59,13 @@ impl Binder<'_> {
         from: &[ast::TableWithJoins],
         condition: Option<&ast::Expr>,
     ) -> Result<Changes> {
-        let (OldRows { mut rows, row_id, manifest }, others) = self.chosen_rows(target, from, condition)?;
+        let (OldRows { mut rows, stored, row_id, manifest }, others) = self.chosen_rows(target, from, condition)?;
         if !from.is_empty() {
             rows.plan = self.first_of_each(rows.plan, vec![row_id.clone()], Vec::new())?;
         }
         let assigned = self.assignments(&target.object, assignments)?;
         let sets_keys = sets_keys(&target.object, &assigned)?;
-        let values = assigned.into_iter().zip(rows.values()).map(|(new, old)| new.or(Some(old))).collect();
+        let values = assigned.into_iter().zip(stored.0).map(|(new, old)| new.or(Some(old.value))).collect();
         let rows = self.complete(&target.object, rows.plan, values)?;
         Ok(Changes { rows, removal: Some(Removal { row_id, adds: lit(true), manifest }), others, sets_keys })
     }
@@ -76,14 +77,14 @@ impl Binder<'_> {
         condition: Option<&ast::Expr>,
         returns: bool,
     ) -> Result<Changes> {
-        let (OldRows { rows, row_id, manifest }, others) = self.chosen_rows(target, using, condition)?;
+        let (OldRows { rows, stored, row_id, manifest }, others) = self.chosen_rows(target, using, condition)?;
         let plan = match (using, returns) {
             ([], _) => rows.plan,
             (_, true) => self.first_of_each(rows.plan, vec![row_id.clone()], Vec::new())?,
             (_, false) => plans::aggregate(rows.plan, vec![row_id.clone()], Vec::new())?,
         };
         let removal = Some(Removal { row_id, adds: lit(false), manifest });
-        Ok(Changes { rows: Relation { plan, ..rows }, removal, others, sets_keys: false })
+        Ok(Changes { rows: Relation { plan, scope: stored }, removal, others, sets_keys: false })
     }
 
     pub(super) fn assignments(&mut self, object: &Object, assignments: &[Assignment]) -> Result<Assigned> {
@@ -105,6 +106,7 @@ impl Binder<'_> {
             }
             for (index, name) in names.iter().enumerate() {
                 let (position, column) = find_column(object, &name_parts(name).join("."))?;
+                self.require_to_assign(Privilege::Update, object, column)?;
                 if !written.is_some_and(|values| is_default(&values[index])) {
                     generated_always(column, format!("column \"{}\" can only be updated to DEFAULT", column.name))?;
                 }

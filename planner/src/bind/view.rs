@@ -1,30 +1,37 @@
-//! Creating views and materialized views.
+//! Creating views.
 
 use std::sync::Arc;
 
 use sqlparser::ast::{ObjectName, Query};
-use staddle_catalog::{
-    Change, Definition, Kind, Materialization, Object, ObjectId, Result, SqlType, View, bail, error,
-};
+use staddle_catalog::{Change, Definition, Kind, Object, ROOT, Result, SqlType, View, bail, error};
 
 use super::design::check_column_names;
-use super::scope::Relation;
+use super::scope::{Relation, Scope};
 use super::write::table_of;
 use super::{Binder, refuse};
-use crate::parse::{CreateTable, IfExists, Written};
-use crate::{Step, Tag};
+use crate::Step;
+use crate::parse::{IfExists, Written};
 
 impl Binder<'_> {
-    fn new_view(&mut self, names: &[String], query: &Written<Box<Query>>) -> Result<View> {
+    /// Also gives its columns.
+    pub(super) fn new_view(&mut self, names: &[String], query: &Written<Box<Query>>) -> Result<(View, Scope)> {
         let too_many = |_| error!(SyntaxError, "CREATE VIEW specifies more column names than columns");
-        let relation = self.query(&query.parsed)?.renamed(Vec::new(), names).map_err(too_many)?;
-        // Its text is only proved sound here, not run.
-        (self.steps, self.locks) = Default::default();
+        let Relation { plan, scope } = self.query(&query.parsed)?.renamed(Vec::new(), names).map_err(too_many)?;
+        check_column_names(scope.0.iter().map(|column| &column.name))?;
+        let outputs: Vec<_> = (1..).zip(scope.0.iter().map(|column| column.value.expr.clone())).collect();
+        let lineage = self.lineage(ROOT, &plan, &outputs, "VIEW");
+        let columns = scope.0.iter().map(|column| (column.name.clone(), column.declared)).collect();
+        Ok((View { columns, lineage, ..self.stored_text(&query.text)? }, scope))
+    }
+
+    /// The text that has just been bound, with what its names mean.
+    pub(super) fn stored_text(&mut self, text: &str) -> Result<View> {
+        // It is only proved sound here, not run.
+        (self.steps, self.locks, self.reading.accessed) = Default::default();
         refuse([
             (!self.parameter_types.is_empty(), "a parameter in a view"),
             (!self.resources.listings.is_empty(), "a view of a stage"),
         ])?;
-        check_column_names(relation.scope.0.iter().map(|column| &column.name))?;
         let mut sources = std::mem::take(&mut self.reading.sources);
         for source in &mut sources {
             source
@@ -32,17 +39,10 @@ impl Binder<'_> {
                 .iter_mut()
                 .for_each(|column| column.is_used = self.reading.used_columns.contains(&(source.id, column.id as i16)));
         }
-        let columns = relation.scope.0.into_iter().map(|column| (column.name, column.declared)).collect();
-        Ok(View {
-            query: query.text.clone(),
-            columns,
-            column_comments: Default::default(),
-            sources,
-            late_binding: None,
-        })
+        Ok(View { query: text.into(), sources, ..View::default() })
     }
 
-    fn reads_temporary(&self, view: &View) -> bool {
+    pub(super) fn reads_temporary(&self, view: &View) -> bool {
         view.sources.iter().any(|source| self.object(source.id).is_some_and(|object| self.is_temporary(&object)))
     }
 
@@ -55,7 +55,7 @@ impl Binder<'_> {
         query: &Written<Box<Query>>,
         late_binding: bool,
     ) -> Result<()> {
-        let mut view = self.new_view(names, query)?;
+        let mut view = self.new_view(names, query)?.0;
         let temporary = temporary || self.reads_temporary(&view);
         if late_binding {
             refuse([(!names.is_empty(), "a list of columns on a view with no schema binding")])?;
@@ -74,44 +74,6 @@ impl Binder<'_> {
         }
         self.replace(object.with(Definition::View(View { column_comments: old.column_comments.clone(), ..view })));
         Ok(())
-    }
-
-    pub(super) fn create_materialized_view(&mut self, create: &CreateTable, query: &Written<Box<Query>>) -> Result<()> {
-        let view = self.new_view(&[], query)?;
-        refuse([(self.reads_temporary(&view), "a materialized view of a temporary table")])?;
-        let Some((object, _)) = self.claim(Kind::MaterializedView, &create.name, create.if_exists, false)? else {
-            return Ok(());
-        };
-        let contents = self.contents(&view, object.owner, create.with_data)?;
-        let mut design = self.design(object, None, create, Some(&contents.0.scope))?;
-        design.table.materializes = Some(Materialization { view, fingerprint: contents.1 });
-        let object = self.build(design, Change::Create);
-        if create.with_data {
-            self.tag = Some(Tag::Counted("SELECT"));
-            self.fill(&object, contents.0)?;
-        }
-        Ok(())
-    }
-
-    pub(super) fn refresh(&mut self, name: &ObjectName, with_data: bool) -> Result<()> {
-        self.set_tag("REFRESH", Kind::MaterializedView);
-        let object = self.find_exactly(Kind::MaterializedView, name)?;
-        let mut table = table_of(object)?.clone();
-        let Some(materialization) = &mut table.materializes else { return Ok(()) };
-        let (rows, fingerprint) = self.contents(&materialization.view, object.owner, with_data)?;
-        materialization.fingerprint = fingerprint;
-        let object = Arc::new(object.with(Definition::Table(table)));
-        self.replace(Object::clone(&object));
-        self.define([Change::Truncate(object.id)]);
-        if with_data { self.fill(&object, rows) } else { Ok(()) }
-    }
-
-    /// The view's rows, and their fingerprint if they are to be stored.
-    fn contents(&mut self, view: &View, owner: ObjectId, with_data: bool) -> Result<(Relation, Option<u64>)> {
-        let steps = self.steps.len();
-        let (rows, fingerprint) = self.fingerprinted(view, owner)?;
-        self.steps.truncate(if with_data { usize::MAX } else { steps });
-        Ok((rows, with_data.then_some(fingerprint)))
     }
 
     /// Adds the step that writes a query's columns into the table's first.

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
-use sqlparser::ast::{self, SelectItem};
-use staddle_catalog::{Column, Error, Filling, Kind, Object, Privilege, Result, Rule, SqlState, Table, bail, error};
+use sqlparser::ast;
+use sqlparser::ast::SelectItem;
+use staddle_catalog::{Column, Error, Filling, Kind, Object, Privilege, Result, Rule, SqlState, Table, error};
 use staddle_engine::functions::cast::Context;
 use staddle_storage::manifest::Manifest;
 
 use super::access::privileges_for;
+use super::parts::stored_object;
 use super::relation::row_id;
 use super::scope::{Named, Relation, Scope, Typed};
 use super::spool::Spooled;
+use super::suggest::suggesting;
 use super::{Binder, Environment};
 use crate::parse::{Body, Modification, Modifying, Verb, WithItem, parse_expr};
 use crate::program::Removal;
@@ -35,7 +38,10 @@ pub struct Target {
 
 /// A scan of the target, to find the rows to change.
 pub struct OldRows {
+    /// As the user may see them.
     pub rows: Relation,
+    /// The columns' own values, for those that a change leaves as they are.
+    pub stored: Scope,
     pub row_id: Expr,
     pub manifest: Arc<Manifest>,
 }
@@ -53,7 +59,7 @@ pub struct Changes {
 /// A write that puts the live rows of some of a table's files into new ones.
 pub fn bind_repacking(object: &Arc<Object>, files: Arc<Manifest>, environment: &Environment<'_>) -> Result<Write> {
     let resources = Resources::default();
-    let mut binder = Binder::new(environment, &resources);
+    let (mut binder, object) = (Binder::new(environment, &resources), &stored_object(object)?);
     let rows = binder.table_files(object, files, &object.name)?;
     let given = rows.values().into_iter().zip(&table_of(object)?.columns).map(|(value, column)| {
         Ok(Named::new(&column.name, binder.coerce(value, column.sql_type, Context::Assignment)?))
@@ -110,7 +116,7 @@ impl Binder<'_> {
 
     pub(super) fn written_table(&mut self, name: &ast::ObjectName, needs: &[Privilege]) -> Result<Arc<Object>> {
         let object = self.find_exactly(Kind::Table, name)?;
-        needs.iter().try_for_each(|privilege| self.require(*privilege, object))?;
+        needs.iter().try_for_each(|privilege| self.require_in_part(*privilege, object))?;
         self.lock(object, Lock::Append);
         Ok(Arc::clone(object))
     }
@@ -119,8 +125,15 @@ impl Binder<'_> {
         self.lock(&target.object, Lock::Edit);
         let manifest = self.manifest(&target.object);
         let mut rows = self.table_files(&target.object, Arc::clone(&manifest), &target.name[target.name.len() - 1])?;
-        rows.scope = rows.scope.of_table(&target.name);
-        Ok(OldRows { row_id: row_id(&rows).expr, rows, manifest })
+        for (named, column) in rows.scope.0.iter_mut().zip(&table_of(&target.object)?.columns) {
+            named.origin = Some((target.object.id, column.id as i16));
+        }
+        self.reading.accessed.entry(target.object.id).or_default();
+        let (row_id, mut stored) = (row_id(&rows).expr, rows.scope.clone());
+        stored.make_nullable();
+        let rows = self.protected(&target.object, rows)?;
+        let Relation { plan, scope } = self.readable(&target.object, rows)?;
+        Ok(OldRows { rows: Relation { plan, scope: scope.of_table(&target.name) }, stored, row_id, manifest })
     }
 
     fn apply_changes(
@@ -132,7 +145,12 @@ impl Binder<'_> {
     ) -> Result<Option<Spooled>> {
         let Changes { mut rows, removal, others, sets_keys } = changes;
         let mut returned = Vec::new();
-        let seen = rows.scope.clone().of_table(&target.name);
+        let mut seen = rows.clone();
+        if !returning.is_empty() {
+            seen = self.masked(&target.object, seen).and_then(|seen| self.readable(&target.object, seen))?;
+        }
+        rows.plan = seen.plan;
+        let seen = seen.scope.of_table(&target.name);
         self.frame.scope = if verb == "MERGE" { others.and(&seen) } else { seen.and(&others) };
         for item in returning {
             returned.extend(self.in_clause("RETURNING", |binder| binder.select_item(item))?);
@@ -283,13 +301,14 @@ impl Binder<'_> {
 
     pub(super) fn plain_write(&self, table: Arc<Object>, rows: Relation) -> Write {
         Write {
-            folder: format!("tables/{}", table.id),
+            folder: table.folder(),
             table,
             staged: Default::default(),
             targets: Vec::new(),
             sets_keys: false,
             must_store: false,
             verb: "",
+            compaction: None,
             values: rows.values().into_iter().map(|value| value.expr).collect(),
             plan: rows.plan,
             drawn: Arc::clone(&self.drawn),
@@ -342,6 +361,9 @@ pub fn generated_always(column: &Column, message: String) -> Result<()> {
 pub fn find_column<'t>(object: &'t Object, name: &str) -> Result<(usize, &'t Column)> {
     match table_of(object)?.columns.iter().enumerate().find(|(_, column)| column.name == name) {
         Some(found) => Ok(found),
-        None => bail!(UndefinedColumn, "column \"{name}\" of relation \"{}\" does not exist", object.name),
+        None => {
+            let missing = error!(UndefinedColumn, "column \"{name}\" of relation \"{}\" does not exist", object.name);
+            Err(suggesting(missing, name, object.column_names().into_iter().map(|(_, name)| name)))
+        }
     }
 }

@@ -23,7 +23,7 @@ pub const GATHER: &str = "Gather";
 struct Note {
     title: String,
     details: Vec<String>,
-    estimate: f64,
+    estimate: Option<f64>,
 }
 
 /// By the address of the plan node, which the plan keeps alive.
@@ -36,7 +36,7 @@ fn address(plan: &Plan) -> usize {
 
 impl Notes {
     pub fn add(&mut self, plan: &Plan, title: String, details: Vec<String>, estimate: f64) {
-        self.0.insert(address(plan), (Note { title, details, estimate }, Arc::clone(plan)));
+        self.0.insert(address(plan), (Note { title, details, estimate: Some(estimate) }, Arc::clone(plan)));
     }
 
     /// The noted steps at or below `plan`. `measured` is a copy of it that has the metrics.
@@ -69,6 +69,9 @@ pub struct Explanation {
     elapsed: Option<Duration>,
 }
 
+/// How the details of a scan that come from its table's statistics begin.
+pub const PARTITIONS: &str = "partitions: ";
+
 fn milliseconds(time: Duration) -> f64 {
     (time.as_secs_f64() * 1e5).round() / 100.0
 }
@@ -77,6 +80,21 @@ impl Step {
     fn count(&self, name: &str) -> usize {
         let metrics = self.metrics.iter().flat_map(MetricsSet::iter).map(|metric| metric.value());
         metrics.filter(|value| value.name() == name).map(MetricValue::as_usize).sum()
+    }
+
+    /// The most rows that one thread gave, over the mean.
+    fn skew(&self) -> Option<f64> {
+        let metrics = self.metrics.iter().flat_map(MetricsSet::iter).map(|metric| metric.value());
+        let rows: Vec<usize> =
+            metrics.filter(|value| value.name() == "output_rows").map(MetricValue::as_usize).collect();
+        let skew = (rows.iter().max()? * rows.len()) as f64 / rows.iter().sum::<usize>() as f64;
+        (skew > 1.0).then(|| (skew * 100.0).round() / 100.0)
+    }
+
+    fn withhold_figures(&mut self) {
+        (self.note.estimate, self.metrics) = (None, None);
+        self.note.details.retain(|detail| !detail.starts_with(PARTITIONS));
+        self.inputs.iter_mut().for_each(Self::withhold_figures);
     }
 
     fn is_exchange(&self) -> bool {
@@ -97,7 +115,8 @@ impl Step {
 
     fn write_text(&self, depth: usize, lines: &mut Vec<String>) {
         let (indent, arrow) = ("   ".repeat(depth.saturating_sub(1)), if depth == 0 { "" } else { "-> " });
-        let mut figures = format!("estimated rows: {:.0}", self.note.estimate);
+        let mut figures =
+            self.note.estimate.map_or("figures withheld".into(), |rows| format!("estimated rows: {rows:.0}"));
         let mut details = self.note.details.clone();
         if self.metrics.is_some() {
             figures += &format!(", actual: {}, time: {} ms", self.count("output_rows"), self.busy_ms());
@@ -131,10 +150,18 @@ impl Step {
     }
 
     fn to_json(&self) -> Value {
-        let mut node = json!({ "Node Type": self.note.title, "Details": self.note.details, "Plan Rows": self.note.estimate.round() });
+        let mut node = json!({ "Node Type": self.note.title, "Details": self.note.details, "Plan Rows": self.note.estimate.map(f64::round) });
+        if let Some(table) = self.note.title.strip_prefix("Scan ") {
+            node["Table"] = table.split(' ').next().into();
+        }
         if self.metrics.is_some() {
             node["Actual Rows"] = self.count("output_rows").into();
             node["Actual Time"] = self.busy_ms().into();
+            Some(self.count("spilled_bytes"))
+                .filter(|bytes| *bytes > 0)
+                .into_iter()
+                .for_each(|bytes| node["Bytes Spilled"] = bytes.into());
+            self.skew().into_iter().for_each(|skew| node["Skew"] = skew.into());
             let counts = [
                 ("Bytes Read", metric::BYTES_READ),
                 ("Cache Hits", metric::CACHE_HITS),
@@ -169,6 +196,18 @@ impl Explanation {
             steps: distributed.notes.steps(&distributed.plan, run.map(|(measured, _)| measured)),
             elapsed: run.map(|(_, elapsed)| elapsed),
         }
+    }
+
+    /// Counts and estimates would tell of rows that a policy hides.
+    pub fn withhold_figures(&mut self) {
+        self.steps.iter_mut().for_each(Step::withhold_figures);
+        self.elapsed = None;
+    }
+
+    /// Between workers, and to disk.
+    pub fn bytes_moved(&self) -> [usize; 2] {
+        let [_, (_, shuffled), (_, broadcast)] = self.totals();
+        [shuffled + broadcast, self.steps.iter().map(|step| step.total(&|step| step.count("spilled_bytes"))).sum()]
     }
 
     fn totals(&self) -> [(&'static str, usize); 3] {

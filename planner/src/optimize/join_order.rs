@@ -22,7 +22,9 @@ use staddle_engine::error::ForClient;
 use super::early::aggregate_early;
 use super::estimate::{Estimator, equated_columns};
 use super::join_graph::{Flattened, JoinGraph, MAX_INPUTS, Set, is_reorderable, matched_share};
-use crate::plans::{self, column, join_conditions};
+use crate::barrier::Barrier;
+use crate::plans;
+use crate::plans::{column, join_conditions};
 use crate::source::Movement;
 
 const MAX_EXHAUSTIVE_INPUTS: usize = 12;
@@ -81,6 +83,9 @@ fn input_handles(plan: &LogicalPlan) -> Vec<Arc<LogicalPlan>> {
 fn with_inputs(mut plan: LogicalPlan, mut inputs: Vec<Arc<LogicalPlan>>) -> LogicalPlan {
     if let Some(expansion) = crate::expansion::Expansion::of(&plan) {
         return expansion.with_input(inputs.remove(0));
+    }
+    if Barrier::of(&plan).is_some() {
+        return Barrier::over(inputs.remove(0));
     }
     match &mut plan {
         LogicalPlan::Projection(node) => node.input = inputs.remove(0),

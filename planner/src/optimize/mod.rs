@@ -20,9 +20,11 @@ use datafusion::optimizer::{OptimizerContext, OptimizerRule};
 use staddle_catalog::Result;
 use staddle_engine::error::ForClient;
 
-pub use self::estimate::Estimator;
-pub use self::share::{Kept, is_shared_if_repeated};
+use crate::barrier::Barrier;
 use crate::bind::constant_path::fuse_paths;
+
+pub use self::estimate::{Estimator, equated_columns};
+pub use self::share::{Kept, is_shared_if_repeated};
 
 /// Every join builds its table from its left input, and every node has an estimate.
 pub struct Optimized {
@@ -58,7 +60,10 @@ pub fn optimize(plan: LogicalPlan, workers: usize, rewrites: bool) -> Result<Opt
 /// driver, which hashes the whole plan after each rule.
 fn push_down(plan: LogicalPlan, rewrites: bool) -> Result<LogicalPlan> {
     static CONTEXT: LazyLock<OptimizerContext> = LazyLock::new(OptimizerContext::new);
-    let plan = plan.transform_down(|node| PushDownFilter::new().rewrite(node, &*CONTEXT)).for_client()?.data;
+    let plan = plan
+        .transform_down(|node| PushDownFilter::new().rewrite(node, &*CONTEXT)?.transform_data(Barrier::let_through))
+        .for_client()?
+        .data;
     let plan = plan.transform_down(fuse_paths).for_client()?.data;
     let plan = if rewrites { fold::fold(paths::scan_paths(plan)?)? } else { plan };
     Ok(CommonSubexprEliminate::new().rewrite(plan, &*CONTEXT).for_client()?.data)

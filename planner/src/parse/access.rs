@@ -1,8 +1,8 @@
-//! Roles, `GRANT` and `REVOKE`.
+//! Roles and their tokens.
 
 use sqlparser::ast::ObjectName;
 use sqlparser::tokenizer::Token;
-use staddle_catalog::{Error, Kind, Power, Result, Secret, bail};
+use staddle_catalog::{Power, Result, Secret, bail, error};
 
 use super::{Definition, IfExists, Reader, keyword_text};
 
@@ -14,6 +14,9 @@ pub struct RoleOptions {
     pub password: Option<Option<Secret>>,
     /// The roles that it becomes a member of.
     pub in_roles: Vec<RoleName>,
+    pub valid_until: Option<String>,
+    pub is_service: Option<bool>,
+    pub removed_token: Option<String>,
 }
 
 #[derive(Debug)]
@@ -24,18 +27,21 @@ pub enum RoleName {
     Public,
 }
 
+/// `ALTER USER name ADD TOKEN token`
 #[derive(Debug)]
-pub struct Granting {
-    /// False for `REVOKE`.
-    pub is_given: bool,
-    /// None means `ALL`.
-    pub privileges: Vec<String>,
-    pub kind: Kind,
-    /// The names are of schemas, and it applies to everything of the kind that is in them now.
-    pub in_schemas: bool,
-    pub names: Vec<ObjectName>,
-    pub grantees: Vec<RoleName>,
+pub struct NewToken {
+    pub user: ObjectName,
+    pub name: String,
+    pub expiry: Expiry,
 }
+
+#[derive(Debug)]
+pub enum Expiry {
+    Days(u16),
+    At(String),
+}
+
+const TOKEN_DAYS: u16 = 30;
 
 impl Reader<'_> {
     /// Takes `ROLE` or `USER`. The latter can log in.
@@ -52,15 +58,23 @@ impl Reader<'_> {
 
     pub(super) fn role_options(&mut self) -> Result<RoleOptions> {
         let mut options = RoleOptions::default();
-        let _ = self.words("with") || self.is_word(1, "password") && self.words("set");
+        let _ =
+            self.words("with") || ["password", "type"].iter().any(|word| self.is_word(1, word)) && self.words("set");
         while !self.at_end() {
-            self.refuse(&["noinherit", "replication", "bypassrls", "connection limit", "valid until", "set", "admin"])?;
+            self.refuse(&["noinherit", "replication", "bypassrls", "connection limit", "set", "admin"])?;
             let word = keyword_text(self.peek()).unwrap_or_default().to_uppercase();
             if let Some(power) = Power::ALL.into_iter().find(|power| power.name() == word.trim_start_matches("NO")) {
                 self.parser.advance_token();
                 options.powers.push((power, !word.starts_with("NO")));
             } else if self.assignment("password") || self.assignment("encrypted password") {
                 options.password = Some(self.password()?);
+            } else if self.words("valid until") {
+                options.valid_until = Some(self.value()?);
+            } else if self.assignment("type") {
+                options.is_service =
+                    Some(self.one_of(&[("service", true), ("person", false)]).ok_or_else(|| self.unexpected())?);
+            } else if self.token_words("remove") {
+                options.removed_token = Some(self.identifier()?);
             } else if self.words("in role") || self.words("in group") {
                 options.in_roles = self.list(Self::role_name)?;
             } else if !["inherit", "noreplication", "nobypassrls"].iter().any(|default| self.words(default)) {
@@ -93,67 +107,31 @@ impl Reader<'_> {
         })
     }
 
-    /// The words `ROLE` and `USER` before a name mean nothing.
-    fn skip_role_word(&mut self) {
-        if matches!(self.parser.peek_nth_token_ref(1).token, Token::Word(_)) && !self.is_word(1, "to") {
-            self.role_word();
-        }
+    /// Takes `verb` and the words for a token.
+    pub(super) fn token_words(&mut self, verb: &str) -> bool {
+        ["token", "programmatic access token", "pat"].iter().any(|noun| self.words(&format!("{verb} {noun}")))
     }
 
-    pub(super) fn granting(&mut self, is_given: bool) -> Result<Granting> {
-        self.refuse(&["grant option", "admin option", "ownership"])?;
-        self.skip_role_word();
-        let is_all = self.words("all privileges") || self.words("all");
-        let listed = if is_all { Vec::new() } else { self.list(Self::name)? };
-        if *self.peek() == Token::LParen {
-            return Err(Error::unsupported("a privilege on some columns"));
+    /// `None`, having taken nothing, unless that is what follows `ALTER`.
+    pub(super) fn new_token(&mut self) -> Result<Option<NewToken>> {
+        if !self.is_word(2, "add") || self.role_word().is_none() {
+            return Ok(None);
         }
-        let mut granting = Granting {
-            is_given,
-            privileges: Vec::new(),
-            kind: Kind::Role,
-            in_schemas: false,
-            names: listed,
-            grantees: Vec::new(),
-        };
-        if self.words("on") {
-            granting.privileges = granting.names.iter().map(ToString::to_string).collect();
-            (granting.kind, granting.in_schemas) = self.granted_kind()?;
-            granting.names = self.list(Self::name)?;
-        } else if is_all {
+        let user = self.name()?;
+        if !self.token_words("add") {
             return Err(self.unexpected());
         }
-        self.expect(if is_given { "to" } else { "from" })?;
-        granting.grantees = self.list(|reader| {
-            reader.skip_role_word();
-            reader.role_name()
-        })?;
-        self.refuse(&["with grant option", "with admin option", "granted by"])?;
-        // Nothing is granted onward, so there is nothing to cascade to.
-        let _ = !is_given && self.cascade();
-        Ok(granting)
-    }
-
-    fn granted_kind(&mut self) -> Result<(Kind, bool)> {
-        self.refuse(&["future", "all functions", "function", "account"])?;
-        let several = [
-            ("all tables in schema", Kind::Table),
-            ("all views in schema", Kind::View),
-            ("all sequences in schema", Kind::Sequence),
-            ("all stages in schema", Kind::Stage),
-        ];
-        if let Some(kind) = self.one_of(&several) {
-            return Ok((kind, true));
-        }
-        let is_bare_name = ["to", "from"].iter().any(|word| self.is_word(1, word))
-            || !matches!(self.parser.peek_nth_token_ref(1).token, Token::Word(_));
-        let kind = if is_bare_name {
-            Kind::Table
-        } else if self.words("integration") {
-            Kind::Integration
+        let name = self.identifier()?;
+        let expiry = if self.assignment("days_to_expiry") {
+            let days = u16::try_from(self.integer()?).ok().filter(|days| *days > 0);
+            Expiry::Days(
+                days.ok_or_else(|| error!(InvalidParameterValue, "DAYS_TO_EXPIRY must be from 1 to {}", u16::MAX))?,
+            )
+        } else if self.words("valid until") {
+            Expiry::At(self.value()?)
         } else {
-            self.kind("GRANT ON")?
+            Expiry::Days(TOKEN_DAYS)
         };
-        Ok((kind, false))
+        Ok(Some(NewToken { user, name, expiry }))
     }
 }

@@ -5,7 +5,7 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use staddle_catalog::{Error, Filling, Kind, Result, error};
 
-use super::{ColumnDefinition, ConstraintDefinition, Reader, RoleName, RoleOptions};
+use super::{ColumnDefinition, ConstraintDefinition, Protecting, Reader, RoleName, RoleOptions, Written};
 
 #[derive(Debug)]
 pub enum Alteration {
@@ -36,7 +36,15 @@ pub enum Alteration {
         name: String,
         to: String,
     },
-    ClusterBy(Vec<String>),
+    /// No key means `AUTO`.
+    ClusterBy(Option<Vec<String>>),
+    /// `RESUME RECLUSTER`, or else `SUSPEND RECLUSTER`.
+    Upkeep(bool),
+    /// No days means the default.
+    Retention(Option<u16>),
+    Swap(ObjectName),
+    Protect(Protecting),
+    PolicyBody(Box<Written<Expr>>),
     Sequence(SequenceOptions),
 }
 
@@ -87,6 +95,10 @@ impl Reader<'_> {
             }
         } else if kind == Kind::Pipe {
             Alteration::Switch(self.one_of(&[("resume", true), ("pause", false)]).ok_or_else(|| self.unexpected())?)
+        } else if self.words("set body") {
+            Alteration::PolicyBody(Box::new(self.policy_body()?))
+        } else if self.words("swap with") {
+            Alteration::Swap(self.name()?)
         } else if self.words("set schema") {
             Alteration::SetSchema(self.name()?)
         } else if self.words("rename constraint") {
@@ -114,9 +126,19 @@ impl Reader<'_> {
 
     fn alteration(&mut self, kind: Kind) -> Result<Alteration> {
         let unsupported = || Error::unsupported(format_args!("this form of ALTER {}", kind.to_string().to_uppercase()));
-        self.refuse(&["cluster by auto", "alter constraint", "alter distkey", "alter diststyle"])?;
+        self.refuse(&["alter constraint", "alter distkey", "alter diststyle"])?;
         Ok(if kind != Kind::Table {
             return Err(unsupported());
+        } else if let Some(protecting) = self.row_protection()? {
+            Alteration::Protect(protecting)
+        } else if self.assignment("set data_retention_time_in_days") {
+            Alteration::Retention(Some(self.retention_days()?))
+        } else if self.words("unset data_retention_time_in_days") {
+            Alteration::Retention(None)
+        } else if let Some(is_on) = self.one_of(&[("resume recluster", true), ("suspend recluster", false)]) {
+            Alteration::Upkeep(is_on)
+        } else if self.words("cluster by auto") {
+            Alteration::ClusterBy(None)
         } else if self.words("add") {
             if self.at_table_constraint() {
                 return self.table_constraint().map(Alteration::AddConstraint);
@@ -130,7 +152,7 @@ impl Reader<'_> {
                 cascade: self.cascade(),
             }
         } else if self.words("drop clustering key") {
-            Alteration::ClusterBy(Vec::new())
+            Alteration::ClusterBy(Some(Vec::new()))
         } else if self.words("drop column") || self.words("drop") {
             Alteration::DropColumn {
                 if_exists: self.words("if exists"),
@@ -138,9 +160,13 @@ impl Reader<'_> {
                 cascade: self.cascade(),
             }
         } else if self.words("cluster by") || self.words("alter sortkey") || self.words("alter compound sortkey") {
-            Alteration::ClusterBy(self.key_columns()?)
-        } else if self.words("alter column") || self.words("alter") {
-            Alteration::Column(self.identifier()?, self.column_change()?.ok_or_else(unsupported)?)
+            Alteration::ClusterBy(Some(self.key_columns()?))
+        } else if ["alter column", "alter", "modify column"].iter().any(|words| self.words(words)) {
+            let name = self.identifier()?;
+            match self.masking(&name)? {
+                Some(protecting) => Alteration::Protect(protecting),
+                None => Alteration::Column(name, self.column_change()?.ok_or_else(unsupported)?),
+            }
         } else if matches!(self.peek(), Token::Word(_)) {
             return Err(unsupported());
         } else {

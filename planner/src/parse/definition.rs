@@ -1,13 +1,15 @@
 //! `CREATE`, `DROP` and the other statements about objects.
 
 use sqlparser::tokenizer::Token;
-use staddle_catalog::{Credentials, Error, Integration, Kind, Result, S3Access, Secret, bail};
+use staddle_catalog::{Credentials, Error, Kind, Result, S3Access, Secret, bail};
 
 use super::statement::*;
 use super::{CreateTable, Reader, RoleName, keyword_text, name_parts, parse_query};
 use crate::{Lock, quote_identifier};
 
-const KINDS: [(&str, Kind); 13] = [
+const KINDS: [(&str, Kind); 15] = [
+    ("masking policy", Kind::MaskingPolicy),
+    ("row access policy", Kind::RowPolicy),
     ("warehouse", Kind::Warehouse),
     ("role", Kind::Role),
     ("user", Kind::Role),
@@ -25,8 +27,8 @@ const KINDS: [(&str, Kind); 13] = [
 
 impl Reader<'_> {
     pub(super) fn kind(&mut self, verb: &str) -> Result<Kind> {
-        const OTHERS: &str = "aggregate cast collation default domain extension foreign function index masking \
-            operator policy procedure row rule server tablespace trigger type owned";
+        const OTHERS: &str = "aggregate cast collation default domain extension foreign function index \
+            operator policy procedure row rule server tablespace trigger type";
         self.one_of(&KINDS).ok_or_else(|| {
             match keyword_text(self.peek()).filter(|word| OTHERS.split(' ').any(|other| other == word)) {
                 Some(word) => Error::unsupported(format_args!("{verb} {}", word.to_uppercase())),
@@ -43,6 +45,20 @@ impl Reader<'_> {
                 let (if_exists, names, _) = (self.words("if exists"), self.list(Self::name)?, self.cascade());
                 Definition::DropIndex { names, if_exists }
             }
+            "drop" if self.words("owned by") => {
+                Definition::DropOwned { roles: self.list(Self::role_name)?, cascade: self.cascade() }
+            }
+            "reassign" => {
+                let roles = self.expect("owned by").and_then(|()| self.list(Self::role_name))?;
+                Definition::ReassignOwned { roles, to: self.expect("to").and_then(|()| self.role_name())? }
+            }
+            "undrop" => Definition::Undrop { kind: self.kind("UNDROP")?, name: self.name()? },
+            "restore" => self.restore()?,
+            "optimize" => {
+                let _ = matches!(self.parser.peek_nth_token_ref(1).token, Token::Word(_)) && self.words("table");
+                Definition::Optimize(self.name()?)
+            }
+            "alter" if self.words("default privileges") => self.default_privileges()?,
             "drop" => Definition::Drop {
                 kind: self.kind("DROP")?,
                 if_exists: self.words("if exists"),
@@ -60,7 +76,7 @@ impl Reader<'_> {
                     (self.kind("ALTER")?, self.words("if exists"), self.words("only"), self.name()?);
                 Definition::Alter { kind, name, if_exists, alterations: self.alterations(kind)? }
             }
-            "grant" | "revoke" => Definition::Grant(self.granting(word == "grant")?),
+            "grant" | "revoke" => self.granting(word == "grant", None)?,
             "comment" => self.comment()?,
             "refresh" => {
                 self.expect("materialized view")?;
@@ -128,11 +144,16 @@ impl Reader<'_> {
         let _ = self.words("unlogged") || self.words("transient");
         let is_recursive = self.is_word(1, "view") && self.words("recursive");
         let kind = self.kind("CREATE")?;
-        let if_exists = match (replace, self.words("if not exists")) {
+        let (skips, name) = (self.words("if not exists"), self.name()?);
+        let is_clone = matches!(kind, Kind::Table | Kind::Schema | Kind::Database) && self.words("clone");
+        let is_replaceable = is_clone
+            || !matches!(
+                kind,
+                Kind::Database | Kind::Schema | Kind::MaterializedView | Kind::Sequence | Kind::Warehouse
+            );
+        let if_exists = match (replace, skips) {
             (true, true) => bail!(SyntaxError, "OR REPLACE and IF NOT EXISTS cannot be used together"),
-            (true, false)
-                if !matches!(kind, Kind::Table | Kind::View | Kind::Stage | Kind::Integration | Kind::Pipe) =>
-            {
+            (true, false) if !is_replaceable => {
                 return Err(Error::unsupported(format_args!("CREATE OR REPLACE {}", kind.to_string().to_uppercase())));
             }
             (true, false) => IfExists::Replace,
@@ -142,10 +163,11 @@ impl Reader<'_> {
         if temporary && !matches!(kind, Kind::Table | Kind::View | Kind::Sequence) {
             bail!(SyntaxError, "a {kind} cannot be temporary");
         }
-        let name = self.name()?;
         self.refuse(&["clone"])?;
         let mut table = CreateTable { if_exists, temporary, ..CreateTable::named(name.clone()) };
         let what = match kind {
+            _ if is_clone => Creation::Clone { kind, source: self.name()?, moment: self.moment()?.map(Box::new) },
+            Kind::MaskingPolicy | Kind::RowPolicy => Creation::Policy(kind, Box::new(self.policy()?)),
             Kind::Table => return self.table(table).map(Box::new).map(Statement::CreateTable),
             Kind::View => {
                 let columns = self.optional_names()?;
@@ -170,7 +192,7 @@ impl Reader<'_> {
             Kind::Sequence => Creation::Sequence(self.sequence_options()?),
             Kind::Pipe => self.pipe()?,
             Kind::Stage => self.stage_options()?,
-            Kind::Integration => Creation::Integration(self.integration_options()?),
+            Kind::Integration => self.integration_options()?,
             Kind::Schema => {
                 Creation::Schema { owner: self.words("authorization").then(|| self.role_name()).transpose()? }
             }
@@ -206,7 +228,7 @@ impl Reader<'_> {
         Ok(Creation::Stage { url, integration, format })
     }
 
-    fn integration_options(&mut self) -> Result<Integration> {
+    fn integration_options(&mut self) -> Result<Creation> {
         let (mut allowed_locations, mut access) = (Vec::new(), S3Access::default());
         while !self.at_end() {
             if self.assignment("allowed_locations") {
@@ -234,7 +256,7 @@ impl Reader<'_> {
         if allowed_locations.is_empty() {
             bail!(SyntaxError, "a storage integration needs ALLOWED_LOCATIONS");
         }
-        Ok(Integration { allowed_locations, access })
+        Ok(Creation::Integration { allowed_locations, access })
     }
 
     fn credentials(&mut self) -> Result<Option<Credentials>> {

@@ -60,6 +60,7 @@ impl Dialect for Staddle {
         supports_select_wildcard_exclude,
         supports_select_wildcard_replace,
         supports_string_escape_constant,
+        supports_table_versioning,
         supports_unicode_string_literal,
         supports_window_function_null_treatment_arg,
     }

@@ -7,8 +7,12 @@ mod copy;
 mod definition;
 mod dialect;
 mod formula;
+mod grant;
+mod history;
 mod modification;
+mod policy;
 mod respell;
+mod secrets;
 mod session;
 mod statement;
 mod table;
@@ -25,8 +29,12 @@ pub use self::access::*;
 pub use self::alteration::*;
 use self::dialect::Staddle;
 pub(crate) use self::formula::{columns_named, rename_columns};
+pub use self::grant::*;
+pub use self::history::*;
 pub use self::modification::*;
+pub use self::policy::*;
 pub(crate) use self::respell::marker;
+pub use self::secrets::before_secret;
 pub use self::statement::*;
 pub use self::table::*;
 pub(crate) use self::tokens::{STAGE_QUOTE, too_complex};
@@ -37,10 +45,10 @@ pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
 pub(crate) const MAX_NAME_BYTES: usize = 63;
 
 /// First words of statements that PostgreSQL or this warehouse's own dialect has, and we do not run.
-const UNSUPPORTED_STATEMENTS: &str = "call checkpoint cluster do import listen load notify optimize \
-    reassign reindex restore undrop";
+const UNSUPPORTED_STATEMENTS: &str = "call checkpoint cluster do import listen load notify reindex";
 
-pub fn parse(sql: &str) -> Result<Vec<Statement>> {
+/// Each statement, with its own text.
+pub fn parse(sql: &str) -> Result<Vec<Written<Statement>>> {
     let mut reader = Reader::new(sql)?;
     let mut statements = Vec::new();
     loop {
@@ -48,11 +56,23 @@ pub fn parse(sql: &str) -> Result<Vec<Statement>> {
         if *reader.peek() == Token::EOF {
             return Ok(statements);
         }
-        statements.push(reader.statement()?);
+        statements.push(reader.written(Reader::statement)?);
         if !reader.at_end() {
             return Err(reader.unexpected());
         }
     }
+}
+
+pub fn only_statement(mut statements: Vec<Written<Statement>>) -> Result<Written<Statement>> {
+    match statements.pop() {
+        Some(statement) if statements.is_empty() => Ok(statement),
+        Some(_) => bail!(SyntaxError, "cannot insert multiple commands into a prepared statement"),
+        None => bail!(SyntaxError, "the query is empty"),
+    }
+}
+
+pub fn parse_one(sql: &str) -> Result<Statement> {
+    Ok(only_statement(parse(sql)?)?.parsed)
 }
 
 /// For SQL kept in the catalog.
@@ -122,8 +142,8 @@ impl Statement {
 struct Reader<'a> {
     parser: Parser<'static>,
     sql: &'a str,
-    /// Where each line starts.
-    lines: std::cell::OnceCell<Vec<usize>>,
+    /// The latest place whose offset was asked for, from which the next is counted.
+    counted: (Location, usize),
 }
 
 impl<'a> Reader<'a> {
@@ -139,7 +159,7 @@ impl<'a> Reader<'a> {
         Ok(Self {
             parser: parser.with_tokens_with_locations(respell::respell(tokens::join_stage_references(tokens))),
             sql,
-            lines: Default::default(),
+            counted: (Location::new(1, 1), 0),
         })
     }
 
@@ -154,6 +174,7 @@ impl<'a> Reader<'a> {
         let word = keyword_text(&start.token).unwrap_or_default();
         Ok(match word.as_str() {
             "create" => self.create()?,
+            "alter" if let Some(token) = self.new_token()? => Statement::AddToken(token),
             "copy" => self.copy()?,
             "export" => self.export()?,
             "list" => Statement::List { stage: self.stage()?, pattern: self.assigned_string("pattern")? },
@@ -328,12 +349,20 @@ impl<'a> Reader<'a> {
     }
 
     /// Line 0 is the end of the text.
-    fn offset(&self, location: Location) -> usize {
-        let lines = self
-            .lines
-            .get_or_init(|| [0].into_iter().chain(self.sql.match_indices('\n').map(|(at, _)| at + 1)).collect());
-        let Some(&line) = lines.get((location.line as usize).wrapping_sub(1)) else { return self.sql.len() };
-        self.sql[line..].char_indices().nth(location.column as usize - 1).map_or(self.sql.len(), |(at, _)| line + at)
+    fn offset(&mut self, location: Location) -> usize {
+        if location.line == 0 {
+            return self.sql.len();
+        }
+        let (mut at, mut offset) = if self.counted.0 <= location { self.counted } else { (Location::new(1, 1), 0) };
+        for next in self.sql[offset..].chars() {
+            if at >= location {
+                break;
+            }
+            at = if next == '\n' { Location::new(at.line + 1, 1) } else { Location::new(at.line, at.column + 1) };
+            offset += next.len_utf8();
+        }
+        self.counted = (at, offset);
+        offset
     }
 
     fn with_parser<T>(&mut self, read: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>) -> Result<T> {

@@ -6,6 +6,7 @@
 //!   int ARRAY                             int[]
 //!   GROUP BY DISTINCT a                   GROUP BY $distinct, a
 //!   ORDER BY a ROWS ... EXCLUDE TIES      ORDER BY a, $ties ROWS ...
+//!   t o AT (OFFSET => -60)                t FOR SYSTEM_TIME AS OF ($at offset, -60) o
 //!   ASOF LEFT JOIN t ON ...               ASOF JOIN t MATCH_CONDITION ($left) ON ...
 
 use sqlparser::ast::Expr;
@@ -45,13 +46,18 @@ struct Level {
     frame: Option<usize>,
     /// The marker for an `ASOF JOIN` whose condition is yet to come.
     as_of: Option<&'static str>,
+    /// The alias of a table whose moment in time is being read.
+    alias: Option<TokenWithSpan>,
 }
 
 pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let is_cue = |token: &TokenWithSpan| {
         token.token == Token::Colon
             || is_question(&token.token)
-            || matches!(keyword(&token.token), TABLE | DISTINCT | ALL | EXCLUDE | ASOF | TOP | ARRAY)
+            || matches!(
+                keyword(&token.token),
+                TABLE | DISTINCT | ALL | EXCLUDE | ASOF | TOP | ARRAY | AT | BEFORE | CHANGES | SYSTEM_TIME
+            )
     };
     if !tokens.iter().any(is_cue) {
         return tokens;
@@ -70,12 +76,25 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         let spanned = |token| TokenWithSpan::new(token, tokens[at].span);
         let word = |text: &str| Token::make_keyword(text);
         let after_group_by = keyword(near(-2)) == GROUP && keyword(near(-1)) == BY;
+        out.extend(level.alias.take_if(|_| ends_table(near(0))));
+        let moment = moment_marker([0, 1, 2, 3, 4].map(near));
+        if moment.is_some() || [0, 1].map(near).map(keyword) == [FOR, SYSTEM_TIME] {
+            level.alias = take_alias(&mut out, near(-2), near(-1));
+        }
         // What stands in place of how many tokens.
         let (new, count) = match (near(0), keyword(near(0))) {
             (Token::LParen | Token::LBracket, _) => {
                 let is_subscript = *near(0) == Token::LBracket && keyword(near(-1)) != ARRAY;
                 outer.push(std::mem::replace(&mut level, Level { is_subscript, ..Level::default() }));
                 (vec![near(0).clone()], 1)
+            }
+            _ if let Some((name, count)) = moment => {
+                outer.push(std::mem::take(&mut level));
+                let words = ["FOR", "SYSTEM_TIME", "AS", "OF"].map(word);
+                (words.into_iter().chain([Token::LParen, marker_token(&name), Token::Comma]).collect(), count)
+            }
+            (Token::Word(name), found @ (AT | BEFORE | CHANGES)) if found != AT || keyword(near(1)) != TIME => {
+                (vec![Token::Word(Word { keyword: NoKeyword, ..name.clone() })], 1)
             }
             (Token::RParen | Token::RBracket, _) => {
                 level = outer.pop().unwrap_or_default();
@@ -123,7 +142,57 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         position += count;
         copied = significant[position - 1] + 1;
     }
+    out.extend(level.alias);
     out
+}
+
+/// The marker for `AT (VERSION =>` and its like, and how many tokens that is.
+fn moment_marker(next: [&Token; 5]) -> Option<(String, usize)> {
+    let (measure, count) = match (keyword(next[0]), next) {
+        (AT | BEFORE | CHANGES, [_, Token::LParen, measure, Token::RArrow, _]) => (measure, 4),
+        (CHANGES, [_, Token::LParen, since, measure, Token::RArrow])
+            if since.to_string().eq_ignore_ascii_case("since") =>
+        {
+            (measure, 5)
+        }
+        _ => return None,
+    };
+    Some((format!("{} {measure}", next[0]).to_ascii_lowercase(), count))
+}
+
+/// Takes the last token out, with any `AS`, if it is a table's alias and not its name.
+fn take_alias(out: &mut Vec<TokenWithSpan>, before_that: &Token, previous: &Token) -> Option<TokenWithSpan> {
+    let follows_name =
+        matches!(before_that, Token::Word(_)) && !matches!(keyword(before_that), FROM | JOIN | USING | CLONE | TABLE);
+    if !follows_name || !matches!(previous, Token::Word(_)) || keyword(previous) == TO {
+        return None;
+    }
+    let mut pop = || std::iter::from_fn(|| out.pop()).find(|token| !matches!(token.token, Token::Whitespace(_)));
+    let alias = pop();
+    (keyword(before_that) == AS).then(pop);
+    alias
+}
+
+fn ends_table(next: &Token) -> bool {
+    let clauses = [
+        WHERE,
+        GROUP,
+        HAVING,
+        WINDOW,
+        QUALIFY,
+        ORDER,
+        LIMIT,
+        OFFSET,
+        FETCH,
+        UNION,
+        INTERSECT,
+        EXCEPT,
+        RETURNING,
+        TABLESAMPLE,
+    ];
+    let joins = [JOIN, INNER, LEFT, RIGHT, FULL, CROSS, NATURAL, ASOF, ON, USING];
+    matches!(next, Token::Comma | Token::RParen | Token::SemiColon)
+        || clauses.iter().chain(&joins).any(|word| *word == keyword(next))
 }
 
 fn starts_query(previous: &Token, before_that: &Token) -> bool {

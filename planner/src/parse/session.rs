@@ -6,14 +6,19 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use staddle_catalog::{Error, Result};
 
-use super::Reader;
 use super::statement::{SessionCommand as Session, Statement, TransactionCommand as Transaction, TransactionModes};
+use super::{Reader, Shown};
 
 impl Reader<'_> {
     /// `word` is the statement's first, already taken.
     pub(super) fn session_statement(&mut self, word: &str) -> Result<Option<Statement>> {
         if let Some(command) = self.transaction_command(word)? {
             return Ok(Some(Statement::Transaction(command)));
+        }
+        if word == "show"
+            && let Some(shown) = self.shown()?
+        {
+            return Ok(Some(Statement::Show(shown)));
         }
         Ok(Some(Statement::Session(match word {
             "set" => self.set()?,
@@ -25,7 +30,11 @@ impl Reader<'_> {
             "show" => Session::Show(self.setting_name()?),
             "unlisten" => self.value().map(|_| Session::Needless("UNLISTEN"))?,
             "use" if self.words("warehouse") => Session::UseWarehouse(self.value()?),
-            "use" => return Err(Error::unsupported("USE of anything but a warehouse")),
+            "use" if self.words("role") => {
+                Session::Set { name: "role".into(), value: Some(self.value()?), local: false }
+            }
+            "use" => return Err(Error::unsupported("USE of anything but a warehouse or a role")),
+            "alter" if self.words("system run collector") => Session::Collect,
             "alter" if self.words("system drop coordinator") => Session::DropCoordinator(self.value()?),
             "alter" => return Err(Error::unsupported("this form of ALTER SYSTEM")),
             "declare" => self.declare()?,
@@ -49,6 +58,22 @@ impl Reader<'_> {
             "execute" => Session::Execute { name: self.identifier()?, arguments: self.optional_list(Self::expr)? },
             _ => return Ok(None),
         })))
+    }
+
+    fn shown(&mut self) -> Result<Option<Shown>> {
+        Ok(if self.words("versions for table") || self.words("versions for") {
+            Some(Shown::Versions(self.name()?))
+        } else if self.words("tokens") {
+            Some(Shown::Tokens((self.words("for user") || self.words("for")).then(|| self.role_name()).transpose()?))
+        } else if let Some(listing) = self.grant_listing()? {
+            Some(Shown::Grants(listing))
+        } else {
+            let is_whole = matches!(self.parser.peek_nth_token_ref(1).token, Token::EOF | Token::SemiColon);
+            ["all", "coordinators", "pipes", "warehouses"]
+                .into_iter()
+                .find(|name| is_whole && self.words(name))
+                .map(Shown::Listing)
+        })
     }
 
     fn declare(&mut self) -> Result<Session> {

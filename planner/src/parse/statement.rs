@@ -4,10 +4,13 @@ use std::collections::HashSet;
 use std::fmt;
 
 use sqlparser::ast::{DataType, Expr, ObjectName, Query};
-use staddle_catalog::{FileFormat, Integration, Kind};
+use staddle_catalog::{FileFormat, Kind, S3Access};
 use staddle_storage::stage::StagedFile;
 
-use super::{Alteration, CreateIndex, CreateTable, Granting, Modifying, RoleName, RoleOptions, SequenceOptions};
+use super::{
+    Alteration, CreateIndex, CreateTable, GrantListing, Granting, Modifying, Moment, NewToken, PolicyDefinition,
+    RoleName, RoleOptions, SequenceOptions,
+};
 
 #[derive(Debug)]
 pub enum Statement {
@@ -37,9 +40,21 @@ pub enum Statement {
         analyze: bool,
         json: bool,
     },
+    Show(Shown),
+    AddToken(NewToken),
     Definition(Definition),
     Session(SessionCommand),
     Transaction(TransactionCommand),
+}
+
+/// A `SHOW` of something other than a setting.
+#[derive(Debug)]
+pub enum Shown {
+    Versions(ObjectName),
+    Grants(GrantListing),
+    Tokens(Option<RoleName>),
+    /// One of the coordinator's listings.
+    Listing(&'static str),
 }
 
 /// Statements about objects.
@@ -69,6 +84,23 @@ pub enum Definition {
         options: RoleOptions,
     },
     Grant(Granting),
+    ReassignOwned {
+        roles: Vec<RoleName>,
+        to: RoleName,
+    },
+    DropOwned {
+        roles: Vec<RoleName>,
+        cascade: bool,
+    },
+    Undrop {
+        kind: Kind,
+        name: ObjectName,
+    },
+    Restore {
+        name: ObjectName,
+        moment: Box<Moment>,
+    },
+    Optimize(ObjectName),
     CreateIndex(CreateIndex),
     DropIndex {
         names: Vec<ObjectName>,
@@ -142,7 +174,16 @@ pub enum Creation {
         integration: Option<String>,
         format: Option<FileFormat>,
     },
-    Integration(Integration),
+    Integration {
+        allowed_locations: Vec<String>,
+        access: S3Access,
+    },
+    Clone {
+        kind: Kind,
+        source: ObjectName,
+        moment: Option<Box<Moment>>,
+    },
+    Policy(Kind, Box<PolicyDefinition>),
     Warehouse(super::WarehouseOptions),
     Pipe(Written<Box<CopyInto>>),
 }
@@ -237,6 +278,8 @@ pub enum SessionCommand {
     UseWarehouse(String),
     /// `ALTER SYSTEM DROP COORDINATOR`, with its address.
     DropCoordinator(String),
+    /// `ALTER SYSTEM RUN COLLECTOR`
+    Collect,
     DiscardAll,
     DiscardTemporary,
     Declare {

@@ -19,6 +19,8 @@ pub struct CreateTable {
     pub distributed_by: Vec<String>,
     pub replicated: bool,
     pub cluster_by: Vec<String>,
+    pub clusters_itself: bool,
+    pub retention_days: Option<u16>,
     /// SQL text.
     pub partition_by: Option<String>,
     pub query: Option<Box<Query>>,
@@ -80,6 +82,8 @@ impl CreateTable {
             distributed_by: Vec::new(),
             replicated: false,
             cluster_by: Vec::new(),
+            clusters_itself: false,
+            retention_days: None,
             partition_by: None,
             query: None,
             with_data: true,
@@ -129,12 +133,16 @@ impl Reader<'_> {
         ];
         loop {
             self.refuse(&["partition by range", "partition by list", "partition by hash", "partition of"])?;
-            self.refuse(&["inherits", "cluster by auto", "interleaved sortkey"])?;
+            self.refuse(&["inherits", "interleaved sortkey"])?;
             if DEFAULTS.iter().any(|style| self.words(style)) {
             } else if self.words("distributed by") || self.words("distkey") {
                 table.distributed_by = self.key_columns()?;
             } else if self.words("distributed replicated") || self.words("diststyle all") {
                 table.replicated = true;
+            } else if self.assignment("data_retention_time_in_days") {
+                table.retention_days = Some(self.retention_days()?);
+            } else if self.words("cluster by auto") {
+                table.clusters_itself = true;
             } else if self.words("cluster by") || self.words("sortkey") || self.words("compound sortkey") {
                 table.cluster_by = self.key_columns()?;
             } else if self.words("partition by") {

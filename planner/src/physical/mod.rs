@@ -8,7 +8,7 @@ mod aggregate;
 mod exchange;
 mod join;
 mod kept;
-mod predicate;
+pub(crate) mod predicate;
 mod scan;
 mod sort;
 mod stage;
@@ -25,7 +25,7 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion_distributed::DistributedExec;
-use staddle_catalog::{Error, Result};
+use staddle_catalog::{ColumnId, Error, ObjectId, Result};
 use staddle_engine::Expression;
 use staddle_engine::compute::Compute;
 use staddle_engine::error::ForClient;
@@ -34,14 +34,16 @@ use staddle_engine::operator::{OperatorExec, Plan};
 use staddle_engine::scan::{Series, Unnest, Values};
 use staddle_storage::hash::Ownership;
 
-pub use self::unload::distribute_unload;
-pub use self::write::distribute_write;
-use crate::Query;
+use crate::barrier::Barrier;
 use crate::expansion::{Expander, Expansion};
 use crate::explain::{Notes, label, list};
 use crate::optimize::{Estimator, Kept, Optimized, optimize};
-use crate::plans::{self, Names, column, column_name, columns_in, operands};
+use crate::plans::{Names, column, column_name, columns_in, operands};
 use crate::source::{Origin, Source, settle};
+use crate::{Query, plans};
+
+pub use self::unload::distribute_unload;
+pub use self::write::distribute_write;
 
 /// The workers that a statement runs on. Task `n` of a stage runs on worker `n`.
 pub struct Cluster {
@@ -62,6 +64,9 @@ pub struct Distributed {
     /// Has one partition.
     pub plan: Plan,
     pub cost: Cost,
+    pub filterings: Vec<Filtering>,
+    /// Whether its workers send back their metrics.
+    pub is_measured: bool,
     pub(crate) notes: Notes,
 }
 
@@ -74,6 +79,25 @@ pub struct Cost {
     pub values: f64,
     /// In joins' hash tables.
     pub held_bytes: f64,
+    /// How many files pruning leaves, and how many the tables have.
+    pub partitions: [u64; 2],
+    pub row_groups: u64,
+}
+
+impl Cost {
+    pub fn is_long(&self) -> bool {
+        const MAX_SHORT_VALUES: f64 = 5e6;
+        self.values > MAX_SHORT_VALUES
+    }
+}
+
+/// A filter on a table that clusters itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Filtering {
+    pub table: ObjectId,
+    pub column: ColumnId,
+    /// The share of the table that clustering by the column would spare the scan.
+    pub gain: f64,
 }
 
 impl Query {
@@ -98,11 +122,7 @@ pub fn distribute(query: Query, cluster: Option<&Cluster>, options: Options) -> 
     let rows = planner.plan(&logical, &columns_in(&query.outputs), &[])?;
     let outputs = query.outputs.into_iter().enumerate().map(|(index, value)| value.alias(index.to_string())).collect();
     let rows = planner.compute(rows, Vec::new(), outputs, true)?;
-    if cluster.is_some() {
-        planner.deliver(rows)
-    } else {
-        Ok(Distributed { plan: exchange::one_partition(rows).plan, cost: planner.cost, notes: planner.notes })
-    }
+    if cluster.is_some() { planner.deliver(rows) } else { Ok(planner.finished(exchange::one_partition(rows).plan)) }
 }
 
 /// A join's filter, and the column it applies to.
@@ -174,6 +194,7 @@ struct Planner<'a> {
     estimator: Estimator,
     notes: Notes,
     cost: Cost,
+    filterings: Vec<Filtering>,
     query_id: uuid::Uuid,
     /// Numbers the stages, filters and helper columns.
     counter: u32,
@@ -197,6 +218,7 @@ impl<'a> Planner<'a> {
                 estimator,
                 notes,
                 cost: Cost::default(),
+                filterings: Vec::new(),
                 query_id: uuid::Uuid::new_v4(),
                 counter: 0,
                 stages: 0,
@@ -264,6 +286,7 @@ impl<'a> Planner<'a> {
             LogicalPlan::Sort(sort) => self.sort(sort, needed, filters, None),
             LogicalPlan::Limit(limit) => self.limit(limit, needed, estimate),
             LogicalPlan::Union(union) => self.union(union, needed, filters, estimate),
+            _ if let Some(Barrier(input)) = Barrier::of(node) => self.plan(input, needed, filters),
             _ if let Some(expansion) = Expansion::of(node) => self.expansion(expansion, needed, estimate),
             _ => Err(Error::internal(format_args!("cannot plan {}", node.display()))),
         }
@@ -387,8 +410,23 @@ impl<'a> Planner<'a> {
         let rows = self.after_keeping(exchange::one_partition(rows))?;
         let result = self.collect(rows)?;
         let plan =
-            DistributedExec::new(exchange::one_partition(result).plan).with_metrics_collection(self.options.analyze);
-        Ok(Distributed { plan: Arc::new(plan), cost: self.cost, notes: self.notes })
+            DistributedExec::new(exchange::one_partition(result).plan).with_metrics_collection(self.is_measured());
+        Ok(self.finished(Arc::new(plan)))
+    }
+
+    /// Metrics would add too much to a short query that moves nothing between workers.
+    fn is_measured(&self) -> bool {
+        self.options.analyze || self.stages > 1 && self.workers() > 1 || self.cost.is_long()
+    }
+
+    fn finished(self, plan: Plan) -> Distributed {
+        Distributed {
+            plan,
+            is_measured: self.is_measured(),
+            cost: self.cost,
+            filterings: self.filterings,
+            notes: self.notes,
+        }
     }
 }
 

@@ -1,10 +1,11 @@
 //! Scans: which files to read, on which worker, with which filters.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, TableScan as LogicalScan};
 use datafusion_distributed::DistributedLeafExec;
-use staddle_catalog::{ColumnId, Error, Result, SqlType, Table};
+use staddle_catalog::{ColumnId, Error, ObjectId, Result, SqlType, Table};
 use staddle_engine::error::ForClient;
 use staddle_engine::operator::{Operator, OperatorExec, Plan};
 use staddle_engine::scan::{ScanFile, ScanFilter, Share, TableScan, Values, path_column};
@@ -14,8 +15,8 @@ use staddle_storage::manifest::{Manifest, MicroPartition};
 use staddle_storage::prune::Condition;
 
 use super::predicate::{Ranges, integer_ranges, intersect, pruning_condition};
-use super::{JoinFilter, Placement, Planner, Rows, expression};
-use crate::explain::label;
+use super::{Filtering, JoinFilter, Placement, Planner, Rows, expression};
+use crate::explain::{PARTITIONS, label};
 use crate::plans::{Names, columns_in, display_name, is_simple, may_fail};
 use crate::source::{Origin, Source, schema_of};
 
@@ -46,6 +47,9 @@ impl Planner<'_> {
             Origin::Table { object, manifest, label, .. } => {
                 let table = object.as_table().ok_or_else(|| Error::internal("not a table"))?;
                 let (scans, key, mut details) = self.table_scans(scan, source, table, manifest, outputs, filters)?;
+                if table.clusters_itself {
+                    self.note_filterings(object.id, scan, source, filters);
+                }
                 // A thread takes a whole row group.
                 let is_small =
                     is_in_memory(manifest) || matches!(&manifest.partitions[..], [only] if only.file.row_groups == 1);
@@ -60,6 +64,24 @@ impl Planner<'_> {
                 Ok(self.note(rows, format!("Scan {label}"), details))
             }
         }
+    }
+
+    fn note_filterings(&mut self, table: ObjectId, scan: &LogicalScan, source: &Source, joins: &[JoinFilter]) {
+        // What a join's filter will keep is not known, and it may be everything.
+        const JOIN_GAIN: f64 = 0.1;
+        let id_of = |name: &str| Some(source.column_id(source.position(name)?));
+        let mut shares = BTreeMap::<ColumnId, f64>::new();
+        for filter in scan.filters.iter().filter(|filter| pruning_condition(filter, &id_of).can_fail()) {
+            if let [name] = Vec::from_iter(columns_in([filter])).as_slice()
+                && let Some(column) = id_of(name)
+            {
+                let share = shares.entry(column).or_insert(1.0);
+                *share = (*share + self.estimator.selectivity(filter) - 1.0).max(0.0);
+            }
+        }
+        let own = shares.into_iter().map(|(column, share)| (column, 1.0 - share));
+        let all = own.chain(joins.iter().filter_map(|(_, name)| Some((id_of(name)?, JOIN_GAIN))));
+        self.filterings.extend(all.map(|(column, gain)| Filtering { table, column, gain }));
     }
 
     pub(super) fn on_every_worker(
@@ -136,9 +158,12 @@ impl Planner<'_> {
             };
             readers.into_iter().for_each(|reader| shares[reader].push(scanned.clone()));
             kept += 1;
+            self.cost.row_groups += u64::from(file.row_groups);
             self.cost.values += (file.rows as usize * read.len()) as f64;
             self.cost.scanned_bytes += file.bytes as f64 * (read.len() as f64 / table.columns.len() as f64).min(1.0);
         }
+        self.cost.partitions[0] += kept;
+        self.cost.partitions[1] += manifest.partitions.len() as u64;
         let columns: Vec<_> =
             read.iter().map(|&position| (source.column_id(position), source.columns[position].1)).collect();
         let backfills: Vec<_> =
@@ -160,7 +185,7 @@ impl Planner<'_> {
             .into()
         });
         let key = key.iter().filter(|_| key_slots.is_some()).map(|&position| source.columns[position].0.clone());
-        Ok((scans.collect(), key.collect(), vec![format!("partitions: {kept} of {}", manifest.partitions.len())]))
+        Ok((scans.collect(), key.collect(), vec![format!("{PARTITIONS}{kept} of {}", manifest.partitions.len())]))
     }
 
     /// Ranges first, one for each column, then other cheap conditions, each by how much it drops.

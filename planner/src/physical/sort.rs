@@ -117,7 +117,12 @@ impl Planner<'_> {
         let rows = Rows { estimate: top.map_or(rows.estimate, |count| rows.estimate.min(count as f64)), ..rows };
         let title = top.map_or("Sort".into(), |count| format!("Top {count}"));
         let rows = self.note(rows, format!("{title} by {}", describe(&sort.expr)), Vec::new());
-        merge(self.gather(merge(rows, &sort.expr, top)?)?, &sort.expr, top)
+        self.merge_all(rows, &sort.expr, top)
+    }
+
+    /// From sorted partitions to one.
+    pub(super) fn merge_all(&mut self, rows: Rows, order: &[SortExpr], top: Option<usize>) -> Result<Rows> {
+        merge(self.gather(merge(rows, order, top)?)?, order, top).map(one_partition)
     }
 
     /// No join's filter may pass a limit: dropping a row below it would let another through.

@@ -32,8 +32,20 @@ pub fn distribute_write(write: &Write, cluster: &Cluster, options: Options) -> R
     let order: Vec<_> = write.partition.iter().chain(cluster_key).map(|key| key.clone().sort(true, false)).collect();
     let rows = planner.compute(rows, Vec::new(), inputs, !order.is_empty())?;
     let partition_column = write.partition.as_ref().map(|_| write.values.len());
-    let (rows, range_bits) = planner.deal_to_writers(rows, table, partition_column)?;
-    let rows = planner.sort_partitions(rows, &order, None)?;
+    let fitting_bits = fitting_range_bits(&rows, table);
+    let (rows, range_bits) = match &write.compaction {
+        // One writer, or its files would be as small, and overlap as much, as those that they replace.
+        Some(job) => {
+            let bits =
+                job.files.iter().map(|it| it.file.range.bits).min().filter(|_| !table.distribution_key().is_empty());
+            let sorted = planner.sort_partitions(rows, &order, None)?;
+            (planner.merge_all(sorted, &order, None)?, fitting_bits.max(bits.unwrap_or(0)))
+        }
+        None => {
+            let dealt = planner.deal_to_writers(rows, table, partition_column, fitting_bits)?;
+            (planner.sort_partitions(dealt, &order, None)?, fitting_bits)
+        }
+    };
     let schema = rows.plan.schema();
     let check = |(name, condition): &(String, Expr)| Ok((name.clone(), expression(condition.clone(), &schema)?));
     let (folder, key) = (write.folder.clone(), table.positions(table.distribution_key()));
@@ -44,6 +56,7 @@ pub fn distribute_write(write: &Write, cluster: &Cluster, options: Options) -> R
             columns: table.columns.clone(),
             key,
             range_bits,
+            sorted_by: table.cluster_by.clone(),
             inline_bytes: if write.must_store { 0 } else { INLINE_BYTES },
         },
         checks: write.checks.iter().map(check).collect::<Result<_>>()?,
@@ -67,21 +80,33 @@ pub fn distribute_write(write: &Write, cluster: &Cluster, options: Options) -> R
     planner.deliver(rows)
 }
 
+/// The width of the hash ranges to write.
+fn fitting_range_bits(rows: &Rows, table: &Table) -> u8 {
+    let widths = table.columns.iter().map(|column| column.sql_type.size_bytes());
+    let row_bytes: f64 = widths.map(|bytes| f64::from(if bytes < 0 { TYPICAL_STRING_BYTES } else { bytes })).sum();
+    // Partitions are already small. Ranges within them would be smaller still.
+    if table.distribution_key().is_empty() || table.partition_by.is_some() {
+        0
+    } else {
+        range_bits(rows.estimate * row_bytes)
+    }
+}
+
 impl Planner<'_> {
-    /// Also gives the width of the hash ranges to write.
-    fn deal_to_writers(&mut self, rows: Rows, table: &Table, partition_column: Option<usize>) -> Result<(Rows, u8)> {
-        let widths = table.columns.iter().map(|column| column.sql_type.size_bytes());
-        let row_bytes: f64 = widths.map(|bytes| f64::from(if bytes < 0 { TYPICAL_STRING_BYTES } else { bytes })).sum();
+    fn deal_to_writers(
+        &mut self,
+        rows: Rows,
+        table: &Table,
+        partition_column: Option<usize>,
+        bits: u8,
+    ) -> Result<Rows> {
         let key = table.positions(table.distribution_key());
-        // Partitions are already small. Ranges within them would be smaller still.
-        let bits = if key.is_empty() || partition_column.is_some() { 0 } else { range_bits(rows.estimate * row_bytes) };
-        let rows = match partition_column {
-            _ if bits > 0 => self.route(rows, Spread::ByRange(key, bits), Vec::new(), " by range".into())?,
+        match partition_column {
+            _ if bits > 0 => self.route(rows, Spread::ByRange(key, bits), Vec::new(), " by range".into()),
             // One small file and not several tiny ones. Workers keep their own, in case the estimate is far off.
-            _ if rows.estimate < ROW_GROUP_ROWS as f64 => one_partition(rows),
-            Some(column) => self.route(rows, Spread::ByKey(vec![column]), Vec::new(), " by partition".into())?,
-            None => rows,
-        };
-        Ok((rows, bits))
+            _ if rows.estimate < ROW_GROUP_ROWS as f64 => Ok(one_partition(rows)),
+            Some(column) => self.route(rows, Spread::ByKey(vec![column]), Vec::new(), " by partition".into()),
+            None => Ok(rows),
+        }
     }
 }

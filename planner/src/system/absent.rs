@@ -24,7 +24,6 @@ const EMPTY: &[(ObjectId, &str, &str)] = &[
     (2607, "pg_conversion", "oid:oid conname connamespace:oid conowner:oid conforencoding:int4 contoencoding:int4
         conproc condefault:bool"),
     (2964, "pg_db_role_setting", "setdatabase:oid setrole:oid setconfig:text[]"),
-    (826, "pg_default_acl", "oid:oid defaclrole:oid defaclnamespace:oid defaclobjtype defaclacl:text[]"),
     (3501, "pg_enum", "oid:oid enumtypid:oid enumsortorder:float4 enumlabel"),
     (3466, "pg_event_trigger", "oid:oid evtname evtevent evtowner:oid evtfoid:oid evtenabled evttags:text[]"),
     (3079, "pg_extension", "oid:oid extname extowner:oid extnamespace:oid extrelocatable:bool extversion extconfig:oid[]

@@ -57,8 +57,8 @@ fn tables(system: &System<'_>, rows: &mut Rows) {
 
 fn materialized_views(system: &System<'_>, rows: &mut Rows) {
     for class in system.objects() {
-        if let Some(stored) = class.table().and_then(|table| table.materializes.as_ref()) {
-            let is_populated = stored.fingerprint.is_some();
+        if let Some(stored) = class.table().filter(|table| table.materializes.is_some()) {
+            let is_populated = stored.data.contents.is_some();
             rows.add(&[
                 &class.schema.name,
                 &class.name,

@@ -28,7 +28,7 @@ use std::sync::{Arc, LazyLock};
 use staddle_catalog::{Catalog, Kind, Object, ObjectId, ROOT, TEMPORARY_PREFIX};
 
 pub use self::class::Body;
-pub use self::relation::SystemRelation;
+pub use self::relation::{Cell, Micros, SystemColumn, SystemRelation};
 pub use self::server::keywords;
 use crate::{Environment, FIRST_NAME};
 

@@ -9,7 +9,7 @@ use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 use staddle_catalog::{Error, ObjectId, Result, SqlType};
 use staddle_engine::error::ForClient;
-use staddle_engine::values::{ColumnBuilder, Zone};
+use staddle_engine::values::{ColumnBuilder, Zone, text_of};
 use staddle_storage::BATCH_ROWS;
 
 use super::{INFORMATION_SCHEMA, Namespace, PG_CATALOG, System};
@@ -54,7 +54,7 @@ pub fn relation(oid: ObjectId, name: &'static str, columns: &'static str, fill: 
 }
 
 impl SystemColumn {
-    fn parse(text: &'static str) -> Self {
+    pub fn parse(text: &'static str) -> Self {
         let (text, constant) = text.split_once('=').map_or((text, None), |(text, constant)| (text, Some(constant)));
         let (name, type_name) = text.split_once(':').unwrap_or((text, "text"));
         let vectors = [false, true].map(|of_oids| SqlType::Vector { of_oids });
@@ -176,6 +176,23 @@ impl Rows {
 pub trait Cell {
     /// Appends its text, or returns false for NULL.
     fn print(&self, text: &mut String) -> bool;
+
+    fn text(&self) -> Option<String> {
+        let mut text = String::new();
+        self.print(&mut text).then_some(text)
+    }
+}
+
+/// A `timestamptz`.
+pub struct Micros(pub i64);
+
+impl Cell for Micros {
+    fn print(&self, text: &mut String) -> bool {
+        let instant = arrow::array::TimestampMicrosecondArray::from(vec![self.0]).with_timezone("UTC");
+        text_of(&(Arc::new(instant) as ArrayRef), 0, SqlType::TimestampTz, Zone::UTC)
+            .map(|printed| *text += &printed)
+            .is_some()
+    }
 }
 
 macro_rules! displayed_cells {
@@ -187,7 +204,7 @@ macro_rules! displayed_cells {
         }
     )*};
 }
-displayed_cells!(bool, u8, i16, i32, u32, i64, i128, usize, str, String);
+displayed_cells!(bool, u8, i16, u16, i32, u32, i64, u64, i128, usize, f64, str, String, uuid::Uuid);
 
 impl<T: Cell + ?Sized> Cell for &T {
     fn print(&self, text: &mut String) -> bool {

@@ -1,16 +1,16 @@
 //! Roles, their members, and who has been granted what.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use staddle_catalog::{Grant, Kind, Object, ObjectId, PUBLIC, Power, Privilege};
+use staddle_catalog::{Extent, Grant, Kind, Object, ObjectId, PUBLIC, Power, Privilege, ROOT};
 
-use super::relation::{Rows, SystemRelation, relation};
+use super::relation::{Micros, Rows, SystemRelation, relation};
 use super::standard::{listed, yes_or_no};
 use super::{System, derived_oid};
 use crate::quote_identifier;
 
 const ROLES: &str = "rolname rolsuper:bool rolinherit:bool=t rolcreaterole:bool rolcreatedb:bool rolcanlogin:bool
-    rolreplication:bool=f rolconnlimit:int4=-1 rolpassword=******** rolvaliduntil:timestamptz=null rolbypassrls:bool=f
+    rolreplication:bool=f rolconnlimit:int4=-1 rolpassword=******** rolvaliduntil:timestamptz rolbypassrls:bool=f
     rolconfig:text[]=null oid:oid";
 const GRANTS: &str =
     "grantor grantee table_catalog=$database table_schema table_name privilege_type is_grantable with_hierarchy";
@@ -29,10 +29,16 @@ pub(super) fn all() -> Vec<SystemRelation> {
         relation(
             1261,
             "pg_auth_members",
-            "oid:oid roleid:oid member:oid grantor:oid admin_option:bool=f inherit_option:bool=t set_option:bool=t",
+            "oid:oid roleid:oid member:oid grantor:oid admin_option:bool inherit_option:bool=t set_option:bool=t",
             |system, rows| {
                 for (role, member) in memberships(system) {
-                    rows.add(&[&derived_oid((role.id << 12) ^ member), &role.id, &member, &system.owner(Some(role)).0]);
+                    rows.add(&[
+                        &derived_oid((role.id << 12) ^ member),
+                        &role.id,
+                        &member,
+                        &system.owner(Some(role)).0,
+                        &role.grants.iter().any(|it| it.grantee == member && it.is_option),
+                    ]);
                 }
             },
         ),
@@ -47,6 +53,12 @@ pub(super) fn all() -> Vec<SystemRelation> {
                 .filter(|role| system.is_enabled(role.id))
                 .for_each(|role| rows.add(&[&role.name]));
         }),
+        relation(
+            826,
+            "pg_default_acl",
+            "oid:oid defaclrole:oid defaclnamespace:oid defaclobjtype defaclacl:text[]",
+            default_privileges,
+        ),
         relation(13536, "table_privileges", GRANTS, |system, rows| table_grants(system, rows, true)),
         relation(13541, "role_table_grants", GRANTS, |system, rows| table_grants(system, rows, false)),
     ]
@@ -59,7 +71,15 @@ fn has(role: &Object, power: Power) -> bool {
 fn roles(system: &System<'_>, rows: &mut Rows) {
     for role in system.all_of(Kind::Role) {
         let [login, superuser, roles, databases] = Power::ALL.map(|power| has(role, power));
-        rows.add(&[&role.name, &superuser, &roles, &databases, &login, &role.id]);
+        rows.add(&[
+            &role.name,
+            &superuser,
+            &roles,
+            &databases,
+            &login,
+            &role.as_role().and_then(|it| it.valid_until_micros).map(Micros),
+            &role.id,
+        ]);
     }
 }
 
@@ -70,13 +90,33 @@ fn users(system: &System<'_>, rows: &mut Rows) {
 }
 
 fn memberships<'a>(system: &System<'a>) -> impl Iterator<Item = (&'a Object, ObjectId)> {
-    system.all_of(Kind::Role).flat_map(|role| role.grants.iter().map(move |grant| (role.as_ref(), grant.grantee)))
+    system.all_of(Kind::Role).flat_map(|role| {
+        role.grants.iter().filter(|grant| !grant.is_option).map(move |grant| (role.as_ref(), grant.grantee))
+    })
 }
 
-/// The owner's privileges, then the others'.
-fn held(object: &Object) -> impl Iterator<Item = Grant> {
-    let own = Privilege::of(object.kind()).iter().map(|&privilege| Grant { grantee: object.owner, privilege });
-    own.chain(object.grants.iter().copied().filter(|grant| grant.grantee != object.owner))
+/// The owner's privileges, then the others'. Each is there once, and says whether it may be passed on.
+fn held(object: &Object, extent: Extent) -> impl Iterator<Item = Grant> {
+    let own = Privilege::of(object.kind()).iter().filter(move |_| extent == Extent::Whole);
+    let granted =
+        Grant::listed(&object.grants).filter(move |grant| grant.extent == extent && grant.grantee != object.owner);
+    own.map(|&privilege| Grant::new(object.owner, privilege)).chain(granted)
+}
+
+fn default_privileges(system: &System<'_>, rows: &mut Rows) {
+    let database = system.environment.database;
+    for object in system.catalog.get(database).into_iter().chain(system.catalog.children(database, Kind::Schema)) {
+        for extent in BTreeSet::from_iter(object.grants.iter().map(|grant| grant.extent)) {
+            let Extent::Future { kind, creator } = extent else { continue };
+            let letter =
+                [(Kind::Sequence, "S"), (Kind::Schema, "n"), (Kind::Table, "r")].into_iter().find(|it| it.0 == kind);
+            let schema = if object.id == database { 0 } else { object.id };
+            if let Some((_, letter)) = letter {
+                let oid = derived_oid((object.id << 14) ^ (creator << 4) ^ kind as u32);
+                rows.add(&[&oid, &creator, &schema, &letter, &system.acl_of(object, extent)]);
+            }
+        }
+    }
 }
 
 fn table_grants(system: &System<'_>, rows: &mut Rows, with_public: bool) {
@@ -87,14 +127,14 @@ fn table_grants(system: &System<'_>, rows: &mut Rows, with_public: bool) {
                 || system.is_enabled(grant.grantee)
                 || with_public && grant.grantee == PUBLIC
         };
-        for Grant { grantee, privilege } in held(object).filter(concerns) {
+        for Grant { grantee, privilege, is_option, .. } in held(object, Extent::Whole).filter(concerns) {
             rows.add(&[
                 &system.owner(Some(object)).1,
                 &if grantee == PUBLIC { "PUBLIC" } else { system.environment.role_name(grantee) },
                 &class.schema.name,
                 &class.name,
                 &privilege.name(),
-                &yes_or_no(grantee == object.owner),
+                &yes_or_no(is_option || grantee == object.owner),
                 &yes_or_no(privilege == Privilege::Select),
             ]);
         }
@@ -108,23 +148,26 @@ impl System<'_> {
 
     /// Whether the current role has any privilege on it.
     pub(super) fn is_open(&self, object: &Object) -> bool {
-        Privilege::of(object.kind()).iter().any(|privilege| self.environment.identity.rights.may(*privilege, object))
+        self.environment.identity.rights.may_see(object)
     }
 
     /// Items such as `reader=r/owner`, or `None` if nothing has been granted.
     pub(super) fn acl(&self, object: Option<&Object>) -> Option<Vec<String>> {
-        let object = object.filter(|object| !object.grants.is_empty())?;
+        self.acl_of(object?, Extent::Whole)
+    }
+
+    pub(super) fn acl_of(&self, object: &Object, extent: Extent) -> Option<Vec<String>> {
+        object.grants.iter().find(|grant| grant.extent == extent)?;
         let mut letters = BTreeMap::<_, String>::new();
-        for Grant { grantee, privilege } in held(object) {
-            letters.entry((grantee != object.owner, grantee)).or_default().push(privilege.letter());
+        for Grant { grantee, privilege, is_option, grantor, .. } in held(object, extent) {
+            let grantor = if grantor == ROOT { object.owner } else { grantor };
+            let item = letters.entry((grantee != object.owner, grantee, grantor)).or_default();
+            item.extend([privilege.letter()].into_iter().chain(is_option.then_some('*')));
         }
         let name =
             |role| if role == PUBLIC { String::new() } else { quote_identifier(self.environment.role_name(role)) };
         Some(
-            letters
-                .iter()
-                .map(|((_, role), letters)| format!("{}={letters}/{}", name(*role), name(object.owner)))
-                .collect(),
+            letters.iter().map(|((_, role, by), letters)| format!("{}={letters}/{}", name(*role), name(*by))).collect(),
         )
     }
 }

@@ -4,7 +4,7 @@ use sqlparser::keywords::ALL_KEYWORDS;
 use staddle_catalog::{Kind, ObjectId};
 
 use super::System;
-use super::relation::{Rows, SystemRelation, relation};
+use super::relation::{Cell, Rows, SystemRelation, relation};
 use crate::quote_identifier;
 
 /// The access methods that tables and indexes are said to have. Tools treat any other as exotic.
@@ -45,7 +45,16 @@ pub(super) fn all() -> Vec<SystemRelation> {
             12077,
             "pg_cursors",
             "name statement=null is_holdable:bool is_binary:bool=f is_scrollable:bool=f creation_time:timestamptz=null",
-            |system, rows| (system.environment.cursors)().iter().for_each(|(name, holds)| rows.add(&[name, holds])),
+            |system, rows| system.environment.host.cursors().iter().for_each(|(name, holds)| rows.add(&[name, holds])),
+        ),
+        relation(
+            12222,
+            "pg_stat_activity",
+            "datid:oid datname pid:int4 leader_pid:int4=null usesysid:oid usename application_name client_addr
+    client_hostname=null client_port:int4 backend_start:timestamptz xact_start:timestamptz
+    query_start:timestamptz state_change:timestamptz wait_event_type wait_event state backend_xid=null
+    backend_xmin=null query_id:uuid query backend_type progress:float8",
+            activity,
         ),
         relation(2601, "pg_am", "oid:oid amname amhandler amtype", |_, rows| {
             rows.add(&[&HEAP, &"heap", &"heap_tableam_handler", &"t"]);
@@ -67,8 +76,15 @@ pub(super) fn all() -> Vec<SystemRelation> {
     ]
 }
 
+fn activity(system: &System<'_>, rows: &mut Rows) {
+    let listing = system.environment.host.listing("activity", system.catalog, &system.environment.identity);
+    for row in listing.iter().flat_map(|listing| &listing.rows) {
+        rows.add(&row.iter().map(|cell| cell as &dyn Cell).collect::<Vec<_>>());
+    }
+}
+
 fn settings(system: &System<'_>, rows: &mut Rows) {
-    for (name, value) in (system.environment.settings)() {
+    for (name, value) in system.environment.host.settings() {
         rows.add(&[&name, &value]);
     }
 }

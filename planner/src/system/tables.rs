@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use staddle_catalog::{ColumnId, Distribution, ObjectId, Rule, SqlType, Table};
+use staddle_catalog::{ColumnId, Distribution, Extent, ObjectId, Rule, SqlType, Table};
 
 use super::constraint::column_list;
 use super::relation::{Rows, SystemRelation, relation};
@@ -29,7 +29,7 @@ pub(super) fn all() -> Vec<SystemRelation> {
             "attrelid:oid attname atttypid:oid attlen:int2 attnum:int2 attcacheoff:int4=-1 atttypmod:int4
              attndims:int2 attbyval:bool attalign attstorage attcompression= attnotnull:bool atthasdef:bool
              atthasmissing:bool=f attidentity attgenerated attisdropped:bool=f attislocal:bool=t attinhcount:int2=0
-             attcollation:oid attstattarget:int2=null attacl:text[]=null attoptions:text[]=null
+             attcollation:oid attstattarget:int2=null attacl:text[] attoptions:text[]=null
              attfdwoptions:text[]=null attmissingval:text[]=null",
             attributes,
         ),
@@ -98,7 +98,7 @@ fn classes(system: &System<'_>, rows: &mut Rows) {
             "i" => BTREE,
             _ => 0,
         };
-        let materialization = class.table().and_then(|table| table.materializes.as_ref());
+        let materialization = class.table().filter(|table| table.materializes.is_some());
         rows.add(&[
             &class.oid,
             &class.name,
@@ -112,7 +112,7 @@ fn classes(system: &System<'_>, rows: &mut Rows) {
             &class.constraints().iter().filter(|each| each.check().is_some()).count(),
             &class.view().is_some(),
             &linked.contains(&class.oid),
-            &materialization.is_none_or(|stored| stored.fingerprint.is_some()),
+            &materialization.is_none_or(|stored| stored.data.contents.is_some()),
             &if method == HEAP { "d" } else { "n" },
             &system.acl(class.object()),
             &class.table().and_then(layout),
@@ -142,6 +142,7 @@ fn attributes(system: &System<'_>, rows: &mut Rows) {
                 &attribute.identity().map_or("", |always| if always { "a" } else { "d" }),
                 &attribute.generation().map_or("", |_| "s"),
                 &collation(element.internal_name()),
+                &class.object().and_then(|object| system.acl_of(object, Extent::Column(attribute.number as ColumnId))),
             ]);
         }
     }

@@ -11,11 +11,11 @@ use super::StagedFile;
 pub struct Load {
     #[serde(flatten)]
     pub file: StagedFile,
-    #[serde(default)]
+
     pub role: ObjectId,
-    #[serde(default)]
+
     pub loaded_micros: i64,
-    #[serde(default)]
+
     pub tally: Tally,
 }
 

@@ -30,7 +30,7 @@ pub(crate) use self::cast::{cast_parts, cast_values};
 pub use self::encoder::Encoder;
 pub(crate) use self::number::Number;
 pub(crate) use self::parser::{read_number, read_string, take};
-pub(crate) use self::shredder::choose_shredder;
+pub use self::shredder::choose_shredder;
 pub use self::steps::{Step, parse_plain_steps, parse_steps, write_steps};
 pub(crate) use self::steps::{is_name_character, parse_index, write_key};
 pub(crate) use self::tree::Tree;

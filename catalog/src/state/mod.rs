@@ -9,6 +9,8 @@
 //! each only adds a manifest. A delete also adds one, which lists the rows that are gone. It was worked
 //! out from the rows that it saw, so its commit begins by expecting that nobody has removed any since.
 
+mod past;
+
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,9 +20,11 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    Append, Change, Command, Counter, Definition, Error, Expectation, Kind, Object, ObjectId, ROOT, Result, Scaling,
-    TableData, Usage, Warehouse, bail, error,
+    Append, Author, Change, Command, Counter, Definition, Error, Expectation, Grant, History, Kind, ManifestRef,
+    Object, ObjectId, ROOT, Result, Scaling, Table, TableData, Usage, Warehouse, bail, error,
 };
+
+pub use self::past::Dropped;
 
 /// Lower OIDs belong to PostgreSQL's built-in objects.
 const FIRST_ID: ObjectId = 16384;
@@ -42,6 +46,13 @@ pub struct Catalog {
     /// Each with the number of times it has moved.
     counters: OrdMap<ObjectId, (Counter, u64)>,
     usage: OrdMap<ObjectId, Usage>,
+    /// The time of the latest commit. It only grows, whatever coordinators' clocks do.
+    clock_micros: i64,
+    histories: OrdMap<ObjectId, History>,
+    dropped: OrdMap<ObjectId, Dropped>,
+    expiries: u64,
+    /// A transaction that read an earlier version than this may rest on files that have been collected.
+    fence: u64,
     commit_order: Vector<Uuid>,
     commit_ids: OrdSet<Uuid>,
     #[serde(skip)]
@@ -55,19 +66,6 @@ impl Catalog {
 
     pub fn version(&self) -> u64 {
         self.version
-    }
-
-    /// A copy for the bucket, which must not give its readers the keys to other buckets.
-    pub fn without_secrets(&self) -> Self {
-        let mut copy = self.clone();
-        for object in self.children(ROOT, Kind::Integration) {
-            if let Some(Definition::Integration(integration)) =
-                copy.objects.get_mut(&object.id).map(|it| &mut Arc::make_mut(it).definition)
-            {
-                integration.access.keys = None;
-            }
-        }
-        copy
     }
 
     /// As the catalog of a new cluster, and newer than any version that an earlier one may yet write.
@@ -155,13 +153,38 @@ impl Catalog {
             }
             Command::Scale(Scaling::Shrink { .. }) => {}
             Command::Commit { id, .. } if self.commit_ids.contains(id) => {}
-            Command::Commit { id, changes } => {
-                *self = self.with(changes)?;
-                self.remember(*id);
+            Command::Commit { snapshot, .. } if snapshot.is_some_and(|version| version < self.fence) => {
+                return Err(error!(SerializationFailure, "the transaction's snapshot is too old")
+                    .detail("Its coordinator was out of reach while unused files were collected.")
+                    .hint("Run the transaction again."));
             }
+            Command::Commit { id, changes, author, .. } => {
+                let author = Author { micros: author.micros.max(self.clock_micros + 1), ..author.clone() };
+                let mut next = Self { clock_micros: author.micros, ..self.clone() }.with(changes)?;
+                next.record_history(self, changes, &author);
+                next.remember(*id);
+                *self = next;
+            }
+            Command::Expire { micros } => {
+                self.clock_micros = self.clock_micros.max(*micros);
+                self.expire();
+            }
+            Command::Fence { version } => self.fence = self.fence.max(*version),
         }
         self.version += 1;
         Ok(first_free..FIRST_ID + self.ids_reserved)
+    }
+
+    /// The same, with a table's files as `later` has them, if only their rearrangement has changed it since.
+    pub fn with_files_of(&self, later: &Self, table: ObjectId) -> Option<Self> {
+        let (old, new) = (self.get(table)?, later.get(table)?);
+        let (before, after) = (&old.as_table()?.data, &new.as_table()?.data);
+        let is_rearranged =
+            (old.revision, before.writes) == (new.revision, after.writes) && before.edits != after.edits;
+        is_rearranged.then(|| Self {
+            objects: self.objects.update(table, Arc::new(old.with(new.definition.clone()))),
+            ..self.clone()
+        })
     }
 
     /// This catalog as it would be after `changes`.
@@ -183,20 +206,23 @@ impl Catalog {
 
     fn apply(&mut self, change: &Change) -> Result<()> {
         match change {
-            Change::Create(object) => self.insert(object.clone()),
+            Change::Create(object) => self.insert(self.with_future_grants(object.clone())),
             Change::Drop { ids, cascade } => {
-                for id in self.dropped_with(ids, *cascade)? {
+                let doomed = self.dropped_with(ids, *cascade)?;
+                self.remember_dropped(ids, &doomed);
+                for id in doomed {
                     self.usage.remove(&id);
-                    if let Definition::Sequence(sequence) = self.remove(id)?.definition {
-                        self.counters.remove(&sequence.counter);
-                    }
+                    self.remove(id)?;
                 }
                 Ok(())
             }
+            Change::Undrop(root) => self.undrop(*root),
             Change::Replace(object) => self.replace(object.clone()),
+            Change::Swap(pair) => self.swap(*pair),
             Change::Grant { object, grant, is_given } => {
                 let mut object = self.remove(*object)?;
                 _ = if *is_given { object.grants.insert(*grant) } else { object.grants.remove(grant) };
+                object.grants = Grant::supported(&object.grants);
                 self.put_back(object)
             }
             Change::Switch { warehouse, is_on } => self.change_usage(*warehouse, |usage, _| {
@@ -211,16 +237,38 @@ impl Catalog {
             }
             Change::Append(Append { table, manifest, removes_rows, is_load }) => {
                 let data = self.data_mut(*table)?;
-                data.writes += 1;
+                data.writes += u64::from(!manifest.only_rearranges());
                 data.edits += u64::from(*removes_rows);
                 data.loads += u64::from(*is_load);
                 data.manifests.push(manifest.clone());
                 Ok(())
             }
-            Change::Truncate(table) => {
-                let data = self.data_mut(*table)?;
-                *data = TableData { manifests: Vec::new(), writes: data.writes + 1, edits: data.edits + 1, ..*data };
+            Change::Truncate(table) => self.set_rows(*table, &[]),
+            Change::SetRows { table, manifests } => self.set_rows(*table, manifests),
+            Change::Refresh { view, contents } => {
+                let data = self.data_mut(*view)?;
+                (data.contents, data.writes) = (contents.clone().map(Arc::new), data.writes + 1);
+                self.definitions = Arc::default();
                 Ok(())
+            }
+            Change::Derive { table, lineage, replaces } => {
+                let known = Arc::make_mut(&mut self.data_mut(*table)?.lineage);
+                known.retain(|old| !replaces && lineage.iter().all(|new| !new.supersedes(old)));
+                known.extend(lineage.iter().cloned());
+                Ok(())
+            }
+            Change::Cluster { table, key } => {
+                let table = self.table_mut(*table)?;
+                if table.clusters_itself && table.positions(key).len() == key.len() {
+                    table.cluster_by.clone_from(key);
+                }
+                Ok(())
+            }
+            Change::Archive { table, segment } => {
+                match self.histories.get_mut(table).is_some_and(|history| history.archive(segment)) {
+                    true => Ok(()),
+                    false => bail!(SerializationFailure, "the table's history changed while it was archived"),
+                }
             }
             Change::Expect(expectation) => self.check(expectation),
             Change::MergeManifests { table, old, merged } => {
@@ -306,11 +354,66 @@ impl Catalog {
         Ok(Arc::unwrap_or_clone(object))
     }
 
-    fn data_mut(&mut self, id: ObjectId) -> Result<&mut TableData> {
+    fn table_mut(&mut self, id: ObjectId) -> Result<&mut Table> {
         match self.objects.get_mut(&id).map(|object| &mut Arc::make_mut(object).definition) {
-            Some(Definition::Table(table)) => Ok(&mut table.data),
+            Some(Definition::Table(table)) => Ok(table),
             _ => Err(dropped_meanwhile()),
         }
+    }
+
+    fn data_mut(&mut self, id: ObjectId) -> Result<&mut TableData> {
+        self.table_mut(id).map(|table| &mut table.data)
+    }
+
+    fn set_rows(&mut self, table: ObjectId, manifests: &[ManifestRef]) -> Result<()> {
+        let data = self.data_mut(table)?;
+        (data.manifests, data.writes, data.edits) = (manifests.to_vec(), data.writes + 1, data.edits + 1);
+        Ok(())
+    }
+
+    /// With what its schema and database grant on whatever is made in them.
+    fn with_future_grants(&self, mut object: Object) -> Object {
+        let around = || std::iter::successors(self.get(object.parent), |inner| self.get(inner.parent));
+        if !object.is_temporary_schema() && !around().any(|outer| outer.is_temporary_schema()) {
+            let granted: Vec<Grant> =
+                around().flat_map(|outer| &outer.grants).filter_map(|grant| grant.on_new(&object)).collect();
+            object.grants.extend(granted);
+        }
+        object
+    }
+
+    /// Each table takes the other's name, and the views that read it by that name.
+    fn swap(&mut self, pair: [ObjectId; 2]) -> Result<()> {
+        let readers: BTreeSet<ObjectId> = pair
+            .iter()
+            .flat_map(|id| self.dependents(*id))
+            .filter(|it| it.as_view().is_some())
+            .map(|it| it.id)
+            .collect();
+        let tables = [self.remove(pair[0])?, self.remove(pair[1])?];
+        for (own, other) in [(&tables[0], &tables[1]), (&tables[1], &tables[0])] {
+            self.insert(Object {
+                parent: other.parent,
+                name: other.name.clone(),
+                revision: own.revision + 1,
+                ..own.clone()
+            })?;
+        }
+        for id in readers {
+            let mut reader = self.remove(id)?;
+            for source in reader.view_mut().into_iter().flat_map(|view| &mut view.sources) {
+                if let Some(side) = pair.iter().position(|id| *id == source.id) {
+                    source.repoint(&tables[side], &tables[1 - side])?;
+                }
+            }
+            self.insert(Object { revision: reader.revision + 1, ..reader })?;
+        }
+        Ok(())
+    }
+
+    /// The tables that a policy protects.
+    pub fn protected_by(&self, policy: ObjectId) -> impl Iterator<Item = &Arc<Object>> {
+        self.objects().filter(move |object| object.protections().iter().any(|each| each.policy == policy))
     }
 
     fn direct_dependents(&self, id: ObjectId) -> impl Iterator<Item = ObjectId> {
@@ -339,7 +442,7 @@ impl Catalog {
             if let Some(other) = others.next().map(|other| other.id) {
                 let [object, other] = [id, &other].map(|id| &self.objects[id]);
                 let hint = match object.kind() {
-                    Kind::Role => "Revoke its privileges, and drop what it owns or give that another owner.",
+                    Kind::Role => "Use REASSIGN OWNED for what it owns, and DROP OWNED for its privileges.",
                     _ => "Use DROP ... CASCADE to drop the dependent objects too.",
                 };
                 let [object, other] = [object, other].map(|object| format!("{} {}", object.kind(), object.name));
@@ -353,6 +456,19 @@ impl Catalog {
         }
         let mut dropped = self.all_dependents(ids);
         dropped.extend(ids);
+        // No cascade takes a policy off a table, or the table with it.
+        for policy in dropped.iter().filter_map(|id| self.get(*id)).filter(|object| object.as_policy().is_some()) {
+            if let Some(table) = self.protected_by(policy.id).find(|table| !dropped.contains(&table.id)) {
+                return Err(error!(
+                    DependentObjectsStillExist,
+                    "cannot drop {} {} because it is in use",
+                    policy.kind(),
+                    policy.name
+                )
+                .detail(format!("It protects table {}.", table.name))
+                .hint("Take it off the table first."));
+            }
+        }
         Ok(dropped)
     }
 }
@@ -361,7 +477,7 @@ fn needs(object: &Object) -> Vec<ObjectId> {
     let mut needs = object.dependencies();
     // A role's owner only administers it, and may also be among its members or the other way round.
     let owner = if object.kind() == Kind::Role { ROOT } else { object.owner };
-    let grantees = object.grants.iter().map(|grant| grant.grantee);
+    let grantees = object.grants.iter().flat_map(Grant::roles);
     needs.extend([object.parent, owner].into_iter().chain(grantees).filter(|id| *id != ROOT));
     needs
 }
@@ -392,7 +508,10 @@ mod tests {
     }
 
     fn commit(catalog: &mut Catalog, id: u128, changes: Vec<Change>) -> Result<(), SqlState> {
-        catalog.execute(&Command::Commit { id: Uuid::from_u128(id), changes }).map(drop).map_err(|error| error.state)
+        catalog
+            .execute(&Command::Commit { id: Uuid::from_u128(id), changes, author: Default::default(), snapshot: None })
+            .map(drop)
+            .map_err(|error| error.state)
     }
 
     fn manifests(catalog: &Catalog, table: ObjectId) -> usize {
