@@ -21,6 +21,7 @@ from bench import cache, dbt
 from bench.errors import BenchError
 from bench.postgres import postgres
 from bench.server import Server
+from bench.uncached import without_result_cache
 
 SYSTEMS = {"staddle": "Staddle", "postgresql": "PostgreSQL"}
 LEFT_OUT = {
@@ -40,7 +41,7 @@ def run_dbt_suite(binary: Path, memory_limit_bytes: int, systems: Collection[str
             tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as scratch,
             Server(binary, Path(scratch), memory_limit_bytes).launch() as running,
         ):
-            yield running.dsn
+            yield without_result_cache(running.dsn)
 
     passing = {}
     for system in systems:
@@ -74,7 +75,8 @@ def _prepare(dsn: str) -> dict[str, str]:
             except psycopg.Error as error:
                 raise BenchError(f"cannot prepare for dbt's tests: {error}") from None
     login = {"PORT": str(conninfo_to_dict(dsn)["port"]), "USER": USER, "PASS": password, "DATABASE": DATABASE}
-    return {**GRANTEES, **{f"POSTGRES_TEST_{name}": value for name, value in login.items()}}
+    options = {"PGOPTIONS": str(conninfo_to_dict(dsn).get("options", ""))}
+    return {**GRANTEES, **options, **{f"POSTGRES_TEST_{name}": value for name, value in login.items()}}
 
 
 def _run_tests(settings: dict[str, str], keywords: str, log: Path) -> dict[str, bool]:

@@ -13,6 +13,7 @@ from bench import cache, dbt
 from bench.errors import BenchError
 from bench.processes import LOOPBACK
 from bench.server import Running, Server
+from bench.uncached import OPTIONS, without_result_cache
 
 DEPLOYMENTS = {"one worker": None, "three workers": 3}
 DBT_PROJECT = "dbt_shop"
@@ -48,7 +49,9 @@ def run_suites(folder: Path, binary: Path, memory_limit_bytes: int) -> bool:
 def _records_pass(script: Path, running: Running, deployment: str) -> bool:
     """The script takes a connection URL and the `.slt` files beside it, and ends by printing `N passed, N failed`."""
     files = sorted(script.parent.glob("*.slt"))
-    run = subprocess.run([sys.executable, script, running.dsn, *files], stdout=subprocess.PIPE, text=True)
+    run = subprocess.run(
+        [sys.executable, script, without_result_cache(running.dsn), *files], stdout=subprocess.PIPE, text=True
+    )
     counts = re.search(r"^(\d+) passed, (\d+) failed$", run.stdout, re.MULTILINE)
     passes = run.returncode == 0 and counts is not None and int(counts[1]) > 0 and int(counts[2]) == 0
     if not passes:
@@ -64,6 +67,7 @@ def _project_passes(project: Path, running: Running) -> bool:
         "PGUSER": "staddle",
         "PGPASSWORD": running.password,
         "PGDATABASE": "staddle",
+        "PGOPTIONS": OPTIONS,
     }
     environment = dbt.environment(login)
     environment["PATH"] = f"{dbt.program('dbt').parent}{os.pathsep}{environment['PATH']}"

@@ -16,6 +16,7 @@ from bench.processes import LOOPBACK, Service
 from bench.seaweedfs import Bucket
 from bench.server import Session, environment, healthy, open_session
 from bench.sizes import MIB
+from bench.uncached import OPTIONS
 
 CONNECT_TIMEOUT_SECONDS = 20
 
@@ -62,7 +63,7 @@ class Coordinator(Node):
     http_port: int
 
     def connect(self) -> psycopg.Connection[Row]:
-        return psycopg.connect(self.dsn, autocommit=True, connect_timeout=CONNECT_TIMEOUT_SECONDS)
+        return psycopg.connect(self.dsn, options=OPTIONS, autocommit=True, connect_timeout=CONNECT_TIMEOUT_SECONDS)
 
     def session(self) -> AbstractContextManager[Session]:
         self.await_health()

@@ -108,6 +108,7 @@ def _environment(dsn: str) -> dict[str, str]:
     login = conninfo_to_dict(dsn)
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
     settings = {f"PG{key.upper()}": str(login[key]) for key in ("host", "port", "user", "password")}
+    settings["PGOPTIONS"] = str(login.get("options", ""))
     return {**inherited, **settings, "PGDATABASE": str(login.get("dbname", login["user"]))}
 
 

@@ -6,6 +6,7 @@ import psycopg
 
 from bench.compare import Row
 from bench.server import Running
+from bench.uncached import without_result_cache
 
 STADDLE, POSTGRESQL = "Staddle", "PostgreSQL"
 
@@ -17,7 +18,7 @@ class Pair:
 
     @property
     def dsns(self) -> dict[str, str]:
-        return {POSTGRESQL: self.postgres_dsn, STADDLE: self.staddle.dsn}
+        return {POSTGRESQL: self.postgres_dsn, STADDLE: without_result_cache(self.staddle.dsn)}
 
 
 def connect(dsn: str) -> psycopg.Connection[Row]:

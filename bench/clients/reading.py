@@ -48,7 +48,7 @@ def data_frames(pair: Pair, orders: Orders, *, flight: bool, wire: bool) -> bool
 
     verdicts = []
     if wire:
-        verdicts.append(compare("psycopg from both", partial(_over_wire, pair.staddle.dsn, orders), 1))
+        verdicts.append(compare("psycopg from both", partial(_over_wire, pair.dsns[STADDLE], orders), 1))
     if flight:
         read = partial(_over_flight, f"grpc://{LOOPBACK}:{pair.staddle.flight_port}", pair.staddle.password, orders)
         verdicts.append(compare("Flight SQL against psycopg", read, FLIGHT_SPEEDUP))
@@ -75,6 +75,7 @@ def _over_flight(url: str, password: str, orders: Orders) -> Read:
             adbc.connect(url, db_kwargs={"username": "staddle", "password": password}, autocommit=True) as db,
             db.cursor() as cursor,
         ):
+            cursor.execute("SET use_result_cache = off")
             started = time.perf_counter()
             cursor.execute(QUERY)
             table = cursor.fetch_arrow_table()
