@@ -7,6 +7,7 @@ export interface Login {
   token: string;
   user: string;
   database: string;
+  warehouse: string;
 }
 
 /** Not a cookie: a browser would send that with another site's requests too. */
@@ -39,7 +40,7 @@ export interface Statement {
   sql: string;
   parameters?: Value[];
   database?: string;
-  settings?: Record<string, string>;
+  settings?: Record<string, string | undefined>;
   keep_session?: boolean;
   max_rows?: number;
 }
@@ -86,7 +87,12 @@ export async function logIn(user: string, password: string, database: string) {
   const { token } = await post<{ token: string }>("/v1/login", where, undefined, `Basic ${basic}`);
   const ask = { ...where, sql: "SELECT current_database()", settings: { query_tag: CONSOLE_TAG } };
   const { rows } = await post<Answer>("/v1/sql", ask, undefined, `Bearer ${token}`);
-  login.set({ token, user, database: rows[0]?.[0] ?? database });
+  login.set({ token, user, database: rows[0]?.[0] ?? database, warehouse: "default" });
+}
+
+export function chooseWarehouse(warehouse: string) {
+  const current = login.get();
+  if (current) login.set({ ...current, warehouse });
 }
 
 export async function logOut() {
@@ -97,7 +103,9 @@ export async function logOut() {
 
 /** Values come as text, since a JavaScript number would lose digits. Aborting cancels the statement. */
 export function execute(statement: Statement, signal?: AbortSignal): Promise<Answer> {
-  return post("/v1/sql", { database: login.get()?.database, format: "text", ...statement }, signal);
+  const { database, warehouse } = login.get() ?? {};
+  const settings = { warehouse, ...statement.settings };
+  return post("/v1/sql", { database, format: "text", ...statement, settings }, signal);
 }
 
 export type Row = Record<string, Value | undefined>;

@@ -6,6 +6,8 @@ export interface TableName {
 
 export const quote = (name: string) => `"${name.replaceAll('"', '""')}"`;
 
+export const unquote = (name: string) => (name.startsWith('"') ? name.slice(1, -1).replaceAll('""', '"') : name);
+
 export const qualified = ({ schema, name }: TableName) => `${quote(schema)}.${quote(name)}`;
 
 const RESERVED = new Set(
@@ -20,5 +22,8 @@ const RESERVED = new Set(
 
 /** A name as a person would type it: quoted only if it must be. */
 export const typed = (name: string) => (/^[a-z_][a-z0-9_]*$/.test(name) && !RESERVED.has(name) ? name : quote(name));
+
+/** A dotted name from the server, which quotes every part. */
+export const retyped = (name: string) => name.replace(/"(?:[^"]|"")*"/g, (part) => typed(unquote(part)));
 
 export const typedTable = ({ schema, name }: TableName) => `${typed(schema)}.${typed(name)}`;

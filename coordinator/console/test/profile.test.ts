@@ -50,6 +50,16 @@ test("a bad estimate is blamed on the operator where it begins", () => {
   assert.match(adviceFor(node("Sort by a", wrong, node("Scan t", wrong))).join("\n"), /^This scan gave 1M rows.*$/);
 });
 
+test("skew is blamed on a key only where there are enough rows and partitions to share", () => {
+  const skewed = { Skew: 3, "Actual Rows": 1e6 };
+  const scan = (partitions: number, figures = skewed) =>
+    node("Scan t", { ...figures, Details: [`partitions: ${partitions} of ${partitions}`] });
+  assert.match(adviceFor(node("Sort by a", skewed, scan(40))).join("\n"), /^In the scan of t, .*$/);
+  assert.deepEqual(adviceFor(scan(2)), []);
+  assert.deepEqual(adviceFor(scan(40, { Skew: 3, "Actual Rows": 96 })), []);
+  assert.match(adviceFor(node("Shuffle by a from stage 1 on 2 workers", skewed, scan(2))).join(), /^In this shuffle/);
+});
+
 test("what is not a plan gives no profile", () => {
   for (const json of ["", "[]", '[{"Plan": null}]']) assert.equal(readPlan(json), undefined);
 });

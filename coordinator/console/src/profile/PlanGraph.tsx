@@ -3,15 +3,16 @@ import { bytes, compact, duration, partOf, percent } from "../format";
 import { Diagram } from "../ui/Diagram";
 import type { GraphShape } from "../ui/layout";
 import { Bar } from "../ui/parts";
-import { isUnderestimated, MIN_SKEW } from "./advice";
+import { isSkewed, isUnderestimated } from "./advice";
 import type { Operator, Plan } from "./plan";
 
-function marksOf({ partitions, bytesMoved, bytesSpilled, skew = 1 }: Operator) {
+function marksOf(operator: Operator) {
+  const { partitions, bytesMoved, bytesSpilled, skew = 1 } = operator;
   return [
     partitions && partitions.total > 0 && { text: `${partOf(partitions.read, partitions.total)} partitions`, tone: "" },
     bytesMoved !== undefined && { text: `${bytes(bytesMoved)} moved`, tone: "info" },
     bytesSpilled && { text: `${bytes(bytesSpilled)} spilled`, tone: "bad" },
-    skew >= MIN_SKEW && { text: `skew ${skew.toFixed(1)}×`, tone: "warn" },
+    isSkewed(operator) && { text: `skew ${skew.toFixed(1)}×`, tone: "warn" },
   ].flatMap((mark) => mark || []);
 }
 
@@ -64,7 +65,7 @@ export function PlanGraph({ plan, chosen, onChoose }: Props) {
             </span>
             <span class="node-figures">
               <span class={isUnderestimated(operator) ? "caution" : undefined}>
-                {compact(operator.rows)} rows, est. {compact(operator.estimate)}
+                {compact(operator.rows)} {operator.rows === 1 ? "row" : "rows"}, est. {compact(operator.estimate)}
               </span>
               <span>
                 {duration(operator.timeMs)} · {percent(share)}

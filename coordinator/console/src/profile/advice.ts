@@ -16,7 +16,7 @@ const MIN_BROADCAST_BYTES = 100e6;
 const MIN_COLD_BYTES = 100e6;
 const MIN_ROWS = 100_000;
 const MIN_PARTITIONS = 8;
-export const MIN_SKEW = 1.8;
+const MIN_SKEW = 1.8;
 
 const isJoin = ({ name }: Operator) => /\bjoin\b/i.test(name);
 
@@ -81,18 +81,21 @@ const poorPruning: Rule = (scan) => {
   };
 };
 
-const isSkewed = ({ skew = 1, rows = 0 }: Operator) => skew >= MIN_SKEW && rows >= MIN_ROWS;
+export const isSkewed = ({ skew = 1, rows = 0 }: Operator) => skew >= MIN_SKEW && rows >= MIN_ROWS;
 
 /** Skew and bad estimates carry upward, so only the operator where they begin is named. */
 const begins = (operator: Operator, test: (operator: Operator) => boolean) =>
   test(operator) && !operator.inputs.some(test);
 
 const skew: Rule = (operator) => {
-  if (!begins(operator, isSkewed)) return;
+  const { name, exchange, partitions } = operator;
+  // A shuffle deals the rows anew. A few partitions cannot be shared evenly, whatever their key.
+  if (!(exchange === "Shuffle" ? isSkewed(operator) : begins(operator, isSkewed))) return;
+  if (partitions && partitions.read < MIN_PARTITIONS) return;
   return {
-    finding: `In this ${operator.name.toLowerCase()}, the busiest thread had ${operator.skew?.toFixed(1)} times its share of the rows.`,
+    finding: `In ${name === "Scan" ? `the scan of ${tableOf(operator)}` : `this ${name.toLowerCase()}`}, the busiest thread had ${operator.skew?.toFixed(1)} times its share of the rows.`,
     remedy:
-      operator.name === "Scan"
+      name === "Scan"
         ? "The rows lie in a few partitions. If the table is distributed, choose a key with more distinct values."
         : "Look for a very common key, such as NULL or a default, and filter it out or treat it apart.",
   };

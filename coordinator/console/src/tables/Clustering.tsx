@@ -1,5 +1,5 @@
 import type { Row } from "../api";
-import { bytes, count, MISSING } from "../format";
+import { bytes, count } from "../format";
 import type { TableName } from "../names";
 import { type Column, Listing } from "../ui/Listing";
 import { Await, Card, Facts } from "../ui/parts";
@@ -24,7 +24,7 @@ export function Clustering({ table, stored }: { table: TableName; stored: Row })
   const partitions = useRows({ sql: PARTITIONS, parameters: [table.schema, table.name], database: table.database });
   const facts = {
     "Clustered by": stored.cluster_by || "Nothing",
-    "Clustering depth": stored.clustering_depth ? Number(stored.clustering_depth).toFixed(1) : MISSING,
+    "Clustering depth": count(stored.clustering_depth),
     "Distributed by": stored.distributed_by || "Nothing",
   };
   return (

@@ -29,13 +29,14 @@ const tableAt = (row: Row, end: End): TableName => ({
   name: row[`${end}_name`] ?? "",
 });
 
+/** A stage has no schema here, and no page. */
+const pageOf = (table: TableName) => (table.schema ? tableLink(table, "lineage") : undefined);
+
+const labelOf = ({ schema, name }: TableName) => (schema ? `${schema}.${name}` : name);
+
 const tableCell = (end: End) => (row: Row) => {
   const table = tableAt(row, end);
-  return (
-    <a href={tableLink(table, "lineage")}>
-      {table.schema}.{table.name}
-    </a>
-  );
+  return table.schema ? <a href={pageOf(table)}>{labelOf(table)}</a> : table.name;
 };
 
 const COLUMNS: Column[] = [
@@ -90,15 +91,10 @@ function Graph({ table, rows }: { table: TableName; rows: Row[] }) {
         {(id) => {
           const other = tables.get(id) ?? table;
           return (
-            <a
-              class="node"
-              href={tableLink(other, "lineage")}
-              aria-label={`${other.schema}.${other.name}`}
-              aria-current={id === idOf(table)}
-            >
+            <a class="node" href={pageOf(other)} aria-label={labelOf(other)} aria-current={id === idOf(table)}>
               <span class="node-figures">
-                {other.database === table.database ? "" : `${other.database}.`}
-                {other.schema}
+                {!other.database || other.database === table.database ? "" : `${other.database}.`}
+                {other.schema || "stage"}
               </span>
               <span class="node-title">
                 <strong>{other.name}</strong>

@@ -1,10 +1,10 @@
 import { login, type Row } from "../api";
 import { bytes, count, moment, plural } from "../format";
-import { type TableName, typed, typedTable } from "../names";
+import { qualified, type TableName, typed, typedTable } from "../names";
 import { tableLink } from "../shell/route";
 import { Icon } from "../ui/Icon";
 import { type Column, Listing } from "../ui/Listing";
-import { Await, Empty, Facts, FailureBox, Page, Tabs } from "../ui/parts";
+import { Await, Card, Empty, Facts, FailureBox, Page, Tabs } from "../ui/parts";
 import { useRows } from "../useRows";
 import { openInWorksheet } from "../worksheet/sheets";
 import { Clustering } from "./Clustering";
@@ -13,13 +13,12 @@ import { Preview } from "./Preview";
 import { Versions } from "./Versions";
 
 const COLUMNS = `
-  SELECT a.attname, format_type(a.atttypid, a.atttypmod) AS type, a.attnotnull,
-    col_description(c.oid, a.attnum) AS comment, obj_description(c.oid, 'pg_class') AS table_comment
-  FROM pg_class c
-  JOIN pg_namespace n ON n.oid = c.relnamespace
-  JOIN pg_attribute a ON a.attrelid = c.oid
-  WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0 AND NOT a.attisdropped
-  ORDER BY a.attnum`;
+  SELECT attname, format_type(atttypid, atttypmod) AS type, attnotnull, col_description(attrelid, attnum) AS comment
+  FROM pg_attribute WHERE attrelid = to_regclass($1::text) AND attnum > 0 AND NOT attisdropped ORDER BY attnum`;
+
+const DESCRIPTION = `
+  SELECT obj_description(oid, 'pg_class') AS comment, pg_get_viewdef(oid) AS definition
+  FROM pg_class WHERE oid = to_regclass($1::text)`;
 
 const STORED = "SELECT * FROM system.tables WHERE table_schema = $1 AND table_name = $2 AND dropped_at IS NULL";
 
@@ -40,15 +39,16 @@ const factsOf = (stored: Row) => ({
 });
 
 export function TablePage({ table, tab }: { table: TableName; tab?: string }) {
-  const about = { parameters: [table.schema, table.name], database: table.database };
-  const columns = useRows({ sql: COLUMNS, ...about });
-  const storage = useRows({ sql: STORED, ...about });
+  const { database } = table;
+  const columns = useRows({ sql: COLUMNS, parameters: [qualified(table)], database });
+  const description = useRows({ sql: DESCRIPTION, parameters: [qualified(table)], database }).rows?.[0];
+  const storage = useRows({ sql: STORED, parameters: [table.schema, table.name], database });
   // A view has no storage, and so no versions or partitions.
   const stored = storage.rows?.[0];
   const tabs = ["Columns", "Preview", ...(stored ? ["Versions", "Clustering"] : []), "Lineage"];
   const current = tabs.find((name) => name.toLowerCase() === tab) ?? "Columns";
   const source = `${table.database === login.get()?.database ? "" : `${typed(table.database)}.`}${typedTable(table)}`;
-  const lead = columns.rows?.[0]?.table_comment ?? (stored && `Last changed ${moment(stored.changed_at)}.`);
+  const lead = description?.comment ?? (stored && `Last changed ${moment(stored.changed_at)}.`);
   return (
     <Page
       title={`${table.schema}.${table.name}`}
@@ -83,6 +83,11 @@ export function TablePage({ table, tab }: { table: TableName; tab?: string }) {
                 <div class="card">
                   <Listing label="Columns" columns={COLUMN_COLUMNS} rows={rows} empty="" />
                 </div>
+              )}
+              {current === "Columns" && description?.definition && (
+                <Card title="Definition">
+                  <pre class="sql">{description.definition.trim()}</pre>
+                </Card>
               )}
               {current === "Preview" && <Preview table={table} />}
               {current === "Versions" && <Versions table={table} />}

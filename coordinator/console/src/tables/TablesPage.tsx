@@ -1,20 +1,35 @@
-import { useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
+import type { Row } from "../api";
 import { bytes, count, moment } from "../format";
 import { tableLink } from "../shell/route";
 import { type Column, Listing } from "../ui/Listing";
 import { Await, Page } from "../ui/parts";
 import { useRows } from "../useRows";
+import { compareText } from "../values";
+import { nameOf, useRelations } from "./relations";
 
-const TABLES = "SELECT * FROM system.tables WHERE dropped_at IS NULL ORDER BY table_schema, table_name";
+const TABLES = "SELECT * FROM system.tables WHERE dropped_at IS NULL";
 const MAX_LISTED = 500;
 
 export function TablesPage({ database }: { database: string }) {
   const tables = useRows({ sql: TABLES, database, max_rows: 100_000 });
+  const relations = useRelations(database);
+  const all = useMemo(() => {
+    const views = (relations.rows ?? [])
+      .filter((row) => row.relkind === "v")
+      .map((row): Row => {
+        const { schema, name } = nameOf(database, row);
+        return { ...row, table_schema: schema, table_name: name, table_type: "view" };
+      });
+    const order = (column: string, a: Row, b: Row) => compareText(a[column] ?? "", b[column] ?? "");
+    return [...(tables.rows ?? []), ...views.filter((row) => row.table_schema !== "system")].sort(
+      (a, b) => order("table_schema", a, b) || order("table_name", a, b),
+    );
+  }, [tables.rows, relations.rows]);
   const [search, setSearch] = useState("");
-  const found =
-    tables.rows?.filter((row) =>
-      `${row.table_schema}.${row.table_name} ${row.comment ?? ""}`.toLowerCase().includes(search.toLowerCase()),
-    ) ?? [];
+  const found = all.filter((row) =>
+    `${row.table_schema}.${row.table_name} ${row.comment ?? ""}`.toLowerCase().includes(search.toLowerCase()),
+  );
   const columns: Column[] = [
     {
       title: "Table",
@@ -38,7 +53,7 @@ export function TablesPage({ database }: { database: string }) {
   return (
     <Page
       title="Tables"
-      lead={`In the database ${database}.`}
+      lead={`Tables and views in the database ${database}.`}
       actions={
         <input
           type="search"

@@ -19,7 +19,8 @@ const WORKER_COLUMNS: Column[] = [
 interface Props {
   row: Row;
   workers: Row[];
-  usage: Rows;
+  /** Absent while no warehouse is running that could read it. */
+  usage?: Rows;
   period: Period;
   onChanged: () => void;
 }
@@ -77,7 +78,11 @@ export function Warehouse({ row, workers, usage, period, onChanged }: Props) {
     <Card title={name} actions={actions}>
       <FailureBox failure={failure} />
       <Facts facts={facts} />
-      <Await query={usage}>{(rows) => <Usage warehouse={name} rows={rows} period={period} />}</Await>
+      {usage ? (
+        <Await query={usage}>{(rows) => <Usage warehouse={name} rows={rows} period={period} />}</Await>
+      ) : (
+        <p class="nothing">Usage is shown while any warehouse is running.</p>
+      )}
       {workers.length > 0 && (
         <details class="workers">
           <summary>

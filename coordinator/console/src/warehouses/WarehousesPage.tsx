@@ -1,4 +1,5 @@
 import { useState } from "preact/hooks";
+import { CONSOLE_TAG } from "../api";
 import { Await, Page } from "../ui/parts";
 import { Select } from "../ui/Select";
 import { useRows } from "../useRows";
@@ -12,7 +13,14 @@ export function WarehousesPage() {
   const [period, setPeriod] = useState<Period>("Last hour");
   const warehouses = useRows({ sql: "SELECT * FROM system.warehouses ORDER BY name" }, LOAD_MS);
   const workers = useRows({ sql: "SELECT * FROM system.workers ORDER BY name" }, 2 * LOAD_MS);
-  const usage = useRows(usageQuery(period), USAGE_MS);
+  // Reading the usage takes a warehouse. Looking at this page must not resume one, nor keep one from suspending.
+  const started = warehouses.rows?.filter((row) => row.state === "STARTED") ?? [];
+  const alwaysOn = started.find((row) => !Number(row.auto_suspend));
+  const warehouse = (alwaysOn ?? started[0])?.name;
+  const usage = useRows(
+    warehouse ? { ...usageQuery(period), settings: { query_tag: CONSOLE_TAG, warehouse } } : null,
+    alwaysOn && USAGE_MS,
+  );
   return (
     <Page
       title="Warehouses"
@@ -33,7 +41,7 @@ export function WarehousesPage() {
               key={row.name}
               row={row}
               workers={workers.rows?.filter((worker) => worker.warehouse === row.name) ?? []}
-              usage={usage}
+              usage={warehouse ? usage : undefined}
               period={period}
               onChanged={warehouses.reload}
             />

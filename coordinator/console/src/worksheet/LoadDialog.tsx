@@ -1,6 +1,7 @@
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { type Loaded, loadFile } from "../api";
 import { bytes, plural } from "../format";
+import { retyped } from "../names";
 import { FailureBox } from "../ui/parts";
 import { useAction } from "../ui/useAction";
 import { openInWorksheet } from "./sheets";
@@ -28,7 +29,7 @@ export function LoadDialog({ file, database, onLoaded, onClose }: Props) {
     event.preventDefault();
     if (loaded) {
       onClose();
-      openInWorksheet(`SELECT * FROM ${loaded.table} LIMIT 1000;`);
+      openInWorksheet(`SELECT * FROM ${retyped(loaded.table)} LIMIT 1000;`);
       return;
     }
     act(async () => {
@@ -47,7 +48,7 @@ export function LoadDialog({ file, database, onLoaded, onClose }: Props) {
         {loaded ? (
           <>
             <p role="status">
-              Loaded {plural(loaded.rows, "row")} into <strong>{loaded.table}</strong>.
+              Loaded {plural(loaded.rows, "row")} into <strong>{retyped(loaded.table)}</strong>.
             </p>
             {loaded.created && <pre class="sql">{loaded.created}</pre>}
           </>

@@ -28,7 +28,7 @@ export function Progress({ startedAt }: { startedAt: number }) {
         <span style={share === undefined ? undefined : { width: `${share * 100}%` }} />
       </div>
       <p>
-        {share !== undefined && `${percent(share)} · `}
+        {share !== undefined && `${percent(share)} scanned · `}
         {elapsedMs < 60_000 ? `${(elapsedMs / 1000).toFixed(1)} s` : duration(elapsedMs)}
       </p>
     </div>

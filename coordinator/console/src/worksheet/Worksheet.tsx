@@ -1,8 +1,7 @@
 import { closeCompletion } from "@codemirror/autocomplete";
 import type { EditorView } from "@codemirror/view";
-import { useMemo, useState } from "preact/hooks";
-import { type Login, lookUp } from "../api";
-import { savedStore } from "../store";
+import { useEffect, useMemo, useState } from "preact/hooks";
+import { chooseWarehouse, type Login, lookUp } from "../api";
 import { Icon } from "../ui/Icon";
 import { Select } from "../ui/Select";
 import { useRows } from "../useRows";
@@ -17,17 +16,22 @@ import { useSheets } from "./sheets";
 import { useRuns } from "./useRuns";
 
 // A false match costs only one more query.
-const CHANGES_CATALOG = /\b(create|alter|drop|undrop|restore|into|commit)\b/i;
+const CHANGES_CATALOG = /\b(create|alter|drop|undrop|restore|into|commit|end|grant|revoke)\b/i;
 const CHANGES_WAREHOUSE = /\b(use|set|reset)\s+(session\s+)?warehouse\b/i;
 
 export function Worksheet({ login, hidden }: { login: Login; hidden: boolean }) {
   const sheets = useSheets(login.user);
   const views = useMemo(() => new Map<number, EditorView>(), []);
   const { catalog, query: catalogQuery } = useCatalog(login.database);
-  const warehouses = useRows({ sql: "SELECT name FROM system.warehouses ORDER BY name" });
-  const warehouse = useMemo(() => savedStore(sessionStorage, `staddle.warehouse.${login.user}`, "default"), []);
-  const { runs, isRunning, start, cancel, forget } = useRuns(login.database, warehouse.use());
+  const warehouses = useRows({ sql: "SELECT name FROM system.warehouses ORDER BY name <> 'default', name" });
+  const warehouseNames = warehouses.rows?.map((row) => row.name ?? "");
+  const { runs, isRunning, start, cancel, forget } = useRuns(login.database);
   const [editorPercent, setEditorPercent] = useState(38);
+
+  // Not every user may use "default", and a warehouse can be dropped.
+  useEffect(() => {
+    if (warehouseNames?.[0] && !warehouseNames.includes(login.warehouse)) chooseWarehouse(warehouseNames[0]);
+  }, [warehouses.rows]);
 
   const run = async (scope: Scope) => {
     const view = views.get(sheets.current);
@@ -35,11 +39,18 @@ export function Worksheet({ login, hidden }: { login: Login; hidden: boolean }) 
     if (!piece) return;
     closeCompletion(view);
     const hasSucceeded = await start(sheets.current, view, piece);
-    if (CHANGES_CATALOG.test(piece.sql)) catalogQuery.reload();
+    if (CHANGES_CATALOG.test(piece.sql)) {
+      catalogQuery.reload();
+      warehouses.reload();
+    }
     // The menu's choice goes with every statement, and would undo this one's.
     if (hasSucceeded && CHANGES_WAREHOUSE.test(piece.sql)) {
-      const [row] = await lookUp({ sql: "SHOW warehouse", keep_session: true, settings: {} }).catch(() => []);
-      if (row?.warehouse) warehouse.set(row.warehouse);
+      const [row] = await lookUp({
+        sql: "SHOW warehouse",
+        keep_session: true,
+        settings: { warehouse: undefined },
+      }).catch(() => []);
+      if (row?.warehouse) chooseWarehouse(row.warehouse);
     }
   };
   const insert = (text: string) => {
@@ -79,10 +90,10 @@ export function Worksheet({ login, hidden }: { login: Login; hidden: boolean }) 
           <span class="spacer" />
           <Select
             label="Warehouse"
-            value={warehouse.get()}
-            options={warehouses.rows?.map((row) => row.name ?? "")}
+            value={login.warehouse}
+            options={warehouseNames}
             onFocus={warehouses.reload}
-            onChange={warehouse.set}
+            onChange={chooseWarehouse}
           />
           <FileLoader database={login.database} onLoaded={catalogQuery.reload} />
         </div>

@@ -16,7 +16,7 @@ export type Run = { startedAt: number } & (
 );
 
 /** The last run of each worksheet. They share one session, so only one runs at a time. */
-export function useRuns(database: string, warehouse: string) {
+export function useRuns(database: string) {
   const [runs, setRuns] = useState<Record<number, Run | undefined>>({});
   const running = useRef<{ sheet: number; stop: AbortController; isForgotten?: boolean } | null>(null);
   const put = (sheet: number, run?: Run) => setRuns((all) => ({ ...all, [sheet]: run }));
@@ -31,7 +31,7 @@ export function useRuns(database: string, warehouse: string) {
     running.current = { sheet, stop };
     clearUnderline(view);
     put(sheet, { startedAt, state: "running" });
-    const settings = { query_profile: "on", warehouse, application_name: APPLICATION_NAME };
+    const settings = { query_profile: "on", application_name: APPLICATION_NAME };
     const run = await execute(
       { sql: piece.sql, database, settings, keep_session: true, max_rows: MAX_ROWS },
       stop.signal,
