@@ -21,6 +21,8 @@ from bench.engines import ENGINES, Setup
 from bench.errors import BenchError
 from bench.external import run_suites
 from bench.files import check_files
+from bench.history import PARTS as HISTORY_PARTS
+from bench.history import Sizes, check_history
 from bench.measure import Plan
 from bench.processes import isolated, unwind_on_sigterm
 from bench.pruning import check_pruning
@@ -30,6 +32,7 @@ from bench.resources import check_scale_out, check_tight
 from bench.sizes import parse_size
 from bench.suites import LAYOUTS, SUITES
 from bench.timing import benchmark
+from bench.views import check_views
 
 
 def count(text: str) -> int:
@@ -72,6 +75,8 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     check = commands.add_parser("check", help="check every answer, embedded and with three workers on SeaweedFS")
     pruning = commands.add_parser("pruning", help="measure the share of a clustered table that one month reads")
     changes = commands.add_parser("changes", help="time a MERGE, one-row UPDATEs and a key's cost to a load")
+    history = commands.add_parser("history", help="time clones, upkeep after small commits, and a long history")
+    views = commands.add_parser("views", help="time a query through a materialized view, and the view's upkeep")
     elasticity = commands.add_parser("elasticity", help="measure resizing, resuming, isolation, crowds and a slow S3")
     careless = commands.add_parser("careless", help="time carelessly written queries beside their careful twins")
     dashboard = commands.add_parser("dashboard", help="time small queries beside DuckDB, alone and in a crowd")
@@ -85,12 +90,12 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     dbt_suite = commands.add_parser("dbt-suite", help="run dbt's own adapter tests against Staddle and PostgreSQL")
 
     reusing = (timing, careless, dashboard, scale_out, tight)
-    for command in (pruning, changes, elasticity, careless, dashboard):
+    for command in (pruning, changes, views, elasticity, careless, dashboard):
         command.set_defaults(suite="tpch")
     for command in (timing, check, data, scale_out, tight):
         command.add_argument("--suite", choices=SUITES, default="tpch", help="default: tpch")
     scales = {check: 1, elasticity: 1, dashboard: 0.1}
-    for command in (*reusing, check, pruning, elasticity, files, data):
+    for command in (*reusing, check, pruning, history, views, elasticity, files, data):
         default = scales.get(command, 10)
         command.add_argument("--scale", type=scale, default=default, help="scale factor (default: %(default)s)")
     for command in (timing, check, scale_out, tight):
@@ -106,9 +111,10 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
         command.set_defaults(workers=None)
     for command in (timing, scale_out, files):
         command.add_argument("--runs", type=count, default=3, help="timed runs after one to warm up (default: 3)")
-    for command in (*reusing, check, pruning, changes, elasticity, costs, files, suites, clients, dbt_suite):
+    serving = (*reusing, check, pruning, changes, history, views, elasticity, files, suites, clients, dbt_suite)
+    for command in (*serving, costs):
         command.add_argument("--binary", type=Path, default=cache.binary("release"), help="default: a release build")
-    for command in (*reusing, check, pruning, changes, elasticity, files, suites, clients, dbt_suite):
+    for command in serving:
         command.add_argument(
             "--memory-limit", type=size, default="10GiB", help="for each engine; workers share it (default: 10GiB)"
         )
@@ -127,6 +133,11 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
         "--deployments", type=some_of(DEPLOYMENTS), default=",".join(DEPLOYMENTS), help="default: %(default)s"
     )
     changes.add_argument("--rows", type=count, default=60_000_000, help="in the table, roughly (default: %(default)s)")
+    history.add_argument(
+        "--only", type=some_of(HISTORY_PARTS), default=",".join(HISTORY_PARTS), help="default: %(default)s"
+    )
+    history.add_argument("--commits", type=count, default=10_000, help="in the trickle (default: %(default)s)")
+    history.add_argument("--versions", type=count, default=100_000, help="and as many files (default: %(default)s)")
     elasticity.add_argument("--only", type=some_of(FIGURES), default=",".join(FIGURES), help="default: %(default)s")
     elasticity.set_defaults(queries=None)
     files.add_argument("--json-bytes", type=size, default="5GB", help="of JSON Lines, roughly (default: 5GB)")
@@ -159,6 +170,9 @@ def run(options: argparse.Namespace) -> bool:
     if options.command == "clients":
         binary, limit = options.binary.resolve(), options.memory_limit
         return check_clients(binary, limit, options.only, options.rows, options.tables, embedded=options.embedded)
+    if options.command == "history":
+        sizes = Sizes(Dataset(SUITES["tpch"], options.scale), options.commits, options.versions)
+        return check_history(sizes, options.binary.resolve(), options.memory_limit, options.only)
     if options.command == "dbt-suite":
         return run_dbt_suite(options.binary.resolve(), options.memory_limit, options.systems, options.keywords)
 
@@ -174,6 +188,8 @@ def run(options: argparse.Namespace) -> bool:
         return check_pruning(dataset, binary, options.memory_limit)
     if options.command == "changes":
         return check_changes(dataset, binary, options.memory_limit)
+    if options.command == "views":
+        return check_views(dataset, binary, options.memory_limit)
     if options.command == "careless":
         return check_careless(setup_of(options, dataset), reuse=options.reuse)
     if options.command == "dashboard":

@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from bench.server import Running, Server
 from bench.sizes import MIB
@@ -53,9 +52,18 @@ class TimeMachine:
     """A warehouse under libfaketime. Only its time of day moves: timers run as ever."""
 
     def __init__(self, binary: Path, folder: Path) -> None:
-        self.server = Server(binary, folder, 512 * MIB)
-        self.bucket = self.server.data_dir / "bucket"
+        library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
+        assert library, "libfaketime is missing: apt-get install libfaketime"
         self._offset, self._offset_file = timedelta(), folder / "clock"
+        variables = {
+            "LD_PRELOAD": str(library),
+            "FAKETIME_TIMESTAMP_FILE": str(self._offset_file),
+            "FAKETIME_NO_CACHE": "1",
+            "DONT_FAKE_MONOTONIC": "1",
+            "NO_FAKE_STAT": "1",
+        }
+        self.server = Server(binary, folder, 512 * MIB, variables=variables)
+        self.bucket = self.server.data_dir / "bucket"
         folder.mkdir(parents=True, exist_ok=True)
         self.advance(timedelta())
 
@@ -73,18 +81,8 @@ class TimeMachine:
 
     @contextmanager
     def launch(self) -> Iterator[Running]:
-        library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
-        assert library, "libfaketime is missing: apt-get install libfaketime"
-        variables = {
-            "LD_PRELOAD": str(library),
-            "FAKETIME_TIMESTAMP_FILE": str(self._offset_file),
-            "FAKETIME_NO_CACHE": "1",
-            "DONT_FAKE_MONOTONIC": "1",
-            "NO_FAKE_STAT": "1",
-            # The library would leave this behind when its process is killed.
-            "FAKETIME_DISABLE_SHM": "1",
-        }
-        with ExitStack() as stack:
-            with patch.dict(os.environ, variables):
-                running = stack.enter_context(self.server.launch())
+        with ExitStack() as afterwards, self.server.launch() as running:
+            # libfaketime leaves these behind, and would refuse to start a later process with the same id.
+            for name in ("faketime_shm", "sem.faketime_sem"):
+                afterwards.callback(Path(f"/dev/shm/{name}_{running.service.pid}").unlink, missing_ok=True)
             yield running

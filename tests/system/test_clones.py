@@ -12,7 +12,9 @@ from tests.system.past import commit_each, files, names, now, ordered, versions
 SHOP = """
     CREATE SCHEMA shop;
     CREATE SEQUENCE shop.tickets;
-    CREATE TABLE shop.items (id serial PRIMARY KEY, ticket int DEFAULT nextval('shop.tickets'), price int CHECK (price > 0));
+    CREATE TABLE shop.items (
+        id serial PRIMARY KEY, ticket int DEFAULT nextval('shop.tickets'), price int CHECK (price > 0)
+    );
     CREATE TABLE shop.sales (item int REFERENCES shop.items);
     CREATE TABLE outside AS SELECT 10 AS rate;
     INSERT INTO shop.items (price) VALUES (5), (6);
@@ -151,6 +153,15 @@ def test_a_schema_cannot_be_cloned_from_before_it_was(db: Connection) -> None:
     db.execute(SHOP)
     with fails("22023"):
         db.execute("CREATE SCHEMA dev CLONE shop AT (OFFSET => -3600)")
+
+
+def test_a_statement_is_one_moment_for_every_table(db: Connection) -> None:
+    db.execute("CREATE SCHEMA bank; CREATE TABLE bank.debits (n int); CREATE TABLE bank.credits (n int)")
+    commit_each(db, "BEGIN", "INSERT INTO bank.debits VALUES (1)", "INSERT INTO bank.credits VALUES (1)")
+    at = f"AT (STATEMENT => '{value(db, 'SELECT last_query_id()')}')"
+    commit_each(db, "COMMIT", f"CREATE SCHEMA audit CLONE bank {at}")
+    assert ordered(db, "audit.debits") == ordered(db, "audit.credits") == [(1,)]
+    assert ordered(db, f"bank.debits {at}") == ordered(db, f"bank.credits {at}") == [(1,)]
 
 
 def test_a_schema_is_cloned_from_one_snapshot(dsn: str, db: Connection) -> None:

@@ -1,15 +1,18 @@
 """Retention, and the collector: it deletes every file that nothing can reach, and no other."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
 import psycopg
 import pytest
 
+from bench.seaweedfs import Bucket
 from bench.server import Running
 from tests.system.client import Connection, eventually, fails, rows, value
 from tests.system.concurrency import NO_HANG, finished, waiting
+from tests.system.groups import leader_and_followers, running_group
 from tests.system.past import TimeMachine, collect, commit_each, files, now, ordered, versions
 
 COLLECT = "ALTER SYSTEM RUN COLLECTOR"
@@ -82,6 +85,20 @@ def test_what_is_dropped_is_kept_for_its_retention(machine: TimeMachine, db: Con
     assert not dead & machine.stored()
     db.execute("UNDROP SCHEMA s")
     assert ordered(db, "s.month") == [(2,)]
+
+
+def test_a_clock_that_goes_back_keeps_versions_in_order(machine: TimeMachine, db: Connection) -> None:
+    db.execute("CREATE TABLE t AS SELECT 1 AS k")
+    machine.advance(timedelta(days=-1))
+    try:
+        db.execute("UPDATE t SET k = 2")
+        assert ordered(db, "t BEFORE (STATEMENT => last_query_id())") == [(1,)]
+        collect(db)
+        [(_, second, *_), (_, first, *_)] = rows(db, "SHOW VERSIONS FOR TABLE t")
+        assert first < second
+        assert (ordered(db, "t AT (VERSION => 1)"), ordered(db, "t")) == ([(1,)], [(2,)])
+    finally:
+        machine.advance(timedelta(days=1))
 
 
 @pytest.mark.parametrize("days", ["-1", "3651"])
@@ -204,6 +221,33 @@ def test_what_failed_loads_left_is_cleared(machine: TimeMachine, db: Connection,
     assert failed and undone
     collect(db)
     assert not (failed | undone) & machine.stored()
+
+
+def test_an_upload_that_a_crash_cut_short_is_cleared(machine: TimeMachine, db: Connection) -> None:
+    db.execute("CREATE TABLE t AS SELECT 1 AS k")
+    [whole] = files(db, "t")
+    # In a local folder, a file has such a name until it is complete.
+    unfinished = (machine.bucket / whole).with_name(f"{'0' * 32}.parquet#1")
+    unfinished.write_bytes(b"PAR1")
+    collect(db)
+    assert not unfinished.exists()
+
+
+@NO_HANG
+def test_a_transaction_on_another_coordinator_keeps_its_files_in_s3(
+    binary: Path, tmp_path: Path, bucket: Bucket
+) -> None:
+    with running_group(binary, tmp_path, 2, bucket) as group:
+        leader, [follower] = leader_and_followers(group)
+        with closing(leader.connect()) as db, closing(follower.connect()) as far:
+            db.execute(f"CREATE TABLE t {FORGETFUL} AS {NOISE}")
+            commit_each(far, "BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT count(*) FROM t")
+            db.execute("DROP TABLE t")
+            collecting = waiting(db, COLLECT)
+            commit_each(far, "CREATE TABLE c AS SELECT * FROM t WHERE k > 1", "COMMIT")
+            # The first table's file and its manifest, at least.
+            assert int(str(finished(collecting)).removeprefix("COLLECT ")) >= 2
+            assert value(db, "SELECT count(DISTINCT v) FROM c") == 9999
 
 
 def test_no_backup_needs_a_deleted_file(machine: TimeMachine, db: Connection) -> None:
