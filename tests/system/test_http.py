@@ -283,6 +283,11 @@ def test_a_load_takes_format_options(api: Api) -> None:
     assert api.load("t.csv", data, nonsense="1").failure == (400, "08P01")
 
 
+def test_a_load_can_name_its_warehouse(api: Api) -> None:
+    assert api.load("t.csv", b"n\n1\n", warehouse="absent").failure == (400, "42704")
+    assert api.load("t.csv", b"n\n1\n", warehouse="default").answer["rows"] == 1
+
+
 def test_a_failed_load_leaves_nothing_and_names_only_the_users_file(api: Api, db: Connection) -> None:
     db.execute("CREATE TABLE t (n int CHECK (n < 3))")
     reply = api.load("t.csv", b"n\n1\nx\n")

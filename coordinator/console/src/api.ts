@@ -120,6 +120,7 @@ export function loadFile(file: File, database: string, table: string, options: s
   const query = [
     ["file", file.name],
     ["database", database],
+    ["warehouse", login.get()?.warehouse ?? "default"],
     ...(table ? [["table", table]] : []),
     ...options.map((option) => ["option", option]),
   ];

@@ -93,7 +93,8 @@ function Query({ row }: { row: Row }) {
         </Empty>
       ) : (
         <Empty icon="graph" title="No profile">
-          Queries that finish in a worksheet have one. In other clients, first run <code>SET query_profile = on</code>.
+          Queries that finish in a worksheet have one, unless a policy hides some of their data. In other clients, first
+          run <code>SET query_profile = on</code>.
         </Empty>
       )}
     </>
