@@ -3,11 +3,12 @@
 import pytest
 
 from bench.server import Running
-from tests.system.client import Connection, fails, rows, value
+from tests.system.client import Connection, copy_in, fails, rows, value
 
 DEPTH = 50_000
 TOO_DEEP = {
     "parentheses": "SELECT " + "(" * DEPTH + "1" + ")" * DEPTH,
+    "10,000 parentheses": "SELECT " + "(" * 10_000 + "1" + ")" * 10_000,
     "subqueries": "SELECT * FROM (" * DEPTH + "SELECT 1" + ") AS s" * DEPTH,
     "calls": "SELECT " + "abs(" * DEPTH + "1" + ")" * DEPTH,
     "cases": "SELECT " + "CASE WHEN true THEN " * DEPTH + "1" + " END" * DEPTH,
@@ -54,3 +55,25 @@ def test_long_lists(db: Connection) -> None:
     evens = [str(n) for n in range(0, 10_000, 2)]
     assert value(db, f"SELECT count(*) FROM t WHERE n IN ({', '.join(evens)})") == 2500
     assert value(db, f"SELECT count(*) FROM t WHERE n = {' OR n = '.join(evens[:500])}") == 499
+
+
+@pytest.mark.parametrize("is_prepared", [False, True], ids=["simple", "prepared"])
+def test_a_statement_of_100_mb_is_refused(db: Connection, is_prepared: bool) -> None:
+    with fails("54000", "longer than"):
+        db.execute("SELECT 1" + ", 1" * (100_000_000 // 3), prepare=is_prepared)
+    assert value(db, "SELECT count(*) FROM t") == 10
+
+
+@pytest.mark.parametrize(("column", "quote"), [("n", ""), ("n::text", "'")], ids=["numbers", "strings"])
+def test_an_in_list_of_100_000_values(db: Connection, column: str, quote: str) -> None:
+    values = ", ".join(f"{quote}{n}{quote}" for n in range(300_000, 0, -3))
+    assert rows(db, f"SELECT n FROM t WHERE {column} IN ({values}) ORDER BY n") == [(3,), (6,), (9,)]
+
+
+def test_a_table_of_2000_columns(db: Connection) -> None:
+    db.execute(f"CREATE TABLE wide ({', '.join(f'c{index} int' for index in range(2000))})")
+    first, second = tuple(range(2000)), tuple(range(1, 2001))
+    db.execute(f"INSERT INTO wide VALUES {first}")
+    assert copy_in(db, "COPY wide FROM STDIN (FORMAT csv)", ",".join(map(str, second)).encode()) == 1
+    db.execute("UPDATE wide SET c0 = -1 WHERE c1999 = 2000")
+    assert rows(db, "SELECT * FROM wide ORDER BY c1") == [first, (-1, *second[1:])]
