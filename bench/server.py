@@ -5,9 +5,9 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -100,6 +100,8 @@ class Server:
     memory_limit_bytes: int
     workers: int | None = None
     bucket: Bucket | None = None
+    flags: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def data_dir(self) -> Path:
@@ -131,7 +133,7 @@ class Server:
         self.folder.mkdir(parents=True, exist_ok=True)
         port, http_port, flight_port = free_ports(3)
         password = self.password()
-        settings = {**(self.bucket.environment if self.bucket else {}), "STADDLE_PASSWORD": password}
+        settings = {**(self.bucket.environment if self.bucket else {}), **self.variables, "STADDLE_PASSWORD": password}
         command = self._command(port, http_port, flight_port)
         with Service(command, environment(settings), self.folder / "staddle.log") as service:
             service.wait_until(lambda: healthy(http_port))
@@ -155,7 +157,7 @@ class Server:
             "--memory-limit": f"{limit_mib}MiB",
         }
         words = [str(word) for flag, value in flags.items() if value is not None for word in (flag, value)]
-        return [str(self.binary), "start", *words]
+        return [str(self.binary), "start", *words, *self.flags]
 
     def password(self) -> str:
         """Kept, because the catalog remembers the password of its first start."""

@@ -2,11 +2,13 @@
 
 import struct
 
+import psycopg
 import pytest
 
 from bench.processes import family
 from bench.server import Running
-from tests.system.client import ON_BOTH, Connection, fails, rows, value
+from tests.system.client import ON_BOTH, Connection, connect, fails, rows, value
+from tests.system.visitors import PASSWORD, new_user
 from tests.system.wire import SYNC, Wire, before_login, bind, execute, message, parse, query, startup
 
 
@@ -38,6 +40,40 @@ def test_a_bad_query_gets_its_sqlstate(db: Connection, sql: str, sqlstate: str, 
     with fails(sqlstate, complaint):
         db.execute(sql)
     assert value(db, "SELECT count(*) FROM t") == 100
+
+
+def hint_for(db: Connection, sql: str) -> str:
+    with pytest.raises(psycopg.ProgrammingError) as caught:
+        db.execute(sql)
+    return caught.value.diag.message_hint or ""
+
+
+def test_a_misspelled_name_gets_a_suggestion(db: Connection) -> None:
+    db.execute('CREATE TABLE orders (amount int, "Region" text); CREATE SCHEMA shop; CREATE TABLE shop.items (n int)')
+    meant = {
+        "TABLE ordrs": "orders",
+        "TABLE items": "shop.items",
+        "DROP TABLE odrers": "orders",
+        "WITH recent AS (SELECT 1) TABLE recnt": "recent",
+        "TABLE system.lineag": "lineage",
+        "TABLE query_history": "system.query_history",
+        "SELECT amont FROM orders": "amount",
+        "SELECT o.region FROM orders o": "Region",
+        "UPDATE orders SET amuont = 1": "amount",
+        "SELECT lenght('a')": "length",
+        "SELECT coutn(*) FROM orders": "count",
+        "SELECT row_numbr() OVER ()": "row_number",
+    }
+    hints = {sql: hint_for(db, sql) for sql in meant}
+    assert {sql: hint for sql, hint in hints.items() if not hint.endswith(f'{meant[sql]}"?')} == {}
+    assert "Did you mean" not in hint_for(db, "SELECT weight FROM orders") + hint_for(db, "SELECT length(1, 2)")
+
+
+def test_a_suggestion_names_only_a_table_that_the_user_may_see(db: Connection, dsn: str) -> None:
+    db.execute("CREATE TABLE salaries (n int)")
+    with connect(dsn, user=new_user(db), password=PASSWORD) as hers:
+        assert hint_for(hers, "TABLE salarys") == ""
+    assert hint_for(db, "TABLE salarys") == 'Did you mean "salaries"?'
 
 
 @ON_BOTH

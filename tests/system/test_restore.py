@@ -1,9 +1,11 @@
 """A lost catalog is rebuilt from the bucket alone."""
 
+import secrets
 import shutil
 import subprocess
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from bench.group import Coordinator
@@ -12,6 +14,7 @@ from bench.server import Server, environment
 from bench.sizes import MIB
 from tests.system.client import PATIENCE_SECONDS, column, connect, eventually, fails, rows, value
 from tests.system.groups import ask, running_group
+from tests.system.test_stages import create_s3_stage
 
 # Commits reach the bucket in about a second. The rest is for a busy machine.
 BACKUP_SECONDS = 3
@@ -23,7 +26,7 @@ def restore(binary: Path, folder: Path, storage: str, variables: dict[str, str])
 
 
 def test_a_server_is_restored_from_s3(binary: Path, tmp_path: Path, bucket: Bucket) -> None:
-    server = Server(binary, tmp_path, 256 * MIB, bucket=bucket)
+    server = Server(binary, tmp_path, 256 * MIB, bucket=bucket, variables={"STADDLE_ENCRYPTION_KEY": "kept elsewhere"})
     with server.start() as session:
         db = session.connection
         db.execute("""
@@ -34,6 +37,9 @@ def test_a_server_is_restored_from_s3(binary: Path, tmp_path: Path, bucket: Buck
             CREATE USER ann PASSWORD 'sesame'
         """)
         db.execute("CREATE WAREHOUSE bi WORKERS = 2 INITIALLY_SUSPENDED = true")
+        create_s3_stage(db, replace(bucket, prefix=secrets.token_hex(8)))
+        db.execute("COPY INTO @files/ FROM t")
+        assert value(db, "SELECT count(*) FROM system.access_history WHERE action = 'LOGIN'") == 1
         drawn = value(db, "SELECT nextval('s')")
         db.execute("DELETE FROM t WHERE k > 2; UPDATE t SET v = 'new' WHERE k = 2")
         time.sleep(BACKUP_SECONDS)
@@ -52,6 +58,8 @@ def test_a_server_is_restored_from_s3(binary: Path, tmp_path: Path, bucket: Buck
         assert late in [list(range(10, end)) for end in range(10, 21, 2)]
         assert value(db, "SELECT nextval('s')") > drawn
         assert "bi" in column(db, "SHOW WAREHOUSES")
+        assert value(db, "SELECT count(*) FROM @files") == 100
+        assert value(db, "SELECT count(*) FROM system.access_history WHERE action = 'LOGIN'") == 2
         with fails("23505"):
             db.execute("INSERT INTO t VALUES (1, 'again')")
         db.execute("INSERT INTO t VALUES (3, 'after')")
