@@ -20,6 +20,8 @@ x-settings: &settings
   STADDLE_CLUSTER_SECRET: ${STADDLE_CLUSTER_SECRET:?set it to a long random string}
   STADDLE_DATA_DIR: /data
   STADDLE_LISTEN: 0.0.0.0
+  # Each coordinator makes a certificate of its own, /data/tls.crt.
+  STADDLE_TLS: "on"
 
 x-peers: &peers http://coordinator-1:7439,http://coordinator-2:7439,http://coordinator-3:7439
 
@@ -43,6 +45,7 @@ x-coordinator: &coordinator
     <<: *settings
     STADDLE_PEERS: *peers
     STADDLE_PASSWORD: ${STADDLE_PASSWORD:?set it to the password that the user staddle will have}
+    STADDLE_ENCRYPTION_KEY: ${STADDLE_ENCRYPTION_KEY:?set it to a long random string, and keep a copy}
   stop_grace_period: 15s
   healthcheck:
     <<: *timing
@@ -123,19 +126,28 @@ services:
     <<: *coordinator
     command: [coordinator, --advertise=coordinator-1]
     volumes: ["coordinator-1:/data"]
-    ports: ["${STADDLE_PUBLISH:-127.0.0.1}:5439:5439", "${STADDLE_PUBLISH:-127.0.0.1}:9439:9439"]
+    ports:
+      - ${STADDLE_PUBLISH:-127.0.0.1}:5439:5439
+      - ${STADDLE_PUBLISH:-127.0.0.1}:8439:8439
+      - ${STADDLE_PUBLISH:-127.0.0.1}:9439:9439
 
   coordinator-2:
     <<: *coordinator
     command: [coordinator, --advertise=coordinator-2]
     volumes: ["coordinator-2:/data"]
-    ports: ["${STADDLE_PUBLISH:-127.0.0.1}:5440:5439", "${STADDLE_PUBLISH:-127.0.0.1}:9440:9439"]
+    ports:
+      - ${STADDLE_PUBLISH:-127.0.0.1}:5440:5439
+      - ${STADDLE_PUBLISH:-127.0.0.1}:8440:8439
+      - ${STADDLE_PUBLISH:-127.0.0.1}:9440:9439
 
   coordinator-3:
     <<: *coordinator
     command: [coordinator, --advertise=coordinator-3]
     volumes: ["coordinator-3:/data"]
-    ports: ["${STADDLE_PUBLISH:-127.0.0.1}:5441:5439", "${STADDLE_PUBLISH:-127.0.0.1}:9441:9439"]
+    ports:
+      - ${STADDLE_PUBLISH:-127.0.0.1}:5441:5439
+      - ${STADDLE_PUBLISH:-127.0.0.1}:8441:8439
+      - ${STADDLE_PUBLISH:-127.0.0.1}:9441:9439
 
   warehouse-default:
     <<: *worker

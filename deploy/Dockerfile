@@ -14,6 +14,7 @@ RUN apt-get update \
 # A number, so that Kubernetes can tell that it is not root.
 USER 65532:65532
 WORKDIR /data
+# Listening on every address turns TLS on. The certificate and the key that `start` makes are kept in /data.
 ENV STADDLE_DATA_DIR=/data STADDLE_LISTEN=0.0.0.0
 EXPOSE 5439 7439 8439 9439
 ENTRYPOINT ["staddle"]

@@ -140,6 +140,10 @@ class Kubelet:
             pod = wanted[name]["template"]["spec"]
             paths = {mount["mountPath"]: mount["name"] for mount in pod["containers"][0]["volumeMounts"]}
             mounts = {path: self._network.volume(f"{volume}-{name}") for path, volume in paths.items()}
+            for volume in pod["volumes"]:
+                if "secret" in volume:
+                    for key, content in self._secret(volume["secret"]["secretName"]).items():
+                        (self._network.volume(f"{volume['name']}-{name}") / key).write_text(content)
             self.pods[name] = Container(self._network, hosts[name], hosts.values(), mounts)
             self._start(name, pod)
 
@@ -158,10 +162,14 @@ class Kubelet:
             variables["STADDLE_KUBERNETES_ACCOUNT"] = "/account"
         self.pods[name].start([str(self._binary), *arguments], variables)
 
+    def _secret(self, name: str) -> dict[str, str]:
+        data = self._api.call("GET", f"{CORE}/secrets/{name}")["data"]
+        return {key: base64.b64decode(content).decode() for key, content in data.items()}
+
     def _value(self, pod: str, variable: Any) -> str:
         match variable:
             case {"valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}:
                 return pod
             case {"valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}:
-                return base64.b64decode(self._api.call("GET", f"{CORE}/secrets/{secret}")["data"][key]).decode()
+                return self._secret(secret)[key]
         return str(variable["value"])

@@ -17,6 +17,7 @@ from tests.system.client import connect, eventually, value
 CHART = str(Path(__file__).parents[2] / "deploy" / "helm" / "staddle")
 PASSWORD = secrets.token_hex(16)
 REQUIRED = "--set=image.repository=staddle,secret=keys,storage.url=s3://shop/warehouse"
+SERVICE = f"shop.{NAMESPACE}.svc"
 COORDINATORS, DEFAULT, BI = "shop-coordinator", "shop-warehouse-default", "shop-warehouse-bi-team"
 
 
@@ -30,12 +31,19 @@ def api(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Api]:
         keys = {
             "password": PASSWORD,
             "cluster-secret": secrets.token_hex(16),
+            "encryption-key": secrets.token_hex(16),
             "access-key-id": bucket.access_key,
             "secret-access-key": bucket.secret_key,
         }
         api.call("POST", f"{CORE}/secrets", {"metadata": {"name": "keys"}, "stringData": keys})
+        certificate = folder / "clients.crt"
+        request = f"req -x509 -newkey rsa:2048 -nodes -subj /CN=shop -addext subjectAltName=DNS:{SERVICE}"
+        key = output(run(["openssl", *request.split(), "-keyout", "-", "-out", str(certificate)], {}))
+        pair = {"type": "kubernetes.io/tls", "stringData": {"tls.crt": certificate.read_text(), "tls.key": key}}
+        api.call("POST", f"{CORE}/secrets", {"metadata": {"name": "clients"}, **pair})
         storage = f"--set=storage.url={bucket.url},storage.endpoint={bucket.environment['AWS_ENDPOINT_URL']}"
-        output(api.helm("install", "shop", CHART, REQUIRED, storage, "--set=warehouses.bi_team.memoryLimit=512MiB"))
+        options = "--set=tls.secret=clients,warehouses.bi_team.memoryLimit=512MiB"
+        output(api.helm("install", "shop", CHART, REQUIRED, storage, options))
         yield api
 
 
@@ -79,6 +87,11 @@ def test_pods_meet_the_restricted_standard(api: Api, name: str) -> None:
 def test_a_warehouse_overrides_only_its_own_settings(api: Api) -> None:
     assert "--memory-limit=512MiB" in template(api, BI)["spec"]["containers"][0]["args"]
     assert "--memory-limit=6GiB" in template(api, DEFAULT)["spec"]["containers"][0]["args"]
+
+
+def test_workers_get_no_password_or_key(api: Api) -> None:
+    worker = str(template(api, BI))
+    assert [name for name in ("STADDLE_PASSWORD", "STADDLE_ENCRYPTION_KEY", "clients") if name in worker] == []
 
 
 def test_the_account_may_scale_the_warehouses_and_nothing_else(api: Api) -> None:
@@ -127,7 +140,8 @@ def test_coordinators_resize_suspend_and_resume_a_warehouse(api: Api, binary: Pa
         pod = kubelet.pods[f"{COORDINATORS}-1"]
         probe = ["curl", "--fail", f"http://{pod.address}:8439/health"]
         pod.process.wait_until(lambda: run(probe, {}).returncode == 0)
-        db = stack.enter_context(connect(f"postgresql://staddle:{PASSWORD}@{pod.address}:5439/staddle"))
+        verified = {"hostaddr": pod.address, "sslmode": "verify-full", "sslrootcert": str(api.folder / "clients.crt")}
+        db = stack.enter_context(connect(f"postgresql://staddle:{PASSWORD}@{SERVICE}:5439/staddle", **verified))
         eventually(lambda: any(row[0] == "bi_team" for row in db.execute("SHOW WAREHOUSES")), "a worker made bi_team")
         db.execute("USE WAREHOUSE bi_team")
         db.execute("CREATE TABLE t AS SELECT n FROM generate_series(1, 100000) AS g (n)")

@@ -14,7 +14,9 @@ from tests.deploy.compose import Project, configure
 from tests.deploy.containers import Network, output, run
 from tests.system.client import Connection, connect, copy_in, eventually, rows, value
 
-SECRETS = {name: secrets.token_hex(16) for name in ("STADDLE_PASSWORD", "STADDLE_CLUSTER_SECRET", "STADDLE_S3_SECRET")}
+SECRETS = {
+    f"STADDLE_{name}": secrets.token_hex(16) for name in ("PASSWORD", "CLUSTER_SECRET", "ENCRYPTION_KEY", "S3_SECRET")
+}
 COORDINATORS = ("coordinator-1", "coordinator-2", "coordinator-3")
 
 
@@ -28,8 +30,11 @@ def project(binary: Path) -> Iterator[Project]:
 
 
 def session(project: Project, coordinator: str, warehouse: str = "default") -> Connection:
-    host, port = project.containers[coordinator][0].address, project.services[coordinator]["ports"][0]["target"]
-    db = connect(f"postgresql://staddle:{SECRETS['STADDLE_PASSWORD']}@{host}:{port}/staddle")
+    [container], port = project.containers[coordinator], project.services[coordinator]["ports"][0]["target"]
+    # As from the host, by a published port.
+    dsn = f"postgresql://staddle:{SECRETS['STADDLE_PASSWORD']}@localhost:{port}/staddle"
+    root = str(container.mounts["/data"] / "tls.crt")
+    db = connect(dsn, hostaddr=container.address, sslmode="verify-full", sslrootcert=root)
     db.execute(f'USE WAREHOUSE "{warehouse}"')
     db.execute("SET use_result_cache = off")
     return db
@@ -50,7 +55,7 @@ def test_no_secret_has_a_default(tmp_path: Path, missing: str) -> None:
 
 def test_only_client_ports_are_published_and_only_on_loopback(project: Project) -> None:
     ports = [port for service in project.services.values() for port in service.get("ports", [])]
-    assert {(port["host_ip"], port["target"]) for port in ports} == {("127.0.0.1", 5439), ("127.0.0.1", 9439)}
+    assert {(port["host_ip"], port["target"]) for port in ports} == {("127.0.0.1", n) for n in (5439, 8439, 9439)}
     assert len({port["published"] for port in ports}) == len(ports)
 
 
@@ -76,6 +81,19 @@ def test_a_load_is_read_through_every_coordinator_and_warehouse(project: Project
         for warehouse in ("default", "bi"):
             with session(project, coordinator, warehouse) as db:
                 assert rows(db, "SELECT count(*), sum(n) FROM loaded WHERE n % 2 = 1") == [(5_000, 25_000_000)]
+
+
+def test_every_coordinator_can_use_keys_that_another_stored(project: Project) -> None:
+    with session(project, "coordinator-1") as db:
+        db.execute(f"""
+            CREATE STORAGE INTEGRATION lake ALLOWED_LOCATIONS = ('s3://staddle/lake/')
+                ENDPOINT = 'http://{project.containers["seaweedfs"][0].address}:8333'
+                CREDENTIALS = (AWS_KEY_ID = 'staddle' AWS_SECRET_KEY = '{SECRETS["STADDLE_S3_SECRET"]}');
+            CREATE STAGE files URL = 's3://staddle/lake/' STORAGE_INTEGRATION = lake
+        """)
+        db.execute("COPY INTO @files/ FROM (SELECT 42 AS n)")
+    with session(project, "coordinator-3", "bi") as db:
+        assert value(db, "SELECT n FROM @files") == 42
 
 
 def test_workers_join_and_leave_as_a_service_is_scaled(project: Project) -> None:

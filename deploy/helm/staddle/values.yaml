@@ -6,7 +6,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Required. The name of a Secret with the keys password and cluster-secret and, unless
+# Required. The name of a Secret with the keys password, cluster-secret and encryption-key and, unless
 # storage.cloudIdentity is set, access-key-id and secret-access-key.
 secret: ""
 
@@ -25,7 +25,12 @@ serviceAccountAnnotations: {}
 # More variables for every process, such as STADDLE_LOG.
 env: {}
 
-# For clients. Traffic is not encrypted.
+tls:
+  # The name of a kubernetes.io/tls Secret with the certificate for clients. Without one, each
+  # coordinator makes a self-signed certificate of its own.
+  secret: ""
+
+# For clients, who must use TLS.
 service:
   type: ClusterIP
   annotations: {}

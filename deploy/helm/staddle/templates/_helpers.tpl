@@ -49,7 +49,7 @@ nodeSelector: {{ toJson (last .).nodeSelector }}
 tolerations: {{ toJson (last .).tolerations }}
 {{- end }}
 
-{{/* Takes the root and the role's values. Ends in `env`, for the role to add to. */}}
+{{/* Takes the root, the role and its values. Ends in `env`, for the role to add to. */}}
 {{- define "staddle.container" -}}
 {{- $root := first . }}
 {{- $values := $root.Values -}}
@@ -63,10 +63,14 @@ resources: {{ toJson (last .).resources }}
 volumeMounts:
   - {name: data, mountPath: /data}
   - {name: tmp, mountPath: /tmp}
+  {{- if and $values.tls.secret (eq (index . 1) "coordinator") }}
+  - {name: tls, mountPath: /tls, readOnly: true}
+  {{- end }}
 env:
   - name: POD_NAME
     valueFrom: {fieldRef: {fieldPath: metadata.name}}
   - {name: STADDLE_LISTEN, value: 0.0.0.0}
+  - {name: STADDLE_TLS, value: "on"}
   - {name: STADDLE_DATA_DIR, value: /data}
   - {name: STADDLE_STORAGE, value: {{ quote $values.storage.url }}}
   - name: STADDLE_CLUSTER_SECRET

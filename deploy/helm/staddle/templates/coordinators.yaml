@@ -17,6 +17,7 @@ spec:
   template:
     metadata:
       labels: {{- $labels | nindent 8 }}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8439"}
     spec:
       {{- include "staddle.pod" (list . $values) | nindent 6 }}
       serviceAccountName: {{ $name }}
@@ -36,6 +37,10 @@ spec:
             - --advertise=$(POD_NAME).{{ include "staddle.domain" . }}
             - --peers={{ include "staddle.peers" . }}
             - --kubernetes-prefix={{ include "staddle.prefix" . }}
+            {{- if .Values.tls.secret }}
+            - --tls-cert=/tls/tls.crt
+            - --tls-key=/tls/tls.key
+            {{- end }}
           ports:
             - {name: postgresql, containerPort: 5439}
             - {name: cluster, containerPort: 7439}
@@ -45,11 +50,16 @@ spec:
           readinessProbe:
             httpGet: {path: /health, port: http}
             periodSeconds: 2
-          {{- include "staddle.container" (list . $values) | nindent 10 }}
+          {{- include "staddle.container" (list . "coordinator" $values) | nindent 10 }}
             - name: STADDLE_PASSWORD
               valueFrom: {secretKeyRef: {name: {{ quote .Values.secret }}, key: password}}
+            - name: STADDLE_ENCRYPTION_KEY
+              valueFrom: {secretKeyRef: {name: {{ quote .Values.secret }}, key: encryption-key}}
       volumes:
         - {name: tmp, emptyDir: {}}
+        {{- with .Values.tls.secret }}
+        - {name: tls, secret: {secretName: {{ quote . }}, defaultMode: 0440}}
+        {{- end }}
   volumeClaimTemplates:
     - apiVersion: v1
       kind: PersistentVolumeClaim

@@ -9,6 +9,7 @@ spec:
   selector: {{- $coordinators | nindent 4 }}
   ports:
     - {name: postgresql, port: 5439}
+    - {name: https, port: 8439}
     - {name: flight, port: 9439}
 ---
 apiVersion: v1

@@ -37,7 +37,7 @@ spec:
           readinessProbe:
             tcpSocket: {port: exchange}
             periodSeconds: 2
-          {{- include "staddle.container" (list $ $values) | nindent 10 }}
+          {{- include "staddle.container" (list $ "worker" $values) | nindent 10 }}
       volumes:
         - {name: data, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
