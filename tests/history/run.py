@@ -104,7 +104,7 @@ class Run:
         self.log.append(sql := f"SELECT * FROM {name} CHANGES (SINCE {moment})")
         found = rows(self.db, sql)
         added, removed = ([row[:-1] for row in found if row[-1] == word] for word in ("insert", "delete"))
-        if all(each.state.columns == since.state.columns for each in table.versions[since.number :]):
+        if len({replace(each.state, rows=()) for each in table.versions[since.number - 1 :]}) == 1:
             then, now = Counter(since.state.rows), Counter(table.state.rows)
             assert (Counter(added), Counter(removed)) == (now - then, then - now)
         else:
@@ -256,7 +256,7 @@ class Run:
         return name, *self._split(name)
 
     def _table(self) -> tuple[str, Table]:
-        while len(self._tables()) < 2:
+        while len(self._tables()) < len(TABLES):
             name, schema, own = self._place()
             if own not in schema.tables:
                 sql, state = create(self.random, name)

@@ -73,6 +73,8 @@ def test_a_kept_snapshot_can_change_rows_that_have_moved(db: Connection, other: 
 def untidy(embedded: Running) -> Iterator[Connection]:
     """A table for each test below, so that they wait for the background together."""
     with closing(connect(new_database(embedded.dsn))) as db:
+        # Compaction leaves a cached answer valid, in the order that it had.
+        db.execute("SET use_result_cache = off")
         db.execute(
             "CREATE TABLE suspended (k int); ALTER TABLE suspended SUSPEND RECLUSTER; CREATE TABLE small (k int)"
         )
