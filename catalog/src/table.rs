@@ -24,6 +24,8 @@ pub struct Table {
     /// Absent for the default.
     pub retention_days: Option<u16>,
     pub protections: Vec<Protection>,
+    /// The last mask that was taken off each column. Once the column is dropped, it hides the column's history again.
+    pub former_masks: Vec<Protection>,
     /// The query of a materialized view.
     pub materializes: Option<View>,
     pub data: TableData,

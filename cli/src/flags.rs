@@ -140,7 +140,7 @@ pub struct Node {
     #[arg(long, env = "STADDLE_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text)]
     pub log_format: LogFormat,
     /// Send a trace of each statement to this OpenTelemetry collector, such as http://127.0.0.1:4318
-    #[arg(long, env = "STADDLE_OTLP_ENDPOINT")]
+    #[arg(long, env = "STADDLE_OTLP_ENDPOINT", value_parser = web_address)]
     pub otlp_endpoint: Option<Url>,
 }
 
@@ -167,8 +167,15 @@ pub struct Keys {
     #[arg(long, env = "STADDLE_TLS_KEY", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
     /// Encrypts the credentials of storage integrations [default: the cluster's secret, or else one kept as "encryption-key" in the data folder]
-    #[arg(long, env = "STADDLE_ENCRYPTION_KEY", hide_env_values = true)]
+    #[arg(long, env = "STADDLE_ENCRYPTION_KEY", hide_env_values = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub encryption_key: Option<String>,
+}
+
+fn web_address(text: &str) -> Result<Url, &'static str> {
+    Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or("it must start with http:// or https://")
 }
 
 impl Command {

@@ -20,9 +20,12 @@ use crate::flags::Load;
 pub async fn run(flags: Load) -> Result<()> {
     let mut format = FileFormat::default();
     flags.option.iter().try_for_each(|option| format.set_assigned(option))?;
-    let (client, connection) = tokio_postgres::connect(&flags.url, connector(flags.root_certificate.as_deref())?)
-        .await
-        .map_err(from_server)?;
+    let mut config: tokio_postgres::Config = flags.url.parse().map_err(from_server)?;
+    if flags.root_certificate.is_some() {
+        config.ssl_mode(tokio_postgres::config::SslMode::Require);
+    }
+    let (client, connection) =
+        config.connect(connector(flags.root_certificate.as_deref())?).await.map_err(from_server)?;
     tokio::spawn(connection);
     let mut tables: Vec<(String, Vec<PathBuf>)> = Vec::new();
     for path in flags.files {

@@ -29,9 +29,10 @@ fn main() -> ExitCode {
     let command = Command::parse();
     let filter = EnvFilter::try_from_env("STADDLE_LOG").unwrap_or_else(|_| EnvFilter::new("warn,staddle=info"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    match command.node().map(|node| node.log_format) {
-        Some(flags::LogFormat::Json) => logs.json().flatten_event(true).init(),
-        _ => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+    let logs_json = command.node().is_some_and(|node| matches!(node.log_format, flags::LogFormat::Json));
+    match logs_json {
+        true => logs.json().flatten_event(true).init(),
+        false => logs.with_ansi(std::io::stderr().is_terminal()).init(),
     }
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
@@ -46,7 +47,10 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("staddle: {error}");
+            match logs_json {
+                true => tracing::error!("{error}"),
+                false => eprintln!("staddle: {error}"),
+            }
             ExitCode::FAILURE
         }
     }

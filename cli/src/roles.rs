@@ -222,7 +222,8 @@ fn cluster_secret(secret: &str, node: &flags::Node) -> Result<ClusterSecret> {
 
 fn client_tls(node: &flags::Node, keys: &flags::Keys, advertised: Option<&str>) -> Result<Option<Tls>> {
     match (node.tls, keys.tls_cert.as_ref().zip(keys.tls_key.as_ref())) {
-        (Encryption::Off, _) => Ok(None),
+        (Encryption::Off, None) => Ok(None),
+        (Encryption::Off, _) => bail!(InvalidParameterValue, "--tls off cannot be given with --tls-cert"),
         (_, Some((certificate, key))) => Tls::read(certificate, key).map(Some),
         (Encryption::Auto, None) if node.listen.is_loopback() => Ok(None),
         (_, None) => {
@@ -233,7 +234,13 @@ fn client_tls(node: &flags::Node, keys: &flags::Keys, advertised: Option<&str>) 
                 .map(String::from)
                 .into_iter()
                 .chain([node.listen.to_string()])
-                .chain(host);
+                .chain(host)
+                .chain(
+                    std::fs::read_to_string("/etc/hostname")
+                        .map(|name| name.trim().to_owned())
+                        .ok()
+                        .filter(|name| name.is_ascii() && !name.is_empty()),
+                );
             Tls::generated(&node.data_dir, names.collect()).map(Some)
         }
     }

@@ -5,10 +5,12 @@ use std::path::Path;
 use protobuf::Message;
 use raft::prelude::{Entry, HardState, Snapshot};
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Failure, MEMBER_IDS, MemberId};
 
-const FORMAT_VERSION: u8 = 2;
+const FORMAT_VERSION: u8 = 3;
+const DAMAGED: &str = "the catalog's log is damaged";
 const ENTRIES: TableDefinition<u64, &[u8]> = TableDefinition::new("entries");
 const STATE: TableDefinition<&str, &[u8]> = TableDefinition::new("state");
 
@@ -66,17 +68,34 @@ impl LogFile {
     }
 }
 
+/// With a checksum, since redb looks at its own only when it repairs a file.
+fn stored(value: &impl Message) -> Result<Vec<u8>, Failure> {
+    let mut bytes = value.write_to_bytes()?;
+    bytes.extend(xxh3_64(&bytes).to_le_bytes());
+    Ok(bytes)
+}
+
+fn read<T: Message>(bytes: &[u8]) -> Result<T, Failure> {
+    let whole = bytes.split_last_chunk().filter(|(body, checksum)| xxh3_64(body).to_le_bytes() == **checksum);
+    Ok(T::parse_from_bytes(whole.ok_or(DAMAGED)?.0)?)
+}
+
 impl Disk for LogFile {
     fn load(&self) -> Result<Option<Saved>, Failure> {
         let transaction = self.0.begin_read()?;
         let state = transaction.open_table(STATE)?;
         let Some(hard_state) = state.get("hard_state")? else { return Ok(None) };
-        let mut saved = Saved { hard_state: HardState::parse_from_bytes(hard_state.value())?, ..Saved::default() };
+        let mut saved = Saved { hard_state: read(hard_state.value())?, ..Saved::default() };
         if let Some(snapshot) = state.get("snapshot")? {
-            saved.snapshot = Snapshot::parse_from_bytes(snapshot.value())?;
+            saved.snapshot = read(snapshot.value())?;
         }
         for row in transaction.open_table(ENTRIES)?.iter()? {
-            saved.entries.push(Entry::parse_from_bytes(row?.1.value())?);
+            saved.entries.push(read(row?.1.value())?);
+        }
+        let first = saved.snapshot.get_metadata().index + 1;
+        let has_gap = saved.entries.iter().zip(first..).any(|(entry, index)| entry.index != index);
+        if has_gap || saved.hard_state.commit >= first + saved.entries.len() as u64 {
+            return Err(DAMAGED.into());
         }
         Ok(Some(saved))
     }
@@ -86,16 +105,16 @@ impl Disk for LogFile {
         {
             let mut state = transaction.open_table(STATE)?;
             let mut entries = transaction.open_table(ENTRIES)?;
-            state.insert("hard_state", write.hard_state.write_to_bytes()?.as_slice())?;
+            state.insert("hard_state", stored(write.hard_state)?.as_slice())?;
             if let Some(snapshot) = write.snapshot {
-                state.insert("snapshot", snapshot.write_to_bytes()?.as_slice())?;
+                state.insert("snapshot", stored(snapshot)?.as_slice())?;
                 entries.retain_in(..=snapshot.get_metadata().index, |_, _| false)?;
             }
             if let Some(index) = write.truncate_from {
                 entries.retain_in(index.., |_, _| false)?;
             }
             for entry in write.entries {
-                entries.insert(entry.index, entry.write_to_bytes()?.as_slice())?;
+                entries.insert(entry.index, stored(entry)?.as_slice())?;
             }
         }
         Ok(transaction.commit()?)

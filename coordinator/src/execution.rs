@@ -116,10 +116,14 @@ impl Executor<'_> {
     }
 
     async fn admit(&self, cost: Cost) -> Result<Ticket> {
-        let (warehouse, scanned) = (self.warehouse()?, ByteSize(cost.scanned_bytes as u64));
+        // What pruning leaves would tell of the values that a policy hides.
+        let is_restricted = self.recording.is_some_and(|recording| recording.is_restricted());
+        let scanned = ByteSize(if is_restricted { cost.unpruned_bytes } else { cost.scanned_bytes } as u64);
         if let Some(limit) = self.max_bytes_scanned.filter(|limit| scanned > *limit) {
-            bail!(ProgramLimitExceeded, "the statement would scan {scanned}, and max_bytes_scanned is {limit}");
+            let amount = if is_restricted { "too much".into() } else { scanned.to_string() };
+            bail!(ProgramLimitExceeded, "the statement would scan {amount}, and max_bytes_scanned is {limit}");
         }
+        let warehouse = self.warehouse()?;
         let rooms = || {
             let definition = self.coordinator.state_of(warehouse)?.0;
             let room = |workers: Assignment| Room {

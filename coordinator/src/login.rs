@@ -7,7 +7,7 @@ use axum::http::HeaderMap;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use parking_lot::Mutex;
-use staddle_catalog::{Catalog, Error, Kind, ObjectId, PasswordVerifier, ROOT, Result, SqlState, bail, error};
+use staddle_catalog::{Catalog, Error, Kind, ObjectId, PasswordVerifier, Power, ROOT, Result, SqlState, bail, error};
 use staddle_planner::Access;
 
 use crate::activity::Peer;
@@ -114,6 +114,16 @@ impl Coordinator {
         }
         all.extend(all.is_empty().then(|| (Credential::of(ROOT), password::unmatched(&catalog, user))));
         all
+    }
+
+    /// `None` unless it would still let its user in.
+    pub(crate) fn verifier_of(&self, credential: &Credential) -> Option<PasswordVerifier> {
+        let catalog = self.metadata.latest();
+        let user = catalog
+            .get(credential.role)
+            .filter(|it| it.as_role().is_some_and(|it| it.powers.contains(&Power::Login)))?;
+        let is_it = |other: &Credential| (other.role, &other.token) == (credential.role, &credential.token);
+        self.verifiers(&user.name).into_iter().find_map(|(other, verifier)| is_it(&other).then_some(verifier))
     }
 
     /// `matches` tries one of the user's verifiers. It is called only when it is this attempt's turn, so guessing on

@@ -153,8 +153,23 @@ impl Bins {
 
     pub fn add(&mut self, rows: RecordBatch, hashes: &[u64]) -> Result<()> {
         // One multiplication is enough to part from the bits that shuffles and earlier deals have used.
-        let (factor, mask) = (mix(self.salt.wrapping_add(2)) | 1, (self.bins.len() - 1) as u8);
-        self.lot_bins.extend(hashes.iter().map(|hash| (hash.wrapping_mul(factor) >> 56) as u8 & mask));
+        let factor = mix(self.salt.wrapping_add(2)) | 1;
+        self.add_to(rows, &Vec::from_iter(hashes.iter().map(|hash| (hash.wrapping_mul(factor) >> 56) as u8)))
+    }
+
+    /// Only the low bits of each row's number choose its bin.
+    pub fn add_to(&mut self, rows: RecordBatch, numbers: &[u8]) -> Result<()> {
+        let (mask, most_runs) = ((self.bins.len() - 1) as u8, numbers.len() / SHARE_ROWS);
+        let runs = numbers.chunk_by(|left, right| left == right).take(most_runs + 1);
+        let runs = Vec::from_iter(runs.scan(0, |end, run| Some(std::mem::replace(end, *end + run.len())..*end)));
+        if runs.len() <= most_runs {
+            let pieces = self.stash.keep_parts(&compacted(&rows)?, &runs)?;
+            runs.iter()
+                .zip(pieces)
+                .for_each(|(run, piece)| self.bins[usize::from(numbers[run.start] & mask)].push(piece));
+            return Ok(());
+        }
+        self.lot_bins.extend(numbers.iter().map(|number| number & mask));
         self.lot_bytes += batch_bytes(&rows);
         self.lot.push(rows);
         if self.lot_bins.len() >= SHARE_ROWS * self.bins.len() || self.lot_bytes >= LOT_BYTES {

@@ -16,6 +16,7 @@ use datafusion::common::DFSchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, Operator, UserDefinedLogicalNodeCore};
 use staddle_engine::error::ForDataFusion;
+use staddle_engine::functions::Function;
 
 use crate::plans;
 use crate::plans::{as_function, operands};
@@ -23,16 +24,19 @@ use crate::plans::{as_function, operands};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Hash)]
 pub struct Barrier(pub Arc<LogicalPlan>);
 
+/// Whether it gives a value for any row.
+pub fn is_total(function: &Function, arguments: &[Expr]) -> bool {
+    match function.name.as_str() {
+        "$cast" => staddle_engine::functions::cast::is_lossless(function.types[0], function.returns),
+        "lower" | "upper" | "starts_with" | "$coalesce" => true,
+        // With a unit that is the same for every row, they fail on all rows or none.
+        "date_trunc" | "$extract" | "date_part" => arguments[0].as_literal().is_some(),
+        _ => false,
+    }
+}
+
 fn cannot_fail(condition: &Expr) -> bool {
-    let may_fail = |part: &Expr| {
-        as_function(part).is_some_and(|(function, arguments)| match function.name.as_str() {
-            "$cast" => !staddle_engine::functions::cast::is_lossless(function.types[0], function.returns),
-            "lower" | "upper" | "starts_with" | "$coalesce" => false,
-            // With a unit that is the same for every row, they fail on all rows or none.
-            "date_trunc" | "extract" | "date_part" => arguments[0].as_literal().is_none(),
-            _ => true,
-        })
-    };
+    let may_fail = |part: &Expr| as_function(part).is_some_and(|(function, arguments)| !is_total(function, arguments));
     !condition.exists(|part| Ok(may_fail(part))).unwrap_or(true)
 }
 

@@ -13,6 +13,7 @@ use datafusion::logical_expr::{
     Aggregate, BinaryExpr, EmptyRelation, Expr, Filter, Join, Limit, LogicalPlan, Operator, Projection, Sort, SortExpr,
     Union, Window, binary_expr, lit,
 };
+use staddle_catalog::SqlType::{Date, Timestamp, TimestampTz};
 use staddle_catalog::{Error, Result};
 use staddle_engine::error::ForClient;
 use staddle_engine::functions::Function;
@@ -93,6 +94,14 @@ pub fn may_fail(expr: &Expr) -> bool {
     let fails = |part: &Expr| {
         as_function(part).is_some_and(|(function, arguments)| match function.name.as_str() {
             "/" | "%" if arguments.last().and_then(as_integer).is_some_and(|divisor| divisor > 0) => false,
+            // These fail only past the year 290,000.
+            "$cast"
+                if [function.types[0], function.returns]
+                    .iter()
+                    .all(|it| matches!(it, Date | Timestamp | TimestampTz)) =>
+            {
+                false
+            }
             "$cast" | "$assign" => !staddle_engine::functions::cast::is_lossless(function.types[0], function.returns),
             name => {
                 matches!(name, "/" | "%" | "ln" | "log" | "sqrt" | "^" | "$at_most_one_row" | "$raise")

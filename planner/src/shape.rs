@@ -258,6 +258,12 @@ impl Shape {
                     .map(|(_, name)| column(*name))
             };
             let expressed = plans::replace(their_classes.apply(expr), key).ok()?;
+            // A group has only one of the two zeros, which a function could tell apart.
+            let is_float = |name: &String| {
+                view.input.schema().fields().find(name).is_some_and(|(_, it)| it.data_type().is_floating())
+            };
+            (view.calls.is_none() || plans::is_simple(&expressed) || !columns_in([&expressed]).iter().any(is_float))
+                .then_some(())?;
             columns_in([&expressed]).iter().all(|name| stored.iter().any(|(_, key)| *key == name)).then_some(expressed)
         };
         let applied: Vec<Expr> = view.conditions.iter().map(plain).collect();

@@ -117,12 +117,23 @@ impl Bucket {
 
     /// The paths of the files in a folder and those under it.
     pub async fn list_all(&self, folder: &str) -> Result<Vec<String>> {
+        // object_store hides what a crash has left of an upload to a local folder.
+        if let Some((root, folder)) = self.folder.clone().map(|root| (root.clone(), root.join(folder))) {
+            let files = walkdir::WalkDir::new(folder).into_iter().flatten().filter(|it| it.file_type().is_file());
+            let paths = files.filter_map(move |it| Some(it.path().strip_prefix(&root).ok()?.to_str()?.to_owned()));
+            return tokio::task::spawn_blocking(|| paths.collect()).await.map_err(Error::internal);
+        }
         let paths = self.store.list(Some(&Path::from(folder))).map_ok(|file| String::from(file.location));
         paths.try_collect().await.map_err(|cause| self.failure("list", folder, cause))
     }
 
     /// One that has gone already is no error.
-    pub async fn delete_all(&self, paths: Vec<String>) -> Result<()> {
+    pub async fn delete_all(&self, mut paths: Vec<String>) -> Result<()> {
+        if let Some(root) = &self.folder {
+            for unfinished in paths.extract_if(.., |path| path.contains('#')).collect::<Vec<_>>() {
+                let _ = tokio::fs::remove_file(root.join(unfinished)).await;
+            }
+        }
         let paths = futures::stream::iter(paths).map(|path| Ok(Path::from(path))).boxed();
         let mut outcomes = self.store.delete_stream(paths);
         while let Some(outcome) = outcomes.next().await {

@@ -68,12 +68,9 @@ impl StagedFile {
 
     /// What tells whether it has been loaded. The same bytes uploaded again keep their tag, though not their time.
     pub fn content(&self) -> (&str, &str, u64, Result<&str, i64>) {
-        (
-            &self.root,
-            &self.path,
-            self.bytes,
-            self.etag.as_deref().map(|tag| tag.trim_matches('"')).ok_or(self.modified_micros),
-        )
+        // A local file's tag has its inode in it, which changes when the folder is moved or restored.
+        let tag = self.etag.as_deref().filter(|_| !self.root.starts_with("file:"));
+        (&self.root, &self.path, self.bytes, tag.map(|tag| tag.trim_matches('"')).ok_or(self.modified_micros))
     }
 
     fn check_unchanged(&self, current: &ObjectMeta) -> Result<()> {

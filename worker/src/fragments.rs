@@ -19,7 +19,6 @@ use staddle_storage::read::{CacheSize, PartitionReader};
 use crate::Channels;
 use crate::memory::QueryPool;
 use crate::queries::Queries;
-use crate::trace::{Span, TRACE_HEADER};
 
 /// Tells which fragments belong to one query.
 pub const QUERY_HEADER: &str = "staddle-query";
@@ -105,11 +104,7 @@ impl WorkerSessionBuilder for Sessions {
     ) -> DataFusionResult<SessionState> {
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let runtime = self.queries.runtime_of(header(QUERY_HEADER).unwrap_or_default(), &self.storage);
-        let mut config = builder.config().take().unwrap_or_default().with_extension(runtime);
-        // It ends with the fragment's context.
-        if let Some(span) = header(TRACE_HEADER).and_then(|parent| Span::child_of(parent, "fragment")) {
-            config.set_extension(Arc::new(span));
-        }
+        let config = builder.config().take().unwrap_or_default().with_extension(runtime);
         // Only what decoding a plan looks up by name: registering all of DataFusion's takes longer than a small query.
         Ok(SessionStateBuilder::new()
             .with_config(config.with_create_default_catalog_and_schema(false))

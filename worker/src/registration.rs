@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::{AbortHandle, TryFutureExt, abortable};
 use futures::stream::{FuturesUnordered, StreamExt};
-use staddle_catalog::{Error, Result, bail, error};
+use staddle_catalog::{Error, Result, SqlState, bail, error};
 use staddle_proto::JoinRequest;
 use staddle_proto::membership_client::MembershipClient;
 use tokio::sync::watch;
@@ -122,6 +122,7 @@ impl Worker {
                         status.message()
                     );
                 }
+                Err(status) if let Some(refusal) = refusal_in(&status) => return Err(refusal),
                 Err(status) if std::mem::take(&mut was_joined) => {
                     tracing::warn!(%coordinator, reason = status.message(), "waiting to join")
                 }
@@ -130,4 +131,13 @@ impl Worker {
             tokio::time::sleep(REJOIN_DELAY).await;
         }
     }
+}
+
+/// Under TLS a wrong secret shows while connecting, before any request.
+fn refusal_in(status: &tonic::Status) -> Option<Error> {
+    let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
+    causes
+        .filter_map(|cause| cause.downcast_ref::<Error>())
+        .find(|it| it.state == SqlState::InvalidAuthorizationSpecification)
+        .cloned()
 }

@@ -91,7 +91,13 @@ impl ClusterSecret {
             return Ok(Box::new(stream));
         }
         let secured = self.tls().1.connect(ServerName::try_from(NODE_NAME).map_err(Error::internal)?, stream).await;
-        Ok(Box::new(secured.map_err(|cause| failed(cause).hint("Do both nodes have the same cluster secret?"))?))
+        let refused = |cause: std::io::Error| match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(_)) => {
+                error!(InvalidAuthorizationSpecification, "the node at {address} has another cluster secret")
+            }
+            _ => failed(cause),
+        };
+        Ok(Box::new(secured.map_err(refused)?))
     }
 }
 

@@ -1,14 +1,21 @@
 //! A worker in a process of its own: its server.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
+use http_body_util::BodyExt;
 use staddle_catalog::{Error, Result, bail};
 use staddle_proto::progress_server::ProgressServer;
 use tokio::net::TcpListener;
+use tonic::body::Body;
+use tonic::codegen::http::{Request, Response};
+use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
+use tower::ServiceExt;
 
 use crate::channels::{PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES};
+use crate::trace::{Span, TRACE_HEADER};
 use crate::{ClusterSecret, Registration, Worker};
 
 /// After leaving, for the fragments of queries that were planned just before.
@@ -26,6 +33,19 @@ pub fn grpc_server() -> Server {
         .http2_max_pending_accept_reset_streams(Some(usize::MAX))
 }
 
+/// A fragment's span lasts as long as the call that brought it.
+async fn traced(routes: Routes, request: Request<Body>) -> Result<Response<Body>, Infallible> {
+    let parent = request.headers().get(TRACE_HEADER).filter(|_| request.uri().path().ends_with("/CoordinatorChannel"));
+    let span = parent.and_then(|parent| Span::child_of(parent.to_str().ok()?, "fragment"));
+    let response = routes.oneshot(request).await?;
+    let Some(span) = span else { return Ok(response) };
+    let holding = move |frame| {
+        let _held = &span;
+        frame
+    };
+    Ok(response.map(|body| Body::new(body.map_frame(holding))))
+}
+
 impl Worker {
     /// Serves until `stop`. Then it leaves the warehouse and finishes the fragments it has.
     pub async fn serve(
@@ -38,6 +58,9 @@ impl Worker {
         let (drain, draining) = tokio::sync::oneshot::channel::<()>();
         let service = InterceptedService::new(self.fragments.clone().into_worker_server(), secret.clone());
         let server = grpc_server()
+            .layer(tower::layer::layer_fn(|routes: Routes| {
+                tower::service_fn(move |request| traced(routes.clone(), request))
+            }))
             .add_service(service)
             .add_service(ProgressServer::with_interceptor(self.queries.clone(), secret.clone()))
             .serve_with_incoming_shutdown(secret.incoming(listener), async { _ = draining.await });
@@ -74,7 +97,8 @@ mod tests {
         let registration =
             Registration { coordinators: Vec::new(), name: "w".into(), warehouse: "default".into(), url: url.clone() };
         let ask = async |secret| {
-            let mut client = Channels::new(ClusterSecret::new(secret, false).unwrap()).get_worker_client_for_url(&url).await?;
+            let mut client =
+                Channels::new(ClusterSecret::new(secret, false).unwrap()).get_worker_client_for_url(&url).await?;
             client.get_worker_info(GetWorkerInfoRequest {}).await
         };
         tokio::select! {

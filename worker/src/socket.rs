@@ -10,12 +10,15 @@ use futures::{Stream, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
+use tokio::time::Sleep;
 use tokio_rustls::TlsAcceptor;
 use tonic::transport::server::Connected;
 
 /// The first byte of a TLS connection.
 pub const TLS_HANDSHAKE: u8 = 0x16;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// HTTP/2's preface.
+const OPENING_BYTES: usize = 24;
 const MAX_HANDSHAKES: usize = 4096;
 /// Such as after running out of file descriptors.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -27,6 +30,8 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 pub struct Socket {
     io: Box<dyn Io>,
     pub origin: Origin,
+    /// Until the opening bytes have come: how many are missing, and when to give up. No server times that wait.
+    opening: Option<(usize, Pin<Box<Sleep>>)>,
     _open: watch::Sender<()>,
 }
 
@@ -78,7 +83,8 @@ async fn greet(stream: TcpStream, peer: SocketAddr, tls: impl Fn() -> Option<Tls
         None => (Box::new(stream), false),
     };
     let (_open, open) = watch::channel(());
-    Ok(Socket { io, origin: Origin { peer, is_encrypted, open }, _open })
+    let opening = Some((OPENING_BYTES, Box::pin(tokio::time::sleep(HANDSHAKE_TIMEOUT))));
+    Ok(Socket { io, opening, origin: Origin { peer, is_encrypted, open }, _open })
 }
 
 impl Connected for Socket {
@@ -91,7 +97,17 @@ impl Connected for Socket {
 
 impl AsyncRead for Socket {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<Result<()>> {
-        Pin::new(&mut self.io).poll_read(context, buffer)
+        let before = buffer.filled().len();
+        let read = Pin::new(&mut self.io).poll_read(context, buffer);
+        if let Some((missing, deadline)) = &mut self.opening {
+            *missing = missing.saturating_sub(buffer.filled().len() - before);
+            if *missing == 0 {
+                self.opening = None;
+            } else if read.is_pending() && deadline.as_mut().poll(context).is_ready() {
+                return Poll::Ready(Err(std::io::ErrorKind::TimedOut.into()));
+            }
+        }
+        read
     }
 }
 

@@ -27,8 +27,9 @@ pub fn json_response(body: impl Into<Body>) -> Response {
 pub async fn json_body<T: DeserializeOwned>(body: Body) -> Result<T> {
     let bytes = axum::body::to_bytes(body, MAX_BODY_BYTES).await;
     let bytes = bytes.map_err(|_| error!(ProgramLimitExceeded, "a request can have at most {MAX_BODY_BYTES} bytes"))?;
-    serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
-        .map_err(|cause| error!(ProtocolViolation, "invalid request: {cause}"))
+    serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes }).map_err(|cause| {
+        error!(ProtocolViolation, "invalid request: {}", cause.to_string().replace("usize", "a whole number"))
+    })
 }
 
 impl IntoResponse for Failure {

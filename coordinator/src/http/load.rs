@@ -21,15 +21,18 @@ use crate::copy::{COPY_CHUNK_BYTES, CopyReader};
 use crate::session::{Effect, Outcome, Session, caller_gone};
 
 const MAX_FILE_BYTES: usize = 1 << 30;
+const MAX_NAME_BYTES: usize = 255;
 /// Each takes room on the coordinator's disk.
 static UPLOADS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(1800);
 
 #[derive(Default)]
 struct LoadRequest {
     file: String,
     table: Option<String>,
     database: Option<String>,
+    warehouse: Option<String>,
     format: FileFormat,
 }
 
@@ -41,6 +44,7 @@ impl LoadRequest {
                 "file" => request.file = value.into(),
                 "table" => request.table = Some(value.into()),
                 "database" => request.database = Some(value.into()),
+                "warehouse" => request.warehouse = Some(value.into()),
                 "option" => request.format.set_assigned(&value)?,
                 _ => bail!(ProtocolViolation, "unrecognized parameter \"{name}\""),
             }
@@ -53,16 +57,23 @@ pub async fn answer(caller: Caller, RawQuery(query): RawQuery, body: Body) -> Re
     let request = LoadRequest::of(&query.unwrap_or_default())?;
     let name = Path::new(&request.file)
         .file_name()
+        .filter(|name| name.len() <= MAX_NAME_BYTES && !name.as_encoded_bytes().contains(&0))
         .ok_or_else(|| error!(ProtocolViolation, "the parameter \"file\" must give the file's name"))?;
     let (session, _turn) = (caller.new_session(request.database.as_deref())?, UPLOADS.acquire().await);
     let folder =
         tempfile::Builder::new().prefix("upload").tempdir_in(&caller.coordinator().folder).map_err(unwritable)?;
     let path = folder.path().join(name);
-    receive(body, &path).await?;
+    tokio::time::timeout(UPLOAD_TIMEOUT, receive(body, &path)).await.map_err(|_| caller_gone())??;
     let (table, place) =
         (local::table_name(request.table.as_deref(), &path), folder.path().canonicalize().map_err(unwritable)?);
     let answer = session
-        .run(Effect::Writes, move |session| async move { load(session, &path, &table, &request.format).await }.boxed())
+        .run(Effect::Writes, move |session| {
+            async move {
+                request.warehouse.iter().try_for_each(|name| session.set_for_good("warehouse", name))?;
+                load(session, &path, &table, &request.format).await
+            }
+            .boxed()
+        })
         .await;
     // Where the file was kept is nothing to the user.
     let answer = answer.map_err(|error| error.without_text(&format!("file://{}/", place.display())))?;

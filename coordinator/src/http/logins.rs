@@ -11,7 +11,7 @@ use axum::http::request::Parts;
 use axum::response::Response;
 use parking_lot::Mutex;
 use serde::Deserialize;
-use staddle_catalog::{Error, Result, bail, error};
+use staddle_catalog::{Error, PasswordVerifier, Result, bail, error};
 use staddle_worker::Origin;
 
 use super::answer::{Failure, json_body, json_response};
@@ -34,6 +34,8 @@ pub struct Logins {
 
 struct Login {
     credential: Credential,
+    /// The password or token that it was made with, and ends with.
+    verifier: PasswordVerifier,
     last_used: Instant,
     /// By database, each with when it was last used.
     sessions: HashMap<String, (Arc<Shared>, Instant)>,
@@ -114,6 +116,10 @@ impl Logins {
     fn use_token(&self, token: &str) -> Option<Credential> {
         let mut logins = self.by_token.lock();
         let login = logins.get_mut(token)?;
+        if self.coordinator.verifier_of(&login.credential).as_ref() != Some(&login.verifier) {
+            logins.remove(token);
+            return None;
+        }
         login.last_used = Instant::now();
         Some(login.credential.clone())
     }
@@ -143,13 +149,14 @@ impl Logins {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object")]
 struct LoginRequest {
     database: Option<String>,
 }
 
 pub async fn log_in(caller: Caller, body: Body) -> Result<Response, Failure> {
     caller.new_session(json_body::<LoginRequest>(body).await?.database.as_deref())?;
+    let verifier = caller.coordinator().verifier_of(&caller.credential).ok_or_else(not_logged_in)?;
     let (token, mut logins) = (random_text(), caller.logins.by_token.lock());
     if logins.len() >= MAX_LOGINS {
         // The one that has been idle longest is most likely a tab that was closed.
@@ -159,7 +166,7 @@ pub async fn log_in(caller: Caller, body: Body) -> Result<Response, Failure> {
     }
     logins.insert(
         token.clone(),
-        Login { credential: caller.credential.clone(), last_used: Instant::now(), sessions: HashMap::new() },
+        Login { credential: caller.credential.clone(), verifier, last_used: Instant::now(), sessions: HashMap::new() },
     );
     Ok(json_response(serde_json::json!({ "token": token }).to_string()))
 }

@@ -10,7 +10,7 @@ use futures::{FutureExt, TryStreamExt};
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
-use staddle_catalog::{Error, Result, SqlType, error};
+use staddle_catalog::{Error, Result, SqlType, bail, error};
 use staddle_engine::values::{Zone, parse_parameter, text_writer};
 use staddle_planner::parse::{Statement, Written};
 use staddle_planner::{OutputColumn, Parameter};
@@ -23,7 +23,7 @@ use crate::session::{Effect, Outcome, Rows, Session, Status};
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object")]
 struct SqlRequest {
     sql: String,
     #[serde(default)]
@@ -112,6 +112,10 @@ async fn run(
     let (statement, mut parameters) = (Arc::new(parsed), Vec::new());
     if !request.parameters.is_empty() {
         let types = session.prepare(text.as_str().into(), Arc::clone(&statement), Vec::new()).await?.parameter_types;
+        if request.parameters.len() > types.len() {
+            let (given, taken) = (request.parameters.len(), types.len());
+            bail!(ProtocolViolation, "the request gives {given} parameters, but the statement takes {taken}");
+        }
         for (value, sql_type) in request.parameters.iter().zip(types) {
             let (sql_type, value) =
                 parse_parameter(text_in(value).as_ref().map(String::as_bytes), false, sql_type, session.settings.zone)?;

@@ -18,14 +18,22 @@ use super::{Session, Settings};
 use crate::Coordinator;
 use crate::activity::Peer;
 use crate::login::Credential;
+use crate::metadata::now_micros;
 
 /// Each `REPEATABLE READ` transaction that may write shares this lock, since files that were moved under its snapshot
 /// would fail its deletes. No object has the id.
 pub(super) const SNAPSHOTS: ObjectId = 1 << 31;
 const LULL_WAIT: Duration = Duration::from_secs(2);
+const TURN_WAIT: Duration = Duration::from_millis(500);
+const SETTLING_SECONDS: u64 = 1;
 const LULL_POLL: Duration = Duration::from_millis(3);
 /// Of a table's jobs in one commit, so that others get their turn.
 const JOB_TIME: Duration = Duration::from_secs(2);
+
+fn is_settled(file: &FileRef) -> bool {
+    let written = file.id.get_timestamp().map_or(0, |time| time.to_unix().0);
+    written + SETTLING_SECONDS < (now_micros() / 1_000_000) as u64
+}
 
 fn yielded() -> Error {
     error!(SerializationFailure, "upkeep gave way to a user")
@@ -43,11 +51,11 @@ impl Session {
         session
     }
 
-    /// Returns whether there may be more to do.
-    pub(crate) async fn look_after(&mut self, table: ObjectId) -> Result<bool> {
+    /// Returns whether there may be more to do. It has given way `yields` times in a row.
+    pub(crate) async fn look_after(&mut self, table: ObjectId, yields: usize) -> Result<bool> {
         let refreshed = self.refresh(table).await;
         self.end_with(refreshed).await?;
-        let compacted = self.compact(table).await;
+        let compacted = self.compact(table, yields).await;
         self.end_with(compacted).await
     }
 
@@ -65,12 +73,19 @@ impl Session {
         Ok(())
     }
 
-    async fn compact(&mut self, id: ObjectId) -> Result<bool> {
+    async fn compact(&mut self, id: ObjectId, yields: usize) -> Result<bool> {
         let (catalog, started) = (self.snapshot()?, Instant::now());
         let Some((object, table)) = catalog.get(id).and_then(|it| Some((it, it.as_table()?))) else { return Ok(false) };
         let before = self.coordinator.manifests.read(&table.data.manifests).await?;
         let mut files = Vec::new();
-        for job in compaction::jobs(&before, &table.stored().cluster_by, Effort::Background) {
+        // On a busy table the newest files have the rows that keep changing, and one job may never get through.
+        let settled = (yields > 0).then(|| before.retaining(|it| is_settled(&it.file)));
+        let mut jobs =
+            compaction::jobs(settled.as_ref().unwrap_or(&before), &table.stored().cluster_by, Effort::Background);
+        if yields > 0 && !jobs.is_empty() {
+            jobs = vec![jobs.swap_remove(yields % jobs.len())];
+        }
+        for job in jobs {
             if started.elapsed() < JOB_TIME || files.is_empty() {
                 files.extend(job.files.iter().map(|it| it.file.clone()));
                 let write = bind_compaction(object, &before, job, &self.environment(&catalog)?)?;
@@ -78,11 +93,16 @@ impl Session {
             }
         }
         if files.is_empty() {
-            return Ok(false);
+            return Ok(yields > 0);
         }
         self.store_writes().await?;
         let has_users = object.kind() == Kind::Table && !object.is_journal();
-        self.wait_for_lull(&[(id, Lock::Edit), (SNAPSHOTS, Lock::Exclusive)][..1 + usize::from(has_users)]).await?;
+        let locks = &[(id, Lock::Edit), (SNAPSHOTS, Lock::Exclusive)][..1 + usize::from(has_users)];
+        if yields == 0 {
+            self.wait_for_lull(locks).await?;
+        } else {
+            self.take_turn(locks).await?;
+        }
 
         // Deletes from the table's other files do not matter.
         let latest = self.coordinator.metadata.latest();
@@ -102,6 +122,18 @@ impl Session {
         self.transaction().expect(id, |_, it| it.edits = Some(data.edits));
         self.coordinator.metrics.files_compacted.inc_by(files.len() as u64);
         Ok(true)
+    }
+
+    /// For writers that leave no lull. It queues for the first lock, briefly, and then keeps it for one commit.
+    async fn take_turn(&mut self, locks: &[(ObjectId, Lock)]) -> Result<()> {
+        let holder = &mut self.transaction().locks;
+        tokio::time::timeout(TURN_WAIT, holder.acquire(locks[0].0, locks[0].1))
+            .await
+            .map_err(|_| yielded())?
+            .map_err(|_| yielded())?;
+        let has_rest =
+            locks[1..].iter().all(|(id, lock)| matches!(holder.acquire(*id, *lock).now_or_never(), Some(Ok(_))));
+        has_rest.then_some(()).ok_or_else(yielded)
     }
 
     /// Takes all the locks at once. It never queues, since users would then queue behind it.

@@ -63,7 +63,8 @@ impl Session {
                 &load.running,
                 &load.queued,
                 &((usage.worker_millis + load.unreported.worker_millis) as f64 / 1e3),
-                &(usage.bytes_scanned + load.unreported.bytes_scanned),
+                // On a quiet warehouse it would tell what pruning left of a table with hidden rows.
+                &rights.may(Privilege::Operate, object).then_some(usage.bytes_scanned + load.unreported.bytes_scanned),
             ]);
         }
         listing

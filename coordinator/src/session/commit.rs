@@ -11,7 +11,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use staddle_catalog::{
-    Append, Author, Catalog, Change, Error, Expectation, Kind, ManifestRef, ObjectId, OnCommit, ROOT, Result,
+    Append, Author, Catalog, Change, Error, Expectation, Kind, ManifestRef, Object, ObjectId, OnCommit, ROOT, Result,
 };
 use staddle_planner::{Lock, bind_repacking};
 use staddle_storage::manifest::{Held, Manifest};
@@ -24,8 +24,14 @@ use crate::locks::{Holder, Purpose};
 /// A transaction's writes to a table are gathered when there are this many, so that each stays quick.
 const MAX_HELD_WRITES: usize = 64;
 
+/// Also a dropped one, if `UNDROP` could bring it back.
+fn kept_table(catalog: &Catalog, table: ObjectId) -> Option<&Arc<Object>> {
+    let dropped = || catalog.dropped().find(|it| it.object.id == table && it.kept_days > 0);
+    catalog.get(table).or_else(|| dropped().map(|it| &it.object))
+}
+
 pub(super) fn manifests_of(catalog: &Catalog, table: ObjectId) -> &[ManifestRef] {
-    catalog.get(table).and_then(|object| object.as_table()).map_or(&[], |table| &table.data.manifests)
+    kept_table(catalog, table).and_then(|object| object.as_table()).map_or(&[], |table| &table.data.manifests)
 }
 
 fn file_ids(manifest: &Manifest) -> HashSet<Uuid> {
@@ -85,7 +91,7 @@ impl Session {
         let references: Vec<ManifestRef> = live.iter().map(|append| append.manifest.clone()).collect();
         let mut manifest = Arc::unwrap_or_clone(self.coordinator.manifests.read(&references).await?);
         let small = Arc::new(manifest.retaining(|partition| partition.file.inline.is_some()));
-        if let Some(object) = catalog.get(table).filter(|_| !small.partitions.is_empty()) {
+        if let Some(object) = kept_table(&catalog, table).filter(|_| !small.partitions.is_empty()) {
             let mut write = bind_repacking(object, Arc::clone(&small), &self.environment(&catalog)?)?;
             write.must_store = is_final;
             let repacked = self.executor(false).start(Work::Write(&write)).await?.written().await?.manifest;
@@ -116,14 +122,21 @@ impl Session {
             (appends.filter(is_held).map(|append| append.table).collect::<BTreeSet<_>>(), self.current_view()?);
         let mut written = Vec::new();
         for table in tables {
+            let is_own = |change: &Change| matches!(change, Change::Append(append) if append.table == table);
+            let later = self.transaction().changes.iter().rev().take_while(|change| !is_own(change)).count();
             let (Some((append, manifest)), Some(object)) =
-                (self.take_writes(table, 0, true).await?, catalog.get(table))
+                (self.take_writes(table, 0, true).await?, kept_table(&catalog, table))
             else {
                 continue;
             };
-            written.push((table, file_ids(&manifest)));
+            let is_dropped = catalog.get(table).is_none();
+            written.extend((!is_dropped).then(|| (table, file_ids(&manifest))));
             let manifest = self.coordinator.manifests.write(&object.folder(), manifest, append.manifest.stamp).await?;
-            self.transaction().changes.push(Change::Append(Append { manifest, ..append }));
+            let changes = &mut self.transaction().changes;
+            changes.insert(
+                changes.len() - if is_dropped { later } else { 0 },
+                Change::Append(Append { manifest, ..append }),
+            );
         }
         Ok(written)
     }

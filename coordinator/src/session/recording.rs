@@ -53,6 +53,10 @@ impl Recording {
         self.noted.lock().record.status.is_empty()
     }
 
+    pub fn is_restricted(&self) -> bool {
+        self.noted.lock().record.is_restricted
+    }
+
     pub fn note_program(&self, program: &mut Program) {
         let mut noted = self.noted.lock();
         noted.record.is_restricted |= program.is_restricted;
@@ -121,6 +125,7 @@ impl Drop for Recording {
             record.profile = Some(profile.json()).filter(|json| json.len() <= MAX_PROFILE_BYTES);
         }
         let has_succeeded = record.status == "succeeded";
+        record.rows *= u64::from(has_succeeded);
         if let Some(span) = span {
             let attributes = [
                 ("db.system.name", "staddle"),
@@ -129,6 +134,12 @@ impl Drop for Recording {
                 ("user.name", &record.actor.user.1),
             ];
             span.describe(&attributes, !has_succeeded);
+        }
+        if let Some((_, message)) =
+            record.error.as_ref().filter(|(code, _)| *code == SqlState::InsufficientPrivilege.code())
+        {
+            let (path, detail) = (vec![record.actor.role.1.clone()], message.clone());
+            accesses.push(Access { action: "DENIED", kind: Kind::Role, path, columns: Vec::new(), detail });
         }
         for access in accesses.drain(..) {
             let (micros, query, actor) = (record.started_micros, Some(self.id), record.actor.clone());

@@ -28,6 +28,8 @@ struct Watch {
     unsettled: Option<Instant>,
     not_before: Instant,
     retry: Duration,
+    /// How many times in a row it has given way to a user.
+    yields: usize,
 }
 
 /// Changes whenever there may be something new to do for it.
@@ -61,6 +63,7 @@ impl Coordinator {
                     unsettled: None,
                     not_before: now,
                     retry: FIRST_RETRY,
+                    yields: 0,
                 });
                 let is_quiet = std::mem::replace(&mut watch.state, state) == state;
                 watch.unsettled = watch.unsettled.or((!is_quiet).then_some(now));
@@ -75,10 +78,10 @@ impl Coordinator {
 
     async fn look_after(self: &Arc<Self>, catalog: &Catalog, object: &Arc<Object>, watch: &mut Watch) {
         let Some(mut session) = self.background_session(catalog, object) else { return };
-        let (id, started) = (object.id, Instant::now());
+        let (id, started, yields) = (object.id, Instant::now(), std::mem::take(&mut watch.yields));
         // In a task, whose panic is its own.
         let outcome =
-            tokio::spawn(async move { session.look_after(id).await }).await.map_err(Error::internal).flatten();
+            tokio::spawn(async move { session.look_after(id, yields).await }).await.map_err(Error::internal).flatten();
         match outcome {
             Ok(has_more) => {
                 let rest = if object.kind() == Kind::MaterializedView { REST_PER_REFRESH } else { 0 };
@@ -86,7 +89,7 @@ impl Coordinator {
                 watch.unsettled = watch.unsettled.filter(|_| has_more);
             }
             Err(error) if error.state == SqlState::SerializationFailure => {
-                watch.not_before = Instant::now() + started.elapsed() * REST_PER_REFRESH
+                (watch.not_before, watch.yields) = (Instant::now() + started.elapsed() * REST_PER_REFRESH, yields + 1)
             }
             Err(error) => {
                 // The message could quote a value.

@@ -63,7 +63,11 @@ async fn check_password(
     let malformed = |cause: PgWireError| error!(ProtocolViolation, "malformed SCRAM message").detail(cause.to_string());
     let (mut server, mut methods) = (ScramServerAuth::new(), vec![SCRAM_SHA_256_METHOD.to_owned()]);
     // Binding the login to the certificate stops a go-between even where the client cannot check that.
-    if coordinator.tls.as_ref().is_some_and(|tls| server.configure_certificate(&tls.certificates).is_ok()) {
+    if coordinator
+        .tls
+        .as_ref()
+        .is_some_and(|tls| tls.has_digest && server.configure_certificate(&tls.certificates).is_ok())
+    {
         methods.insert(0, SCRAM_SHA_256_PLUS_METHOD.into());
     }
     let first =

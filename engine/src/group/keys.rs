@@ -2,7 +2,7 @@
 //!
 //! Each column becomes integers, and each integer takes only the bits that the range seen so far needs. So a
 //! year, a flag and a city fit in a dozen bits, which index an array. Wider keys are hashed, and compared a word
-//! at a time. When a batch falls outside a range, the range grows and the known keys are packed again.
+//! at a time. Keys that come in order need neither. When a batch falls outside a range, the range grows and the known keys are packed again.
 
 use arrow::array::{Array, ArrayRef};
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
@@ -62,6 +62,8 @@ fn pack(words: &mut [u64], values: &[i64], base: i64, shift: u32) {
 }
 
 enum Index {
+    /// The known keys ascend.
+    Ordered,
     /// By packed key, its number plus one.
     Direct(Vec<u32>),
     Hashed(Slots),
@@ -94,7 +96,7 @@ impl Keys {
         let index = match &self.index {
             Some(Index::Direct(numbers)) => size_of_val(numbers.as_slice()),
             Some(Index::Hashed(slots)) => slots.memory_bytes(),
-            None => 0,
+            Some(Index::Ordered) | None => 0,
         };
         let words = self.words.len() * self.words[0].capacity() * size_of::<u64>();
         index + words + self.columns.iter().map(KeyColumn::memory_bytes).sum::<usize>()
@@ -163,7 +165,14 @@ impl Keys {
     }
 
     fn look_up(&mut self, packed: &[Vec<u64>]) -> Vec<usize> {
-        let mut index = match (self.index.take(), self.direct_length(self.rows_seen.max(self.expected))) {
+        let is_ordered = match (&self.index, &self.words[..], packed) {
+            (Some(Index::Ordered), [known], [keys]) => follow(known, keys),
+            (None, [known], [keys]) => follow(known, keys) && known.is_sorted(),
+            _ => false,
+        };
+        let index = self.index.take().filter(|index| !matches!(index, Index::Ordered));
+        let mut index = match (index, self.direct_length(self.rows_seen.max(self.expected))) {
+            _ if is_ordered => Index::Ordered,
             (Some(index @ Index::Direct(_)), _) | (Some(index), None) => index,
             (_, Some(length)) => {
                 let mut numbers = vec![0; length];
@@ -181,6 +190,7 @@ impl Keys {
             }
         };
         let numbers = match &mut index {
+            Index::Ordered => number_ordered(&mut self.words[0], &packed[0]),
             Index::Direct(numbers) => look_up_direct(numbers, &mut self.words[0], &packed[0]),
             Index::Hashed(slots) => look_up_hashed(slots, &mut self.words, packed),
         };
@@ -218,6 +228,26 @@ fn hashes(words: &[Vec<u64>]) -> Vec<u64> {
         hashes.iter_mut().zip(words).for_each(|(hash, word)| *hash = mix(hash.rotate_left(1) ^ word));
     }
     hashes
+}
+
+fn follow(known: &[u64], keys: &[u64]) -> bool {
+    keys.first().is_some_and(|first| known.last() <= Some(first)) && keys.is_sorted()
+}
+
+/// Without a branch, which would be mispredicted wherever the key changes.
+fn number_ordered(known: &mut Vec<u64>, keys: &[u64]) -> Vec<usize> {
+    if known.is_empty() {
+        known.push(keys[0]);
+    }
+    let mut number = known.len() - 1;
+    let (mut last, mut numbers) = (known[number], vec![0; keys.len()]);
+    known.resize(known.len() + keys.len(), 0);
+    for (found, &key) in numbers.iter_mut().zip(keys) {
+        number += usize::from(key != last);
+        (known[number], last, *found) = (key, key, number);
+    }
+    known.truncate(number + 1);
+    numbers
 }
 
 fn look_up_direct(numbers: &mut [u32], known: &mut Vec<u64>, keys: &[u64]) -> Vec<usize> {
@@ -299,6 +329,7 @@ mod tests {
                 1..8,
             ),
             width in 1..=4usize,
+            ordered_batches in 0..4usize,
         ) {
             let arrays = |rows: &[[Option<i64>; 2]]| -> Vec<ArrayRef> {
                 let column = |index: usize| rows.iter().map(move |row| row[index]);
@@ -312,8 +343,12 @@ mod tests {
             };
             let mut keys = Keys::new(arrays(&[]).iter().map(|array| array.data_type())).unwrap();
             let (mut model, mut all, mut numbers) = (HashMap::new(), Vec::new(), Vec::new());
-            for (shift, rows) in batches {
-                let rows: Vec<_> = rows.iter().map(|row| row.map(|value| value.map(|value| value >> shift))).collect();
+            for (position, (shift, rows)) in batches.into_iter().enumerate() {
+                let mut rows: Vec<_> = rows.iter().map(|row| row.map(|value| value.map(|value| value >> shift))).collect();
+                if position < ordered_batches {
+                    rows.iter_mut().for_each(|row| row[0] = Some(row[0].unwrap_or(0).rem_euclid(50) + 49 * position as i64));
+                    rows.sort();
+                }
                 for (row, number) in rows.iter().zip(keys.number(&arrays(&rows), rows.len()).unwrap()) {
                     let next = model.len();
                     prop_assert_eq!(number, *model.entry(row[..width.min(2)].to_vec()).or_insert(next));

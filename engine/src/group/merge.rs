@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use staddle_catalog::{Error, Result};
 use staddle_storage::hash::hash_rows;
 
+use super::column::KeyColumn;
 use super::table::Table;
 use super::{Form, Shape};
 use crate::error::out_of_memory;
@@ -70,13 +71,20 @@ impl Pass {
             return Err(out_of_memory());
         }
         let keys = self.shape.keys_of(form, &rows);
-        let by = self.shape.varied_key.filter(|_| self.deals == 0).map_or(0..keys.len(), |key| key..key + 1);
-        let hashes = hash_rows(&keys[by], rows.num_rows())?;
         let position = dealt.iter().position(|(other, _)| *other == form).unwrap_or_else(|| {
             dealt.push((form, Bins::new(&self.run, self.shape.bins, self.deals)));
             dealt.len() - 1
         });
-        dealt[position].1.add(rows, &hashes)
+        let bins = &mut dealt[position].1;
+        if let Some(bits) = self.shape.dense_bits.filter(|_| self.deals == 0) {
+            let values = KeyColumn::new(keys[0].data_type())?.encode(&keys[0])?;
+            let mut stretches: Vec<u8> = values.iter().map(|value| (value >> bits) as u8).collect();
+            keys[0].nulls().iter().for_each(|nulls| (!nulls.inner()).set_indices().for_each(|row| stretches[row] = 0));
+            return bins.add_to(rows, &stretches);
+        }
+        let by = self.shape.varied_key.filter(|_| self.deals == 0).map_or(0..keys.len(), |key| key..key + 1);
+        let hashes = hash_rows(&keys[by], rows.num_rows())?;
+        bins.add(rows, &hashes)
     }
 
     pub fn finish(self, grouped: Grouped) -> Batches {

@@ -51,6 +51,9 @@ pub struct HashAggregate {
     /// A position in `keys` that has many values. Dealing by it alone is quicker, and leaves each bin fewer values
     /// of the keys that follow from it.
     pub varied_key: Option<usize>,
+    /// The length of the range of an only key, if it is an integer that fills much of it. Each bin then gets a stretch
+    /// of the range, so its table is an array, and rows that come in order are dealt without being moved.
+    pub dense_span: Option<u64>,
     /// For one worker.
     pub estimated_rows: f64,
     pub estimated_groups: f64,
@@ -82,6 +85,8 @@ enum Form {
 struct Shape {
     keys: Vec<usize>,
     varied_key: Option<usize>,
+    /// How many of a dense key's low bits make no difference to its bin.
+    dense_bits: Option<u32>,
     /// Each with the columns of its state.
     calls: Vec<(Arc<AggregateFunctionExpr>, Range<usize>)>,
     /// Both start with the keys.
@@ -136,6 +141,7 @@ impl HashAggregate {
         Ok(Shape {
             keys: self.keys.clone(),
             varied_key: self.varied_key,
+            dense_bits: self.dense_span.map(|span| (span / bins as u64).next_power_of_two().trailing_zeros()),
             calls,
             states,
             values,

@@ -40,7 +40,7 @@ pub use self::part::{Extent, Field, Part, Purpose, Reading};
 use self::spelling::Spelling;
 
 /// As many as a table can have.
-const MAX_COLUMNS: usize = 1600;
+pub const MAX_COLUMNS: usize = 4000;
 
 /// All that must be known to read a text file from any of its records on.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -198,7 +198,7 @@ impl ColumnBuilder {
             SqlType::Timestamp => self.push_native(datetime::parse_timestamp(text, None)?),
             SqlType::TimestampTz => self.push_native(datetime::parse_timestamp(text, Some(self.zone))?),
             SqlType::Interval => self.push_native(Interval::parse(text)?.to_stored()?),
-            SqlType::Uuid => self.push_bytes(uuid::Uuid::try_parse(text).map_err(|_| invalid())?.as_bytes())?,
+            SqlType::Uuid => self.push_bytes(parse_uuid(text).ok_or_else(invalid)?.as_bytes())?,
             SqlType::Jsonb => json::with_parsed(text, |bytes| self.push_bytes(bytes))?,
             SqlType::Oid(_) => self.push_native(i64::from(text.trim_ascii().parse::<u32>().map_err(|_| invalid())?)),
             SqlType::Array(_) => self.arrays.iter_mut().try_for_each(|arrays| arrays.push_text(text))?,
@@ -412,4 +412,13 @@ fn parse_bytea(text: &str) -> Option<Vec<u8>> {
         bytes.push(byte);
         rest = &rest[length..];
     }
+}
+
+/// Braces may enclose it, and a hyphen may follow any four digits.
+fn parse_uuid(text: &str) -> Option<uuid::Uuid> {
+    let inside = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(text);
+    let is_grouped = || inside.split('-').all(|digits| !digits.is_empty() && digits.len() % 4 == 0);
+    uuid::Uuid::try_parse(text)
+        .ok()
+        .or_else(|| is_grouped().then(|| uuid::Uuid::try_parse(&inside.replace('-', "")).ok())?)
 }

@@ -6,10 +6,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use sqlparser::ast::{self, ObjectName};
+use sqlparser::ast;
+use sqlparser::ast::ObjectName;
 use staddle_catalog::{
     Change, Column, ColumnId, Constraint, Definition, Distribution, Filling, KeyKind, Kind, Object, ObjectId, Pipe,
-    Result, Rule, SqlState, Table, bail, error,
+    Protection, Result, Rule, SqlState, Table, bail, error,
 };
 use staddle_engine::functions::cast::is_lossless;
 use staddle_engine::values::{Zone, text_of};
@@ -102,7 +103,7 @@ impl Binder<'_> {
             _ if actual == Kind::Table
                 || matches!(
                     (actual, alterations),
-                    (Kind::MaterializedView, [Alteration::Column(_, ColumnChange::Rename(_))])
+                    (Kind::MaterializedView, [Alteration::Column(_, ColumnChange::Rename(_)) | Alteration::Upkeep(_)])
                 ) =>
             {
                 self.alter_table(object, |binder, draft| {
@@ -135,7 +136,10 @@ impl Binder<'_> {
         refuse([(design.table.columns.is_empty(), "a table with no columns")])?;
         self.prove(&design.table)?;
         self.define((!dropped.is_empty()).then_some(Change::Drop { ids: dropped, cascade: true }));
-        design.table.columns.iter_mut().filter(|_| must_rewrite).for_each(|column| column.backfill = None);
+        // The others keep theirs for `CHANGES`, which reads older files.
+        let is_retyped =
+            |new: &Column| before.columns.iter().any(|old| old.id == new.id && old.sql_type != new.sql_type);
+        design.table.columns.iter_mut().filter(|column| is_retyped(column)).for_each(|column| column.backfill = None);
         let object = self.build(design, Change::Replace);
         if manifest.partitions.is_empty() && !must_rewrite {
             return Ok(());
@@ -243,9 +247,13 @@ impl Binder<'_> {
                 self.check_constraint_name(design, to, &rule)?;
                 find_constraint(&mut design.table, table_name, name)?.name.clone_from(to);
             }
-            Alteration::ClusterBy(None) => design.table.clusters_itself = true,
-            Alteration::ClusterBy(Some(names)) => {
-                (design.table.cluster_by, design.table.clusters_itself) = (design.ids(names)?, false)
+            Alteration::ClusterBy(names) => {
+                let key = names.as_deref().map(|names| design.ids(names)).transpose()?;
+                // The order of the rows would spell out the hidden values.
+                let is_ordered = |mask: &&Protection| key.as_ref().is_none_or(|key| key.contains(&mask.columns[0]));
+                self.require_to_apply(design.table.protections.iter().filter(|it| it.is_mask).filter(is_ordered))?;
+                design.table.clusters_itself = key.is_none();
+                design.table.cluster_by = key.unwrap_or_else(|| design.table.cluster_by.clone());
             }
             Alteration::Upkeep(is_on) => design.table.is_upkeep_suspended = !is_on,
             Alteration::Retention(days) => design.table.retention_days = *days,

@@ -15,7 +15,14 @@ impl Binder<'_> {
             detail: None,
         };
         let of = |action, id: ObjectId| self.object(id).map(|object| entry(action, &object));
-        let mut accesses = Vec::new();
+        let of_stage = |action, label: &String| Access {
+            action,
+            kind: Kind::Stage,
+            path: vec![label.clone()],
+            columns: Vec::new(),
+            detail: None,
+        };
+        let mut accesses: Vec<Access> = self.reading.stages.iter().map(|label| of_stage("READ", label)).collect();
         for (id, ids) in &self.reading.accessed {
             let Some(object) = self.environment.catalog.get(*id) else { continue };
             let columns = object
@@ -40,13 +47,7 @@ impl Binder<'_> {
                         .map(|(_, name)| name.into());
                     accesses.push(Access { columns: columns.collect(), ..entry("WRITE", &write.table) });
                 }
-                Step::Unload(unloading) => accesses.push(Access {
-                    action: "WRITE",
-                    kind: Kind::Stage,
-                    path: vec![unloading.label.clone()],
-                    columns: Vec::new(),
-                    detail: None,
-                }),
+                Step::Unload(unloading) => accesses.push(of_stage("WRITE", &unloading.label)),
                 Step::Define(changes) => accesses.extend(
                     changes
                         .iter()

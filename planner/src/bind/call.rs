@@ -39,8 +39,16 @@ const ALIASES: [(&str, &str); 16] = [
 ];
 
 /// The commoner of the functions that the engine does not list.
-const BINDERS_OWN: &str = "array_agg coalesce dateadd datediff dense_rank greatest iff lag lead least listagg median \
+const BINDERS_OWN: &str = "array_agg coalesce dateadd datediff dense_rank generate_series greatest iff lag lead least listagg median \
     now nullif rank row_number string_agg";
+
+/// Adds nothing if there is a function of that name.
+pub fn suggesting_function(error: Error, name: &str) -> Error {
+    let others = ALIASES.iter().map(|(alias, _)| *alias).chain(super::aggregate::NAMES.split_whitespace());
+    let known: Vec<&str> =
+        named_builtins().map(|builtin| builtin.name).chain(others).chain(BINDERS_OWN.split(' ')).collect();
+    if known.contains(&name) { error } else { suggesting(error, name, known) }
+}
 
 pub fn no_function(name: &str, arguments: &[Typed]) -> Error {
     let name_of =
@@ -51,10 +59,7 @@ pub fn no_function(name: &str, arguments: &[Typed]) -> Error {
             let missing = error!(UndefinedFunction, "function {name}({}) does not exist", types.join(", ")).hint(
                 "No function matches the given name and argument types. You might need to add explicit type casts.",
             );
-            let others = ALIASES.iter().map(|(alias, _)| *alias).chain(super::aggregate::NAMES.split_whitespace());
-            let known: Vec<&str> =
-                named_builtins().map(|builtin| builtin.name).chain(others).chain(BINDERS_OWN.split(' ')).collect();
-            if known.contains(&name) { missing } else { suggesting(missing, name, known) }
+            suggesting_function(missing, name)
         }
         (_, [left, right]) => no_operator(format!("{left} {name} {right}")),
         _ => no_operator(format!("{name} {}", types.join(", "))),
@@ -194,6 +199,11 @@ impl Binder<'_> {
                 const NAMES: [&str; 7] = ["years", "months", "weeks", "days", "hours", "mins", "secs"];
                 let given = self.named_arguments(&name, &NAMES, &list.args)?;
                 given.into_iter().map(|argument| argument.unwrap_or(Typed::int4(0))).collect()
+            }
+            (_, FunctionArguments::List(list))
+                if matches!(list.args[..], [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) =>
+            {
+                return Err(no_function(&name, &[]));
             }
             _ => self.arguments(call)?,
         };

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use sqlparser::ast::ObjectName;
 use staddle_catalog::{
-    Append, Change, Column, Counter, Definition, Derivation, Extent, Filling, Grant, Kind, Lineage, Object, ObjectId,
+    Append, Change, Column, Definition, Derivation, Dropped, Extent, Filling, Grant, Kind, Lineage, Object, ObjectId,
     PUBLIC, Privilege, Result, Rule, Table, TableData, bail,
 };
 use staddle_storage::manifest::Held;
 
 use super::definition::Claim;
 use super::design::{Design, next_value_text};
+use super::restore::as_it_was;
 use super::write::table_of;
 use super::{Binder, refuse};
 use crate::parse::{Measure, Moment};
@@ -36,13 +37,20 @@ impl<'a> Binder<'a> {
             bail!(InvalidParameterValue, "a {kind} has no versions: give a TIMESTAMP, an OFFSET or a STATEMENT");
         }
         let members = self.members(source, moment)?;
+        let mut exchanged = None;
         if let Some(old) = replaced {
             if old.id == self.environment.database {
                 bail!(ObjectInUse, "cannot drop the currently open database");
             }
-            refuse([(old.id == source.id, "replacing an object by its own clone")])?;
+            refuse([(old.id == source.id, "replacing an object by its own clone")])
+                .map_err(|error| error.hint("RESTORE TABLE takes a table back to an earlier version."))?;
             // Its files and columns are another table's, so it is a new table. UNDROP brings back the old.
-            self.drop_ids(vec![old.id], kind != Kind::Table)?;
+            if kind == Kind::Table && self.environment.catalog.dependents(old.id).any(|it| it.as_view().is_some()) {
+                let design = Design { object: root.clone(), table: Table::default(), sequences: Vec::new() };
+                exchanged = Some((old.id, self.unused_name(&design, &root.name, "replaced")));
+            } else {
+                self.drop_ids(vec![old.id], kind != Kind::Table)?;
+            }
             root = Object { id: self.new_id(), revision: 0, owner: self.rights().role, ..root };
             root.grants.retain(|grant| !matches!(grant.extent, Extent::Column(_)));
         }
@@ -84,34 +92,65 @@ impl<'a> Binder<'a> {
             self.redirect_references(&mut clone, &ids, (kind == Kind::Schema).then_some([&source.name, &root.name]));
             clones.push(clone);
         }
-        let names: HashMap<ObjectId, String> = clones.iter().map(|it| (it.id, it.name.clone())).collect();
-        for clone in clones.iter_mut().filter(|_| kind == Kind::Table) {
-            let Definition::Table(table) = &mut clone.definition else { continue };
-            for Column { filling, sequence, .. } in &mut table.columns {
-                if let (Filling::Default(text), Some(name)) = (filling, sequence.and_then(|id| names.get(&id)))
-                    && text.starts_with("nextval(")
-                    && text.ends_with("::regclass)")
+        if moment.is_some() {
+            let tables: HashMap<ObjectId, Table> =
+                clones.iter().filter_map(|it| Some((it.id, it.as_table()?.clone()))).collect();
+            for clone in &mut clones {
+                if let Definition::Sequence(sequence) = &mut clone.definition
+                    && let Some(table) = sequence.owner.and_then(|(table, _)| tables.get(&table))
                 {
-                    *text = next_value_text(name);
+                    sequence.first = self
+                        .start_past_values(sequence, sequence.first, &table.data.manifests)
+                        .unwrap_or(sequence.first);
                 }
             }
+        }
+        let schema_of =
+            |it: &Object| clones.iter().find(|other| other.id == it.parent).map(|schema| schema.name.clone());
+        let sequences = clones.iter().filter(|it| it.as_sequence().is_some());
+        let names: HashMap<ObjectId, (Option<String>, String)> =
+            sequences.map(|it| (it.id, (schema_of(it), it.name.clone()))).collect();
+        for clone in &mut clones {
+            let Definition::Table(table) = &mut clone.definition else { continue };
+            for Column { filling, sequence, .. } in &mut table.columns {
+                if let (Filling::Default(text), Some((schema, name))) =
+                    (filling, sequence.and_then(|id| names.get(&id)))
+                    && text.starts_with("nextval(")
+                    && (text.ends_with("::regclass)") || text.ends_with("')"))
+                    && text.matches('(').count() == 1
+                {
+                    *text = next_value_text(schema.as_deref(), name);
+                }
+            }
+        }
+        if let Some((clone, (_, spare_name))) = clones.iter_mut().find(|it| it.id == root.id).zip(exchanged.as_ref()) {
+            clone.name.clone_from(spare_name);
         }
         self.define(
             in_order_of_need(clones).into_iter().map(Change::Create).chain(appends.into_iter().map(Change::Append)),
         );
-        Ok(())
+        // A swap leaves the views with the name.
+        let Some((old, _)) = exchanged else { return Ok(()) };
+        self.define([Change::Swap([old, root.id])]);
+        self.drop_ids(vec![old], false)
     }
 
     /// It and what is in it. Whoever owns a stage or a policy can change it, so only their owners get copies. A pipe's
     /// copy would load into the tables that its text names.
     fn members(&mut self, source: &'a Arc<Object>, moment: Option<&Moment>) -> Result<Vec<&'a Arc<Object>>> {
         let (catalog, mut members, mut unvisited) = (self.environment.catalog, Vec::new(), vec![source]);
+        let has_same_name = |one: &&Arc<Object>, other: &Object| (one.parent, &one.name) == (other.parent, &other.name);
+        let mut too_young = None;
         while let Some(object) = unvisited.pop() {
             match (object.kind(), moment) {
                 (Kind::Pipe, _) => continue,
                 _ if object.is_temporary_schema() => continue,
                 (Kind::Stage | Kind::MaskingPolicy | Kind::RowPolicy, _) if !self.rights().owns(object) => continue,
-                (Kind::Table, Some(moment)) if object.id != source.id && !self.existed_at(object, moment)? => continue,
+                (Kind::Table, Some(moment)) if object.id != source.id && !self.existed_at(object, moment)? => {
+                    too_young = Some(object);
+                    continue;
+                }
+                _ if catalog.get(object.id).is_none() && members.iter().any(|it| has_same_name(it, object)) => continue,
                 (Kind::Table | Kind::MaterializedView, _) => self.require(Privilege::Select, object)?,
                 (Kind::Schema, _) => self.require(Privilege::Usage, object)?,
                 (Kind::Database, _) => self.require(Privilege::Connect, object)?,
@@ -121,7 +160,16 @@ impl<'a> Binder<'a> {
             let is_inside = |other: &&Arc<Object>| {
                 other.parent == object.id && other.as_sequence().is_none_or(|it| it.owner.is_none())
             };
+            if let Some(moment) = moment {
+                // First, so that they are visited after the tables that may have taken their names.
+                unvisited.extend(self.tables_dropped_since(object, moment)?);
+            }
             unvisited.extend(catalog.dependents(object.id).filter(is_inside).chain(self.own_sequences(object)));
+        }
+        if let Some((too_young, moment)) =
+            too_young.zip(moment).filter(|_| members.iter().all(|it| it.kind() != Kind::Table))
+        {
+            self.table_at(too_young, moment)?;
         }
         // A view of a table that did not exist then would read the original.
         let mut kept: HashSet<ObjectId> = members.iter().map(|it| it.id).collect();
@@ -136,6 +184,16 @@ impl<'a> Binder<'a> {
         Ok(members)
     }
 
+    /// The latest to go comes last.
+    fn tables_dropped_since(&mut self, schema: &Object, moment: &Moment) -> Result<Vec<&'a Arc<Object>>> {
+        let (catalog, now) = (self.environment.catalog, self.environment.statement_micros);
+        let is_its = |it: &&Dropped| it.object.parent == schema.id && it.object.kind() == Kind::Table;
+        let mut dropped: Vec<&Dropped> = catalog.dropped().filter(is_its).filter(|it| it.is_kept_at(now)).collect();
+        let since = if dropped.is_empty() { now } else { self.moment_micros(moment)? };
+        dropped.sort_by_key(|it| it.micros);
+        Ok(dropped.into_iter().filter(|it| it.micros >= since).map(|it| &it.object).collect())
+    }
+
     fn cloned_table(
         &mut self,
         source: &Object,
@@ -145,13 +203,10 @@ impl<'a> Binder<'a> {
     ) -> Result<Design> {
         let now = table_of(source)?;
         let mut table = match moment.filter(|_| source.kind() == Kind::Table) {
-            Some(moment) => Table {
-                last_column: now.last_column,
-                retention_days: now.retention_days,
-                ..self.table_at(source, moment)?
-            },
+            Some(moment) => as_it_was(now, self.table_at(source, moment)?),
             None => now.clone(),
         };
+        self.reading.accessed.entry(source.id).or_default().extend(table.columns.iter().map(|column| column.id));
         let copied = |column: &Column| Derivation {
             column: Some(column.id),
             source: self.source_name(source, column.id, &column.name),
@@ -206,12 +261,7 @@ impl<'a> Binder<'a> {
                 }
             }
             Definition::Sequence(sequence) => {
-                if let Some(Counter { value, is_used }) = self.environment.host.counter(sequence) {
-                    let next = i128::from(value) + i128::from(is_used) * i128::from(sequence.increment);
-                    // One that has run out stays at its last value.
-                    sequence.first = sequence.progression().value("", next, 0).unwrap_or(value);
-                }
-                sequence.counter = self.new_id();
+                (sequence.first, sequence.counter) = (self.upcoming_value(sequence), self.new_id());
                 sequence.owner.iter_mut().for_each(|(table, _)| redirect(table, ids));
             }
             _ => {}

@@ -106,7 +106,8 @@ impl Binder<'_> {
     fn note_zone(&self, function: &str, types: &[SqlType], returns: SqlType) {
         let is_instant = |sql_type: &SqlType| sql_type.element().unwrap_or(*sql_type) == SqlType::TimestampTz;
         let is_absolute = function == "timezone"
-            || types.iter().all(|each| is_instant(each) || each.is_number())
+            || function != "make_timestamptz"
+                && types.iter().all(|each| is_instant(each) || each.is_number())
                 && !returns.is_text()
                 && !matches!(returns, SqlType::Date | SqlType::Time | SqlType::Timestamp | SqlType::Jsonb);
         if !is_absolute && types.iter().chain([&returns]).any(is_instant) {

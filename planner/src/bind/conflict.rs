@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use datafusion::common::JoinType;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
-use sqlparser::ast::{self, Assignment};
+use sqlparser::ast;
+use sqlparser::ast::Assignment;
 use staddle_catalog::{Key, Result, SqlState, SqlType, bail};
 
 use super::Binder;
@@ -15,9 +16,10 @@ use super::scope::{Named, Relation, Scope, Typed};
 use super::spool::Spooled;
 use super::write::{Changes, OldRows, Target, table_of};
 use crate::parse::{Arbiter, OnConflict};
-use crate::plans::{self, combine, operands};
+use crate::plans::{combine, operands};
 use crate::program::Removal;
 use crate::source::{Origin, Source};
+use crate::{Lock, plans};
 
 /// Whether the order of the plan's rows is one that the user gave.
 fn has_order(plan: &LogicalPlan) -> bool {
@@ -115,7 +117,10 @@ impl Binder<'_> {
             (rows.plan, position) = (numbered, Some(number));
         }
         for key in keys {
-            let old = self.old_rows(target)?.rows;
+            // A key is taken whether or not the user may see it.
+            self.lock(&target.object, Lock::Edit);
+            let manifest = self.manifest(&target.object);
+            let old = self.table_files(&target.object, manifest, &target.name[target.name.len() - 1])?;
             rows.plan = self.without_keys_of(rows.clone(), old, key)?;
         }
         match (keys, position) {
@@ -200,7 +205,10 @@ impl Binder<'_> {
             (proposed.plan, is_first) = (plan, Some(verdict));
         }
         let OldRows { rows: mut old, stored, row_id, manifest } = self.old_rows(target)?;
-        let (ours, theirs) = (self.key_columns(proposed.clone(), key)?, self.key_columns(old.clone(), key)?);
+        let (ours, theirs) = (
+            self.key_columns(proposed.clone(), key)?,
+            self.key_columns(Relation { plan: old.plan.clone(), scope: stored.clone() }, key)?,
+        );
         let conditions = ours.matches(&theirs);
         let mut plan = plans::join(ours.plan, theirs.plan, JoinType::Left, conditions)?;
         old.scope.make_nullable();

@@ -7,6 +7,7 @@ use staddle_catalog::{
     Change, Column, ColumnId, Definition, Distribution, Filling, Key, KeyKind, Kind, Numeric, NumericStyle, Object,
     OnCommit, Result, Rule, SqlType, Table, bail, error,
 };
+use staddle_engine::load::MAX_COLUMNS;
 
 use super::policy::carried_whole;
 use super::scope::{Named, Scope};
@@ -18,8 +19,6 @@ use crate::parse::{
     name_parts, rename_columns,
 };
 use crate::{Lock, Tag, quote_identifier};
-
-const MAX_COLUMNS: usize = 4000;
 
 pub struct Design {
     /// Its definition is out of date.
@@ -68,8 +67,9 @@ fn stored_type(computed: SqlType) -> SqlType {
     }
 }
 
-pub fn next_value_text(sequence: &str) -> String {
-    format!("nextval('{}'::regclass)", quote_identifier(sequence).replace('\'', "''"))
+pub fn next_value_text(schema: Option<&str>, sequence: &str) -> String {
+    let parts: Vec<String> = schema.into_iter().chain([sequence]).map(quote_identifier).collect();
+    format!("nextval('{}'::regclass)", parts.join(".").replace('\'', "''"))
 }
 
 pub fn check_column_names<'n>(names: impl IntoIterator<Item = &'n String>) -> Result<()> {
@@ -205,6 +205,7 @@ impl Binder<'_> {
             create.partition_by.as_ref().map(|text| rename_columns(text, |_| None)).transpose()?;
         if let Some(old) = replaced {
             design.table.protections = carried_whole(&design.object, old, &design.table)?;
+            design.table.former_masks.clone_from(&old.former_masks);
         }
         self.prove(&design.table).map(|()| design)
     }
@@ -235,7 +236,7 @@ impl Binder<'_> {
         match (&written.filling, serial) {
             (Filling::Null, Some(_)) => {
                 let sequence = self.own_sequence(design, &mut column, &SequenceOptions::default())?;
-                column.filling = Filling::Default(next_value_text(&sequence));
+                column.filling = Filling::Default(next_value_text(None, &sequence));
             }
             (_, Some(_)) => bail!(SyntaxError, "multiple default values specified for column \"{name}\""),
             (filling, None) => self.set_filling(design, &mut column, filling.clone(), &written.sequence)?,

@@ -78,7 +78,7 @@ impl Binder<'_> {
                 )
             }
             Some(query) => {
-                let mut source = self.untyped_query(query)?;
+                let mut source = self.untyped_query(query).and_then(|rows| self.with_views_substituted(rows))?;
                 let mut targets = self.insert_targets(&target.object, columns, source.scope.0.len())?;
                 for position in (0..targets.len()).rev() {
                     if !takes_value(&targets[position], columns.overriding)? {

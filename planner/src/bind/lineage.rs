@@ -18,6 +18,8 @@ struct Inputs {
     of: HashMap<String, Names>,
     /// The columns that are read from a stage.
     staged: HashMap<String, SourceName>,
+    /// The columns that decide which rows there are.
+    deciding: Names,
 }
 
 fn spool_column(spool: &Arc<Spool>, position: usize) -> String {
@@ -34,6 +36,9 @@ impl Inputs {
             if let Expr::Alias(alias) = &expr {
                 self.add(alias.name.clone(), columns_in([&expr]));
             }
+        }
+        if matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_)) {
+            self.deciding.extend(columns_in(&plan.expressions()));
         }
         if let Some(expansion) = Expansion::of(plan) {
             expansion.outputs.iter().for_each(|(name, _)| self.add(name.clone(), columns_in(&expansion.arguments)));
@@ -106,15 +111,17 @@ impl Binder<'_> {
             }
         }
         let derivation = |column, source| Derivation { column, source, operation: operation.into() };
-        for (column, value) in outputs {
-            let (mut unvisited, mut seen) = (Vec::from_iter(columns_in([value])), HashSet::new());
+        let outputs = outputs.iter().map(|(column, value)| (Some(*column), columns_in([value])));
+        for (column, names) in outputs.chain([(None, inputs.deciding.clone())]) {
+            let (mut unvisited, mut seen) = (Vec::from_iter(names), HashSet::new());
             while let Some(name) = unvisited.pop() {
                 match self.reading.origins.get(&name) {
                     Some(origin) if origin.0 == target => {}
-                    Some(origin) => lineage
-                        .extend(self.sources_of(*origin, false).into_iter().map(|it| derivation(Some(*column), it))),
+                    Some(origin) => {
+                        lineage.extend(self.sources_of(*origin, false).into_iter().map(|it| derivation(column, it)))
+                    }
                     None => {
-                        lineage.extend(inputs.staged.get(&name).map(|it| derivation(Some(*column), it.clone())));
+                        lineage.extend(inputs.staged.get(&name).map(|it| derivation(column, it.clone())));
                         unvisited
                             .extend(inputs.of.get(&name).into_iter().flatten().filter(|it| seen.insert(*it)).cloned());
                     }

@@ -171,7 +171,14 @@ impl Binder<'_> {
         let columns = &table_of(&stored)?.columns;
         if with_stored {
             let manifest = self.manifest(&parts.view);
-            let mut rows = self.table_files(&stored, manifest, &stored.name)?;
+            let mut labelled = table_of(&stored)?.clone();
+            labelled
+                .columns
+                .iter_mut()
+                .zip(names(&parts.shape))
+                .for_each(|(it, name)| it.name = display_name(&name).into());
+            let mut rows =
+                self.table_files(&Arc::new(stored.with(Definition::Table(labelled))), manifest, &stored.name)?;
             for ((named, column), name) in rows.scope.0.iter_mut().zip(columns).zip(names(&parts.shape)) {
                 *named = Named::new(
                     display_name(&name),

@@ -29,7 +29,7 @@ pub fn carried_whole(object: &Object, now: &Table, other: &Table) -> Result<Vec<
 
 /// The protections of `object`, whose table is `now`, on the columns of `other`, which is an earlier or a later state
 /// of it. A column is the same if it has the same id or the same name.
-pub fn carried_over(object: &Object, now: &Table, other: &Table) -> Result<Vec<Protection>> {
+fn carried_over(object: &Object, now: &Table, other: &Table) -> Result<Vec<Protection>> {
     let mut carried = Vec::new();
     for protection in &now.protections {
         let names: Vec<&Column> = now.positions(&protection.columns).into_iter().map(|at| &now.columns[at]).collect();
@@ -57,7 +57,30 @@ pub fn carried_over(object: &Object, now: &Table, other: &Table) -> Result<Vec<P
     Ok(carried)
 }
 
+/// The protections for reading `past`, an earlier state of `object`.
+pub fn protecting_past(object: &Object, past: &Table) -> Result<Vec<Protection>> {
+    let now = table_of(object)?;
+    let has = |table: &Table, columns: &[ColumnId]| table.positions(columns).len() == columns.len();
+    let of_dropped = now.former_masks.iter().filter(|it| !has(now, &it.columns[..1]) && has(past, &it.columns[..1]));
+    // One that cannot be applied counts as a dropped policy, which refuses the read.
+    let unusable = |mask: &Protection| Protection { policy: ROOT, columns: mask.columns[..1].to_vec(), is_mask: true };
+    let of_dropped = of_dropped.map(|mask| if has(past, &mask.columns) { mask.clone() } else { unusable(mask) });
+    Ok(carried_over(object, now, past)?.into_iter().chain(of_dropped).collect())
+}
+
 impl<'a> Binder<'a> {
+    /// Whoever chooses a mask's other arguments could choose to see.
+    pub(super) fn require_to_steer(&self, object: &Object, column: &Column) -> Result<()> {
+        let table = table_of(object)?;
+        let follows = |argument: &Column| match &argument.filling {
+            Filling::Generated(text) => columns_named(text).is_ok_and(|names| names.contains(&column.name)),
+            _ => argument.id == column.id,
+        };
+        let is_steered =
+            |it: &&Protection| table.positions(&it.columns[1..]).iter().any(|at| follows(&table.columns[*at]));
+        self.require_to_apply(table.protections.iter().filter(|it| it.is_mask).filter(is_steered))
+    }
+
     pub(super) fn new_policy(
         &mut self,
         kind: Kind,
@@ -126,7 +149,10 @@ impl<'a> Binder<'a> {
             Protecting::Rows { policy, columns } => (Kind::RowPolicy, policy, ids(design, columns)?),
             Protecting::Unmask(name) => {
                 let column = ids(design, std::slice::from_ref(name))?[0];
-                design.table.protections.retain(|it| !masks(it, column));
+                for mask in design.table.protections.extract_if(.., |it| masks(it, column)) {
+                    design.table.former_masks.retain(|it| !masks(it, column));
+                    design.table.former_masks.push(mask);
+                }
                 return Ok(());
             }
             Protecting::DropRows(name) => {

@@ -33,6 +33,8 @@ pub struct Reading {
     pub used_columns: HashSet<(ObjectId, i16)>,
     /// By table or view, the columns that any text names, also a view's or a policy's.
     pub accessed: BTreeMap<ObjectId, BTreeSet<ColumnId>>,
+    /// The places in stages that are read.
+    pub stages: BTreeSet<String>,
     /// The first use of a column that the role may not read.
     pub refusal: Option<Error>,
     /// Whether to keep `origins`: for the plan's columns that come straight from the statement's own relations, which.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use sqlparser::ast::ObjectName;
 use staddle_catalog::{
-    Change, Dropped, Error, Filling, Kind, ManifestRef, Object, ObjectId, Result, Rule, Table, bail,
+    Change, ColumnId, Counter, Definition, Dropped, Error, Filling, Kind, ManifestRef, Object, ObjectId, Result, Rule,
+    Sequence, Table, bail,
 };
 use staddle_storage::compaction;
 use staddle_storage::compaction::{Effort, Job};
@@ -26,6 +27,14 @@ pub fn bind_compaction(
 ) -> Result<Write> {
     let files = Arc::new(Manifest { partitions: job.files.clone(), ..manifest.retaining(|_| false) });
     Ok(Write { compaction: Some(Arc::new(job)), must_store: true, ..bind_repacking(object, files, environment)? })
+}
+
+/// With the columns, rules and rows of the `past`, and the settings of `now`.
+pub fn as_it_was(now: &Table, past: Table) -> Table {
+    let keeps_key = past.positions(&now.cluster_by).len() == now.cluster_by.len();
+    let cluster_by = if keeps_key { now.cluster_by.clone() } else { past.cluster_by };
+    let Table { columns, constraints, distribution, partition_by, protections, data, .. } = past;
+    Table { columns, constraints, distribution, partition_by, protections, cluster_by, data, ..now.clone() }
 }
 
 impl Binder<'_> {
@@ -100,22 +109,45 @@ impl Binder<'_> {
             }
         }
         carried_whole(object, now, &past)?;
-        let keeps_key = past.positions(&now.cluster_by).len() == now.cluster_by.len();
-        let cluster_by = if keeps_key { now.cluster_by.clone() } else { past.cluster_by };
-        let Table { columns, constraints, distribution, partition_by, protections, data, .. } = past;
-        let table = Table { columns, constraints, distribution, partition_by, protections, cluster_by, ..now.clone() };
+        let manifests = past.data.manifests.clone();
+        let table = Table { data: now.data.clone(), ..as_it_was(now, past) };
         let mut design = Design { object: Object::clone(object), table, sequences: Vec::new() };
-        self.mend_references(&mut design, &data.manifests)?;
+        self.mend_references(&mut design, &manifests)?;
+        for (object, sequence) in self.own_sequences(object).filter_map(|it| Some((it, it.as_sequence()?))) {
+            if let Some(first) = self.start_past_values(sequence, self.upcoming_value(sequence), &manifests) {
+                let counter = self.new_id();
+                self.replace(object.with(Definition::Sequence(Sequence { first, counter, ..sequence.clone() })));
+            }
+        }
         let is_used =
             |sequence: &Arc<Object>| design.table.columns.iter().any(|column| column.sequence == Some(sequence.id));
         let unused =
             self.own_sequences(object).filter(|sequence| !is_used(sequence)).map(|sequence| sequence.id).collect();
-        self.define([
-            Change::Drop { ids: unused, cascade: false },
-            Change::SetRows { table: object.id, manifests: data.manifests },
-        ]);
+        self.define([Change::Drop { ids: unused, cascade: false }, Change::SetRows { table: object.id, manifests }]);
         self.build(design, Change::Replace);
         Ok(())
+    }
+
+    fn value_past(&mut self, manifests: &[ManifestRef], column: ColumnId) -> Option<i64> {
+        i64::try_from(self.files(manifests).columns.get(&column)?.stats.integer_bounds()?.1 + 1).ok()
+    }
+
+    /// One that has run out stays at its last value.
+    pub(super) fn upcoming_value(&self, sequence: &Sequence) -> i64 {
+        let Some(Counter { value, is_used }) = self.environment.host.counter(sequence) else { return sequence.first };
+        let next = i128::from(value) + i128::from(is_used) * i128::from(sequence.increment);
+        sequence.progression().value("", next, 0).unwrap_or(value)
+    }
+
+    /// Where a column's sequence must start, if it has been restarted since these rows got their values.
+    pub(super) fn start_past_values(
+        &mut self,
+        sequence: &Sequence,
+        next: i64,
+        manifests: &[ManifestRef],
+    ) -> Option<i64> {
+        let start = self.value_past(manifests, sequence.owner?.1)?;
+        (sequence.increment > 0 && !sequence.cycles && next < start && start <= sequence.max).then_some(start)
     }
 
     /// An old definition may name tables and sequences that have gone. A column gets a new sequence, which starts past
@@ -131,12 +163,11 @@ impl Binder<'_> {
             if column.sequence.is_none_or(|id| catalog.get(id).is_some()) {
                 continue;
             }
-            let summary = self.files(manifests).columns.get(&column.id).and_then(|it| it.stats.integer_bounds());
-            let start = summary.and_then(|(_, max)| i64::try_from(max + 1).ok()).filter(|start| *start > 0);
+            let start = self.value_past(manifests, column.id).filter(|start| *start > 0);
             if column.sql_type.is_integer() {
                 let name = self.own_sequence(design, &mut column, &SequenceOptions { start, ..Default::default() })?;
                 if let Filling::Default(text) = &mut column.filling {
-                    *text = next_value_text(&name);
+                    *text = next_value_text(None, &name);
                 }
             } else {
                 (column.filling, column.sequence) = (Filling::Null, None);

@@ -131,6 +131,9 @@ impl Binder<'_> {
         }
         let ordinal = Typed { nullable: false, ..self.fresh_column("ordinality", SqlType::Int8) };
         let outputs = outputs.iter().chain([&ordinal]).map(|output| (output.column_name().to_owned(), output.sql_type));
+        if is_lone_series && outputs.clone().any(|(_, sql_type)| sql_type == SqlType::TimestampTz) {
+            self.reading.uses_zone.set(true);
+        }
         let expander = if is_lone_series { Expander::Series(self.environment.zone) } else { Expander::Unnest };
         let plan = self.attach_subqueries(plan, &plans::columns_in(&arguments))?;
         Ok((Expansion::plan(plan, expander, arguments, outputs.collect())?, ordinal))

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{LogicalPlan, lit};
+use datafusion::logical_expr::{LogicalPlan, cast, lit};
 use staddle_catalog::{Column, Definition, Object, ROOT, Result, SCRATCH_FOLDER, SqlType, Table};
 
 use super::decorrelate::outer_columns;
@@ -111,8 +112,12 @@ impl Binder<'_> {
             return Ok((plan, spool, Typed::new(column(position), SqlType::Int8)));
         }
         let held = |field: &Arc<arrow::datatypes::Field>| {
-            let sql_type = staddle_storage::types::holding_type(field.data_type())?;
-            Some(Named::new(field.name(), Typed::new(column(field.name()), sql_type)))
+            let value = match field.data_type() {
+                // What DataFusion's ranking functions give.
+                DataType::UInt64 => Typed::new(cast(column(field.name()), DataType::Int64), SqlType::Int8),
+                other => Typed::new(column(field.name()), staddle_storage::types::holding_type(other)?),
+            };
+            Some(Named::new(field.name(), value))
         };
         let columns: Vec<Named> = plan.schema().fields().iter().filter_map(held).collect();
         let names: Vec<String> = columns.iter().map(|named| named.name.clone()).collect();

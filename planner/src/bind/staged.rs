@@ -111,6 +111,7 @@ impl Binder<'_> {
             fields.push(field);
         }
         let (label, zone) = (path.to_string(), self.environment.zone);
+        self.reading.stages.insert(label.clone());
         let staged = Staged { location: location.clone(), files, fields, zone, purpose, label };
         let mut rows = self.scan(Origin::Stage(Box::new(staged)), named, false)?;
         for (named, _) in rows.scope.0.iter_mut().zip(&columns).filter(|(_, (_, sql_type))| sql_type.is_none()) {

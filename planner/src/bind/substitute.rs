@@ -14,17 +14,19 @@ use std::sync::Arc;
 use arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
-use staddle_catalog::{Contents, Error, Form, Object, ObjectId, Result};
+use staddle_catalog::{Contents, Error, Form, Object, ObjectId, Result, SqlType};
 use staddle_engine::error::{ForClient, ForDataFusion};
+use staddle_engine::functions::Function;
 use staddle_storage::prune::Condition;
 
 use super::Binder;
 use super::aggregate::AggregateCall;
 use super::parts::Parts;
 use super::scope::Relation;
+use crate::barrier::is_total;
 use crate::physical::predicate::pruning_condition;
 use crate::plans;
-use crate::plans::{Names, column};
+use crate::plans::{Names, as_function, column};
 use crate::regroup::combiner;
 use crate::shape::{Derived, DerivedCall, Renaming, Shape, needed_below, table_scanned};
 use crate::source::Source;
@@ -42,6 +44,20 @@ fn rows_after_pruning(shape: &Shape) -> u64 {
         Some(kept.map(|it| it.file.rows).sum::<u64>())
     };
     shape.scans.iter().filter_map(rows).sum()
+}
+
+/// Whether catching up with the tables would compute something that can fail, and that the query does not compute.
+fn may_fail_needlessly(view: &Parts, derived: &Derived) -> bool {
+    let may_overflow = |part: &Expr| {
+        let is_wide =
+            |function: &Function| function.name.starts_with('$') || matches!(function.returns, SqlType::Numeric(_));
+        Ok(as_function(part).is_some_and(|(function, arguments)| !is_wide(function) && !is_total(function, arguments)))
+    };
+    let is_risky = |expr: &Expr| plans::may_fail(expr) || expr.exists(may_overflow).unwrap_or(true);
+    let used = plans::columns_in(&derived.keys);
+    !view.terms.is_empty()
+        && (!derived.conditions.is_empty() && view.shape.exprs().any(is_risky)
+            || view.shape.keys.iter().any(|(name, value)| is_risky(value) && !used.contains(name)))
 }
 
 impl Binder<'_> {
@@ -102,11 +118,10 @@ impl Binder<'_> {
             })
         };
         if let Some(shape) = Shape::of(&plan, needed).filter(|shape| shape.scans.iter().all(is_current)) {
-            let is_cheaper =
-                |view: &Parts| is_forced || view.cost() <= FEW_ROWS || view.cost() <= rows_after_pruning(&shape);
-            let found = views
-                .iter()
-                .find_map(|view| Some((view, shape.derive_from(&view.shape).filter(|_| is_cheaper(view))?)));
+            let is_cheaper = |view: &Parts| view.cost() <= FEW_ROWS || view.cost() <= rows_after_pruning(&shape);
+            let mut fitting = views.iter().filter_map(|view| Some((view, shape.derive_from(&view.shape)?)));
+            let found =
+                fitting.find(|(view, derived)| is_forced || is_cheaper(view) && !may_fail_needlessly(view, derived));
             if let Some((view, derived)) = found {
                 return self.derived_rows(&plan, &shape, view, derived);
             }

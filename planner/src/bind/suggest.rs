@@ -6,6 +6,9 @@ use staddle_catalog::{Error, Kind, Object, SqlState};
 
 use super::Binder;
 
+const SYSTEM_VIEWS: &str = "access_history lineage load_errors load_history micro_partitions policies query_history tables \
+    warehouse_usage warehouses workers";
+
 /// Adds a hint with the candidate that is nearest to `name`, if one is near.
 pub fn suggesting<'a>(error: Error, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Error {
     let (name, limit) = (name.to_lowercase(), (name.chars().count() / 3).clamp(1, 3));
@@ -37,6 +40,8 @@ impl Binder<'_> {
             };
             names.extend(catalog.children(schema.id, Kind::Table).filter(|it| self.rights().may_see(it)).map(spelled));
         }
+        names.extend(SYSTEM_VIEWS.split_whitespace().map(|view| format!("system.{view}")));
+        names.push("pg_stat_activity".into());
         suggesting(error, name, names.iter().map(String::as_str))
     }
 }

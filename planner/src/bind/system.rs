@@ -294,7 +294,9 @@ impl Binder<'_> {
         let oid = self.oid_argument(oid)?;
         let mut sizes = Answers::new();
         for (class, table) in answers::stored_tables(&System::new(self.environment), constant_oid(&oid)) {
-            sizes.push((class, table.map_or(0, |table| self.stored_bytes(table)).to_string()));
+            if table.is_none_or(|table| table.protections().is_empty() || self.sees_all_of(table)) {
+                sizes.push((class, table.map_or(0, |table| self.stored_bytes(table)).to_string()));
+            }
         }
         self.look_up(oid, &sizes, Int8)
     }

@@ -132,7 +132,8 @@ impl<'a> Binder<'a> {
             let listed = |ids: Vec<ObjectId>| {
                 ids.iter().chain([&ROOT.wrapping_sub(1)]).map(ToString::to_string).collect::<Vec<_>>().join(", ")
             };
-            let warehouses = catalog.children(ROOT, Kind::Warehouse).filter(|it| rights.may_see(it)).map(|it| it.id);
+            let warehouses =
+                catalog.children(ROOT, Kind::Warehouse).filter(|it| rights.may(Privilege::Operate, it)).map(|it| it.id);
             let condition = match journal {
                 Journal::Usage => format!("_warehouse IN ({})", listed(warehouses.collect())),
                 _ => format!("_user = {0} OR _user = {login} AND _role = {0}", rights.role),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use datafusion::common::ScalarValue;
 use sqlparser::ast::{ObjectName, SetOperator};
 use staddle_catalog::{
-    Basis, Cause, Column, Definition, Error, History, Kind, ManifestRef, Object, Privilege, Result, SqlType, Table,
-    Version, bail, error,
+    Basis, Cause, Column, Definition, Error, Filling, History, Kind, ManifestRef, Object, Privilege, Result, SqlType,
+    Table, Version, bail, error,
 };
 use staddle_engine::Expression;
 use staddle_engine::functions::cast::Context;
@@ -14,7 +14,7 @@ use staddle_engine::values::datetime::MICROS_PER_DAY;
 use staddle_storage::manifest::Manifest;
 use uuid::Uuid;
 
-use super::policy::carried_over;
+use super::policy::protecting_past;
 use super::scope::{Named, Relation, Scope, Typed};
 use super::write::table_of;
 use super::{Binder, Parameter, refuse};
@@ -41,6 +41,13 @@ pub struct Span {
     to: Table,
     /// Whether only writes lie between them.
     follows: bool,
+}
+
+fn statement_start(text: &str) -> Result<(Uuid, i64)> {
+    let id = text.parse::<Uuid>().ok().and_then(|id| Some((id, id.get_timestamp()?.to_unix())));
+    let (id, (seconds, nanos)) =
+        id.ok_or_else(|| error!(InvalidParameterValue, "\"{text}\" is not the id of a statement"))?;
+    Ok((id, seconds as i64 * 1_000_000 + i64::from(nanos / 1000)))
 }
 
 fn instant_text(micros: i64) -> String {
@@ -106,8 +113,18 @@ impl<'a> Binder<'a> {
             Measure::Offset => self.coerce(value, SqlType::Float8, Context::Assignment)?,
             Measure::Statement => self.coerce(value, SqlType::Text, Context::Assignment)?,
         };
+        refuse([(self.has_draws(&value.expr), "a sequence's value as a moment")])?;
         self.reading.varies = true;
-        let value = Expression::evaluate_constant(&value.expr)?;
+        let value = match Expression::evaluate_constant(&value.expr)? {
+            ScalarValue::Float64(Some(seconds)) if seconds.is_nan() => {
+                bail!(InvalidParameterValue, "an offset cannot be NaN")
+            }
+            ScalarValue::Float64(Some(seconds)) => {
+                let micros = self.environment.statement_micros.saturating_add((seconds * 1e6) as i64);
+                ScalarValue::TimestampMicrosecond(Some(micros), None)
+            }
+            value => value,
+        };
         match self.parameters.iter().any(|parameter| matches!(parameter, Parameter::Unbound(_))) {
             true if value.is_null() => Ok(None),
             false if value.is_null() => bail!(NullValueNotAllowed, "a moment in a table's history cannot be NULL"),
@@ -115,20 +132,32 @@ impl<'a> Binder<'a> {
         }
     }
 
+    /// Of a moment that is not a version.
+    pub(super) fn moment_micros(&mut self, moment: &Moment) -> Result<i64> {
+        Ok(match self.moment_value(moment)? {
+            Some(ScalarValue::Utf8View(Some(text))) => statement_start(&text)?.1,
+            Some(ScalarValue::TimestampMicrosecond(Some(micros), _)) => micros,
+            _ => self.environment.statement_micros,
+        })
+    }
+
     /// The version that a statement made, or else the time at which it began.
     fn statement_moment(&mut self, history: &History, text: &str) -> Result<ScalarValue> {
         /// Coordinators' clocks may differ.
         const SKEW_MICROS: i64 = 60_000_000;
-        let id = text.parse::<Uuid>().ok().and_then(|id| Some((id, id.get_timestamp()?.to_unix())));
-        let (id, (seconds, nanos)) =
-            id.ok_or_else(|| error!(InvalidParameterValue, "\"{text}\" is not the id of a statement"))?;
-        let began = seconds as i64 * 1_000_000 + i64::from(nanos / 1000);
+        let (id, began) = statement_start(text)?;
         let start = self.last_entry(history, |_, micros| micros < began - SKEW_MICROS)?;
         let entries = self.entries(history, start.unwrap_or(Place { run: 0, position: 0 }))?;
         let made = entries.iter().map(|(run, position)| &run[*position]).find(|entry| entry.statements.contains(&id));
+        let elsewhere = || ScalarValue::TimestampMicrosecond(Some(self.statement_micros(id, began)), None);
+        Ok(made.map_or_else(elsewhere, |entry| (entry.number as i64).into()))
+    }
+
+    /// When its transaction committed, if a table's recent history shows that, and else when it began.
+    fn statement_micros(&self, id: Uuid, began: i64) -> i64 {
+        let mut recent = self.environment.catalog.histories().flat_map(|history| &history.recent);
         // An id has the time to a millisecond, and the commit before it may lie in that one.
-        Ok(made
-            .map_or(ScalarValue::TimestampMicrosecond(Some(began + 999), None), |entry| (entry.number as i64).into()))
+        recent.find(|entry| entry.statements.contains(&id)).map_or(began + 999, |entry| entry.committed_micros)
     }
 
     fn place_of(&mut self, object: &Object, moment: &Moment) -> Result<Place> {
@@ -136,9 +165,6 @@ impl<'a> Binder<'a> {
         let (latest, earlier) = (history.latest().map_or(0, |entry| entry.number), i64::from(moment.is_before));
         let value = match self.moment_value(moment)? {
             Some(ScalarValue::Utf8View(Some(text))) => self.statement_moment(history, &text)?,
-            Some(ScalarValue::Float64(Some(seconds))) => {
-                ScalarValue::TimestampMicrosecond(Some(now.saturating_add((seconds * 1e6) as i64)), None)
-            }
             Some(value) => value,
             None => (latest as i64 + earlier).into(),
         };
@@ -194,9 +220,9 @@ impl<'a> Binder<'a> {
 
     /// With the columns that it had then, and the policies that it has now.
     pub(super) fn table_at(&mut self, object: &Object, moment: &Moment) -> Result<Table> {
-        let (place, now) = (self.place_of(object, moment)?, table_of(object)?);
+        let place = self.place_of(object, moment)?;
         let past = Version::table(&self.run(self.history(object)?, place.run)?, place.position);
-        Ok(Table { protections: carried_over(object, now, &past)?, ..past })
+        Ok(Table { protections: protecting_past(object, &past)?, ..past })
     }
 
     /// From `start` to the table as this statement sees it.
@@ -290,6 +316,14 @@ impl<'a> Binder<'a> {
         let now = &table_of(object)?.columns;
         let held = |column: &Column| then.columns.iter().find(|old| old.id == column.id).unwrap_or(column).clone();
         let columns = now.iter().map(|column| Column { not_null: false, ..held(column) }).collect();
+        let was_derived = |column: &Column| {
+            let old = held(column).filling;
+            matches!(old, Filling::Generated(_)) && old != column.filling
+        };
+        refuse([(
+            object.protections().iter().any(|it| it.is_mask) && now.iter().any(was_derived),
+            "CHANGES of a masked table across a change to a generated column",
+        )])?;
         let stored = Arc::new(object.with(Definition::Table(Table { columns, ..Table::default() })));
         let mut rows = self.table_files(&stored, Arc::new(manifest), label)?;
         for (named, column) in rows.scope.0.iter_mut().zip(now) {

@@ -107,6 +107,7 @@ impl Binder<'_> {
             for (index, name) in names.iter().enumerate() {
                 let (position, column) = find_column(object, &name_parts(name).join("."))?;
                 self.require_to_assign(Privilege::Update, object, column)?;
+                self.require_to_steer(object, column)?;
                 if !written.is_some_and(|values| is_default(&values[index])) {
                     generated_always(column, format!("column \"{}\" can only be updated to DEFAULT", column.name))?;
                 }

@@ -122,9 +122,13 @@ impl Binder<'_> {
         let value = self.window_of(call).and_then(|window| match is_aggregate(name) {
             true => self.aggregate_over(name, call, Some(&window)),
             false if is_window_function(name) => self.positional(name, call, &window),
-            false => {
-                bail!(WrongObjectType, "OVER specified, but {name} is not a window function nor an aggregate function")
-            }
+            false => Err(super::call::suggesting_function(
+                error!(
+                    WrongObjectType,
+                    "OVER specified, but {name} is not a window function nor an aggregate function"
+                ),
+                name,
+            )),
         });
         self.frame.bans_windows = None;
         value

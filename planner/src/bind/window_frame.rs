@@ -96,6 +96,9 @@ impl Binder<'_> {
             .filter_map(|value| value.sql_type.as_numeric())
             .map(|numeric| numeric.scale)
             .max();
+        if key.sql_type == SqlType::TimestampTz {
+            self.reading.uses_zone.set(true);
+        }
         let (key_type, offset_type) = match key.sql_type {
             SqlType::Date | SqlType::Timestamp => (SqlType::Timestamp, SqlType::Interval),
             SqlType::TimestampTz if self.environment.zone == staddle_engine::values::Zone::UTC => {

@@ -82,6 +82,11 @@ impl Step {
         metrics.filter(|value| value.name() == name).map(MetricValue::as_usize).sum()
     }
 
+    /// Of an exchange. The library's count leaves out long strings, which only its count of the wire has.
+    fn bytes(&self) -> usize {
+        self.count("output_bytes").max(self.count("bytes_transferred"))
+    }
+
     /// The most rows that one thread gave, over the mean.
     fn skew(&self) -> Option<f64> {
         let metrics = self.metrics.iter().flat_map(MetricsSet::iter).map(|metric| metric.value());
@@ -93,7 +98,9 @@ impl Step {
 
     fn withhold_figures(&mut self) {
         (self.note.estimate, self.metrics) = (None, None);
-        self.note.details.retain(|detail| !detail.starts_with(PARTITIONS));
+        let expressions = [":", " on ", " by "].iter().filter_map(|word| self.note.title.find(word)).min();
+        self.note.title.truncate(expressions.unwrap_or(usize::MAX));
+        self.note.details.clear();
         self.inputs.iter_mut().for_each(Self::withhold_figures);
     }
 
@@ -102,7 +109,7 @@ impl Step {
     }
 
     fn bytes_moved(&self, kind: &str) -> usize {
-        if self.note.title.starts_with(kind) { self.count("output_bytes") } else { 0 }
+        if self.note.title.starts_with(kind) { self.bytes() } else { 0 }
     }
 
     fn total(&self, measure: &dyn Fn(&Self) -> usize) -> usize {
@@ -141,7 +148,7 @@ impl Step {
                     .map(|bytes| format!("bytes spilled: {}", ByteSize(bytes))),
             );
             if self.is_exchange() {
-                figures += &format!(", bytes: {}", ByteSize(self.count("output_bytes") as u64));
+                figures += &format!(", bytes: {}", ByteSize(self.bytes() as u64));
             }
         }
         lines.push(format!("{indent}{arrow}{}  ({figures})", self.note.title));
@@ -175,7 +182,7 @@ impl Step {
                 .filter(|_| self.count(metric::ROW_GROUPS) > 0)
                 .for_each(|(key, name)| node[key] = self.count(name).into());
             if self.is_exchange() {
-                node["Bytes"] = self.count("output_bytes").into();
+                node["Bytes"] = self.bytes().into();
             }
         }
         node["Plans"] = self.inputs.iter().map(Self::to_json).collect();
@@ -198,7 +205,7 @@ impl Explanation {
         }
     }
 
-    /// Counts and estimates would tell of rows that a policy hides.
+    /// Counts and estimates would tell of rows that a policy hides, and expressions of the policy itself.
     pub fn withhold_figures(&mut self) {
         self.steps.iter_mut().for_each(Step::withhold_figures);
         self.elapsed = None;

@@ -140,7 +140,7 @@ impl Estimator {
         others * by_scan.values().product::<f64>()
     }
 
-    pub(super) fn span(&self, name: &str) -> Option<f64> {
+    pub fn span(&self, name: &str) -> Option<f64> {
         self.spans.get(name).copied()
     }
 

@@ -95,6 +95,10 @@ impl Reader<'_> {
             }
         } else if kind == Kind::Pipe {
             Alteration::Switch(self.one_of(&[("resume", true), ("pause", false)]).ok_or_else(|| self.unexpected())?)
+        } else if kind == Kind::MaterializedView
+            && let Some(is_on) = self.one_of(&[("resume", true), ("suspend", false)])
+        {
+            Alteration::Upkeep(is_on)
         } else if self.words("set body") {
             Alteration::PolicyBody(Box::new(self.policy_body()?))
         } else if self.words("swap with") {

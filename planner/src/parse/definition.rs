@@ -234,7 +234,12 @@ impl Reader<'_> {
             if self.assignment("allowed_locations") {
                 allowed_locations = self.parenthesized(|reader| reader.list(Self::value))?;
             } else if self.assignment("endpoint") {
-                access.endpoint = Some(self.value()?);
+                if access.endpoint.insert(self.value()?).contains('@') {
+                    bail!(
+                        InvalidParameterValue,
+                        "an endpoint cannot have a user or a password in it: give CREDENTIALS"
+                    );
+                }
             } else if self.assignment("region") {
                 access.region = Some(self.value()?);
             } else if self.assignment("account") {

@@ -13,7 +13,7 @@ use sqlparser::ast::Expr;
 use sqlparser::keywords::Keyword::{self, *};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 
-const MARKER_QUOTE: char = '$';
+const MARKER_QUOTE: char = '[';
 /// The operator that a colon becomes where it starts a path into a document.
 pub const PATH_OPERATOR: &str = ":";
 
@@ -197,7 +197,8 @@ fn ends_table(next: &Token) -> bool {
 
 fn starts_query(previous: &Token, before_that: &Token) -> bool {
     matches!(previous, Token::SemiColon | Token::LParen | Token::RParen)
-        || matches!(keyword(previous), UNION | INTERSECT | EXCEPT | ALL | AS | EXPLAIN)
+        || matches!(keyword(previous), UNION | INTERSECT | EXCEPT | ALL | AS | EXPLAIN | ANALYZE | VERBOSE)
+        || keyword(previous) == FOR && matches!(keyword(before_that), CURSOR | HOLD)
         || keyword(before_that) == INTO && !matches!(keyword(previous), TEMP | TEMPORARY | UNLOGGED)
 }
 

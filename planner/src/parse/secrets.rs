@@ -2,7 +2,7 @@
 
 use staddle_catalog::Kind;
 
-use super::{Creation, Definition, Statement};
+use super::{Creation, Definition, SessionCommand, Statement};
 
 impl Statement {
     fn may_hold_secret(&self) -> bool {
@@ -14,6 +14,7 @@ impl Statement {
                     | Definition::Alter { kind: Kind::Role, .. }
                     | Definition::Create { what: Creation::Integration { .. }, .. }
             ),
+            Self::Session(SessionCommand::Set { name, .. }) => name.contains("password") || name.contains("secret"),
             _ => false,
         }
     }
@@ -24,10 +25,14 @@ pub fn before_secret<'a>(text: &'a str, statement: Option<&Statement>) -> Option
     if statement.is_some_and(|statement| !statement.may_hold_secret()) {
         return None;
     }
-    let lower = text.to_ascii_lowercase();
+    let lower = text.to_ascii_lowercase().replace(|it: char| it.is_ascii_whitespace(), " ");
     let after = |words: &[&str]| words.iter().filter_map(|word| Some(lower.find(word)? + word.len())).min();
+    let next_string = |start: usize| Some(start + lower[start..].find(['\'', '$', '"'])?);
     // What could not be read may have the very keyword misspelled.
-    let subject = after(&["user ", "role ", "integration ", "stage "]).filter(|_| statement.is_none());
-    let string = subject.and_then(|start| Some(start + lower[start..].find(['\'', '$'])?));
-    after(&["password", "credentials", "secret", "_key"]).into_iter().chain(string).min().map(|end| &text[..end])
+    let subject = after(&["user ", "role ", "group ", "integration ", "stage "]).filter(|_| statement.is_none());
+    let strings = [subject, after(&["password", "secret", "_key"])].into_iter().flatten().filter_map(next_string);
+    // These may be followed by a secret without quotes.
+    let words =
+        after(&[" password ", " password=", " credentials ", " credentials=", " identified by "]).map(|end| end - 1);
+    strings.chain(words).min().map(|end| text[..end].trim_end())
 }

@@ -4,8 +4,8 @@ use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 use staddle_catalog::{Result, error};
 
-/// Marks the identifier that a stage reference becomes.
-pub const STAGE_QUOTE: char = '@';
+/// Marks the identifier that a stage reference becomes. No client can write it, and sqlparser can print it.
+pub const STAGE_QUOTE: char = '`';
 pub const MAX_NESTING: usize = 200;
 /// Operators in a row make a tree as deep as the row is long, which even dropping would recurse through.
 const MAX_CHAIN: usize = 20_000;

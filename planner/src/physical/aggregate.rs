@@ -19,6 +19,7 @@ use crate::optimize::Estimator;
 use crate::plans::{self, Names, column_name, columns_in};
 
 const MIN_VARIED_VALUES: f64 = 2e4;
+const MAX_SPAN_PER_VALUE: f64 = 8.0;
 
 /// An argument of one of DataFusion's own operators, which get only columns and constants.
 pub(super) fn argument(rows: &Rows, value: &Expr) -> Result<Arc<dyn PhysicalExpr>> {
@@ -68,7 +69,13 @@ pub(super) fn native(
     let variety = |key: &String| estimator.distinct(&plans::column(key)).filter(|&count| count >= MIN_VARIED_VALUES);
     let varied = (0..keys.len()).filter_map(|key| Some((key, (is_number(&keys[key]), variety(&keys[key])? as u64))));
     let varied_key = varied.max_by_key(|(_, merit)| *merit).map(|(key, _)| key);
+    let dense_span = |key: &String| {
+        let (span, values) = estimator.span(key).zip(variety(key))?;
+        let is_integer = input.plan.schema().field_with_name(key).is_ok_and(|field| field.data_type().is_integer());
+        (is_integer && keys.len() == 1 && span <= MAX_SPAN_PER_VALUE * values).then_some(span as u64)
+    };
     Ok(HashAggregate {
+        dense_span: keys.first().and_then(dense_span),
         rows: Schema::clone(&input.plan.schema()),
         keys: input.positions(keys)?,
         calls,

@@ -75,6 +75,8 @@ pub struct Distributed {
 pub struct Cost {
     /// The files that pruning leaves, in proportion to the columns read.
     pub scanned_bytes: f64,
+    /// The same of all the tables' files.
+    pub unpruned_bytes: f64,
     /// Read from tables or made by any step.
     pub values: f64,
     /// In joins' hash tables.

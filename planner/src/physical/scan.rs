@@ -136,6 +136,7 @@ impl Planner<'_> {
             Some(path) => path.file_stats(&partition.shreds),
             None => partition.columns.get(&column).cloned(),
         };
+        let share_read = (read.len() as f64 / table.columns.len() as f64).min(1.0);
         for (first_row_id, partition) in
             manifest.numbered().filter(|(_, partition)| prune.may_hold(&|column| stats(partition, column)))
         {
@@ -160,8 +161,9 @@ impl Planner<'_> {
             kept += 1;
             self.cost.row_groups += u64::from(file.row_groups);
             self.cost.values += (file.rows as usize * read.len()) as f64;
-            self.cost.scanned_bytes += file.bytes as f64 * (read.len() as f64 / table.columns.len() as f64).min(1.0);
+            self.cost.scanned_bytes += file.bytes as f64 * share_read;
         }
+        self.cost.unpruned_bytes += manifest.partitions.iter().map(|it| it.file.bytes).sum::<u64>() as f64 * share_read;
         self.cost.partitions[0] += kept;
         self.cost.partitions[1] += manifest.partitions.len() as u64;
         let columns: Vec<_> =

@@ -29,6 +29,7 @@ impl Planner<'_> {
     ) -> Result<Rows> {
         let bytes: u64 = staged.files.iter().map(|input| input.file.bytes).sum();
         self.cost.scanned_bytes += bytes as f64;
+        self.cost.unpruned_bytes += bytes as f64;
         let shares = (self.workers() * self.cluster.partitions) as u64 * PARTS_PER_THREAD;
         let part_bytes = (bytes / shares).clamp(*PART_BYTES.start(), *PART_BYTES.end());
         let files_per_split = (staged.files.len() / shares as usize).clamp(1, FILES_PER_SPLIT);

@@ -81,7 +81,7 @@ pub fn others_temporary_schemas(system: &System<'_>, _: Option<ObjectId>) -> Ans
 }
 
 pub fn view_queries(system: &System<'_>, only: Option<ObjectId>) -> Answers {
-    system.classes(only).iter().filter_map(|class| Some((class.oid, class.query()?))).collect()
+    system.classes(only).iter().filter_map(|class| Some((class.oid, class.query(system.catalog)?))).collect()
 }
 
 pub fn constraint_texts(system: &System<'_>, only: Option<ObjectId>, is_pretty: bool) -> Answers {

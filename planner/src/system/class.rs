@@ -1,10 +1,13 @@
 //! Everything that PostgreSQL calls a relation: tables, views, sequences, indexes and these relations themselves.
 
-use staddle_catalog::{Column, ColumnId, Definition, Filling, Kind, Object, ObjectId, Sequence, SqlType, Table, View};
+use staddle_catalog::{
+    Catalog, Column, ColumnId, Definition, Filling, Kind, Object, ObjectId, Sequence, SqlType, Table, View,
+};
 use staddle_engine::functions::lookup::join_name;
 
 use super::constraint::TableConstraint;
 use super::{FIRST_DERIVED_OID, Namespace, RELATIONS, System, SystemRelation};
+use crate::parse::rename_relations;
 
 #[derive(Clone, Copy)]
 pub struct Class<'a> {
@@ -128,9 +131,19 @@ impl<'a> Class<'a> {
         self.constraints().iter().any(|constraint| constraint.index().is_some())
     }
 
-    /// The query of a view, as PostgreSQL prints one.
-    pub fn query(&self) -> Option<String> {
-        self.view().map(|view| format!(" {};", view.query))
+    /// The query of a view, as PostgreSQL prints one. It names what it reads now, after any renaming or cloning.
+    pub fn query(&self, catalog: &Catalog) -> Option<String> {
+        let view = self.view()?;
+        let new_name = |written: &[String]| {
+            let source = catalog.get(view.sources.iter().find(|source| source.written_as == written)?.id);
+            let path = std::iter::successors(source, |object| catalog.get(object.parent));
+            let mut name: Vec<String> = path.take(written.len()).map(|object| object.name.clone()).collect();
+            name.reverse();
+            Some(name).filter(|name| name.len() == written.len() && name != written && written[0] != "pg_temp")
+        };
+        let is_stale = view.sources.iter().any(|source| new_name(&source.written_as).is_some());
+        let renamed = is_stale.then(|| rename_relations(&view.query, new_name).ok()).flatten();
+        Some(format!(" {};", renamed.as_ref().unwrap_or(&view.query)))
     }
 
     pub fn qualified_name(&self) -> String {

@@ -45,7 +45,7 @@ pub(super) fn all() -> Vec<SystemRelation> {
 
 fn views(system: &System<'_>, rows: &mut Rows) {
     for class in system.classes(None).iter().filter(|class| class.kind() == "v") {
-        rows.add(&[&class.schema.name, &class.name, &system.class_owner(class).1, &class.query()]);
+        rows.add(&[&class.schema.name, &class.name, &system.class_owner(class).1, &class.query(system.catalog)]);
     }
 }
 
@@ -65,7 +65,7 @@ fn materialized_views(system: &System<'_>, rows: &mut Rows) {
                 &system.class_owner(&class).1,
                 &class.has_index(),
                 &is_populated,
-                &class.query(),
+                &class.query(system.catalog),
             ]);
         }
     }

@@ -212,7 +212,7 @@ fn columns(system: &System<'_>, rows: &mut Rows) {
 
 fn views(system: &System<'_>, rows: &mut Rows) {
     for class in listed(system, &["v"]) {
-        rows.add(&[&class.schema.name, &class.name, &class.query()]);
+        rows.add(&[&class.schema.name, &class.name, &class.query(system.catalog)]);
     }
 }
 
