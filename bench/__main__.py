@@ -24,6 +24,7 @@ from bench.files import check_files
 from bench.history import PARTS as HISTORY_PARTS
 from bench.history import Sizes, check_history
 from bench.measure import Plan
+from bench.policies import check_policies
 from bench.processes import isolated, unwind_on_sigterm
 from bench.pruning import check_pruning
 from bench.queries import read_queries
@@ -77,6 +78,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     changes = commands.add_parser("changes", help="time a MERGE, one-row UPDATEs and a key's cost to a load")
     history = commands.add_parser("history", help="time clones, upkeep after small commits, and a long history")
     views = commands.add_parser("views", help="time a query through a materialized view, and the view's upkeep")
+    policies = commands.add_parser("policies", help="measure what a row policy and a mask add to a query")
     elasticity = commands.add_parser("elasticity", help="measure resizing, resuming, isolation, crowds and a slow S3")
     careless = commands.add_parser("careless", help="time carelessly written queries beside their careful twins")
     dashboard = commands.add_parser("dashboard", help="time small queries beside DuckDB, alone and in a crowd")
@@ -89,8 +91,8 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     clients = commands.add_parser("clients", help="time reads, loads and metadata calls beside PostgreSQL")
     dbt_suite = commands.add_parser("dbt-suite", help="run dbt's own adapter tests against Staddle and PostgreSQL")
 
-    reusing = (timing, careless, dashboard, scale_out, tight)
-    for command in (pruning, changes, views, elasticity, careless, dashboard):
+    reusing = (timing, careless, dashboard, policies, scale_out, tight)
+    for command in (pruning, changes, views, policies, elasticity, careless, dashboard):
         command.set_defaults(suite="tpch")
     for command in (timing, check, data, scale_out, tight):
         command.add_argument("--suite", choices=SUITES, default="tpch", help="default: tpch")
@@ -192,6 +194,8 @@ def run(options: argparse.Namespace) -> bool:
         return check_views(dataset, binary, options.memory_limit)
     if options.command == "careless":
         return check_careless(setup_of(options, dataset), reuse=options.reuse)
+    if options.command == "policies":
+        return check_policies(setup_of(options, dataset), reuse=options.reuse)
     if options.command == "dashboard":
         return check_dashboard(setup_of(options, dataset), reuse=options.reuse)
 

@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from contextlib import closing
-from itertools import count
+from dataclasses import dataclass
 
 import pytest
 
@@ -16,6 +17,39 @@ from tests.system.plans import explain
 SMALL_FILES = 8
 # Enough for a file's deleted rows to be worth folding in, and for a key to be worth choosing.
 MANY_ROWS = 200_000
+EDITS = [
+    "UPDATE t SET n = n + 1 WHERE k = 0",
+    "MERGE INTO t USING (VALUES (0)) AS s (k) ON t.k = s.k WHEN MATCHED THEN UPDATE SET n = n + 1",
+    "WITH gone AS (DELETE FROM t WHERE k = 0 RETURNING n) INSERT INTO t SELECT 0, n + 1 FROM gone",
+]
+
+
+@dataclass(frozen=True)
+class Busy:
+    db: Connection
+    # Each gives how many times it inserted a row and added one to row 0.
+    writers: list[Future[int]]
+    stop: threading.Event
+
+
+@pytest.fixture(scope="module", autouse=True)
+def busy(embedded: Running) -> Iterator[Busy]:
+    """A table that never falls quiet. Upkeep takes seconds to come to one, so it is written during the other tests."""
+    dsn, stop = new_database(embedded.dsn), threading.Event()
+
+    def write(writer: Connection, number: int) -> int:
+        done = 0
+        while number < len(EDITS) and not stop.wait(0.2):
+            commit_each(writer, f"INSERT INTO t VALUES ({1 + number + done * len(EDITS)}, 0)", EDITS[number])
+            done += 1
+        return done
+
+    with closing(connect(dsn)) as db:
+        db.execute("CREATE TABLE t (k int PRIMARY KEY, n int) CLUSTER BY (k); INSERT INTO t VALUES (0, 0)")
+        writers = clients(dsn, write)
+        yield Busy(db, writers, stop)
+        stop.set()
+        wait(writers)
 
 
 def layout(db: Connection, table: str, columns: str) -> list[tuple[object, ...]]:
@@ -130,30 +164,9 @@ def test_auto_chooses_the_column_whose_filters_drop_most(untidy: Connection) -> 
 
 
 @NO_HANG
-def test_background_work_fails_no_write_and_loses_none(dsn: str, db: Connection) -> None:
-    db.execute("CREATE TABLE t (k int PRIMARY KEY, n int) CLUSTER BY (k); INSERT INTO t VALUES (0, 0)")
-    compacted = threading.Event()
-    edits = [
-        "UPDATE t SET n = n + 1 WHERE k = 0",
-        "MERGE INTO t USING (VALUES (0)) AS s (k) ON t.k = s.k WHEN MATCHED THEN UPDATE SET n = n + 1",
-        "WITH gone AS (DELETE FROM t WHERE k = 0 RETURNING n) INSERT INTO t SELECT 0, n + 1 FROM gone",
-    ]
-
-    def write(writer: Connection, number: int) -> int:
-        for done in count():
-            if number >= len(edits) or compacted.is_set():
-                return done
-            writer.execute(f"INSERT INTO t VALUES ({1 + number + done * len(edits)}, 0)")
-            writer.execute(edits[number])
-            # Upkeep never queues for a lock, so it needs a moment without one.
-            compacted.wait(0.1)
-        raise AssertionError
-
-    writers = clients(dsn, write)
-    try:
-        merged = "SELECT count(*) FROM system.micro_partitions WHERE rows > 1"
-        eventually(lambda: value(db, merged), "files are merged while they are written")
-    finally:
-        compacted.set()
-    done = sum(finished(writer) for writer in writers)
-    assert rows(db, "SELECT count(*), count(DISTINCT k), sum(n) FROM t") == [(done + 1, done + 1, done)]
+def test_background_work_fails_no_write_and_loses_none(busy: Busy) -> None:
+    merged = "SELECT count(*) FROM system.micro_partitions WHERE rows > 1"
+    eventually(lambda: value(busy.db, merged), "files are merged while they are written")
+    busy.stop.set()
+    done = sum(finished(writer) for writer in busy.writers)
+    assert rows(busy.db, "SELECT count(*), count(DISTINCT k), sum(n) FROM t") == [(done + 1, done + 1, done)]
