@@ -96,6 +96,12 @@ def test_a_clone_where_the_name_is_taken(db: Connection) -> None:
     assert ordered(db, "c") == [(1,)]
 
 
+def test_views_read_the_clone_that_replaces_their_table(db: Connection) -> None:
+    db.execute("CREATE TABLE t AS SELECT 1 AS k; CREATE TABLE c AS SELECT 2 AS k; CREATE VIEW v AS TABLE c")
+    commit_each(db, "CREATE OR REPLACE TABLE c CLONE t", "INSERT INTO c VALUES (3)", "UNDROP TABLE c_replaced")
+    assert (ordered(db, "v"), ordered(db, "c_replaced")) == ([(1,), (3,)], [(2,)])
+
+
 def test_a_clone_knows_which_files_were_loaded(db: Connection, tmp_path: Path) -> None:
     (tmp_path / "a.csv").write_text("1\n2\n")
     db.execute(f"CREATE STAGE files URL = '{tmp_path.as_uri()}/'; CREATE TABLE t (k int)")
