@@ -4,6 +4,7 @@ import os
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,10 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from bench.group import Group
 from bench.seaweedfs import Bucket
 from bench.server import healthy
 from tests.system.activity import bytes_read, is_idle
 from tests.system.client import Connection, eventually, fails, rows, value
+from tests.system.groups import ask, await_members
 from tests.system.plans import explain
 from tests.system.proxy import Proxy
 from tests.system.roles import Cluster
@@ -163,6 +166,18 @@ def test_a_worker_with_the_wrong_secret_is_refused(cluster: Cluster) -> None:
     eventually(lambda: "secret" in stranger.output(), "the worker says why it was refused")
     assert re.search(r"on 1 worker\b", explain(db, JOIN))
     assert rows(db, JOIN) == JOINED
+
+
+def test_a_coordinator_with_the_wrong_secret_is_refused(binary: Path, tmp_path: Path) -> None:
+    with ExitStack() as stack:
+        group = Group(binary, tmp_path, stack)
+        [founder] = group.found(1)
+        await_members(founder, [founder])
+        group.variables = {**group.variables, "STADDLE_CLUSTER_SECRET": "0" * 32}
+        stranger = group.new_coordinator("stranger")
+        stranger.start(f"--peers={founder.address}")
+        eventually(lambda: "secret" in stranger.service.output(), "the coordinator says why it was refused")
+        assert [address for _, address, _ in ask(founder, "SHOW COORDINATORS")] == [founder.address]
 
 
 def test_two_workers_cannot_share_a_folder(cluster: Cluster, tmp_path: Path) -> None:
