@@ -51,11 +51,11 @@ def what_breaks(db: Connection, table: str, dropped: str) -> list[str]:
         ("SELECT b, x FROM s JOIN u ON s.a = u.a", "s.a> s.b>b u.a> u.x>x"),
         ("SELECT sum(b) AS z FROM s GROUP BY a HAVING max(c) > 0", "s.a> s.b>z s.c>"),
         ("SELECT a FROM s UNION SELECT x FROM u", "s.a>a u.x>a"),
-        ("SELECT a FROM s EXCEPT SELECT x FROM u", "s.a>a u.x>"),
+        ("SELECT a FROM s EXCEPT SELECT x FROM u", "s.a> s.a>a u.x>"),
         ("SELECT sum(a) OVER (PARTITION BY b ORDER BY c) AS z FROM s", "s.a>z s.b>z s.c>z"),
         ("SELECT (SELECT max(x) FROM u WHERE u.a = s.a) AS z FROM s", "s.a> u.a> u.x>z"),
         ("WITH q AS (SELECT a + b AS z FROM s) SELECT q.z, r.z AS y FROM q, q r", "s.a>y s.a>z s.b>y s.b>z"),
-        ("WITH RECURSIVE r (n) AS (SELECT a FROM s UNION SELECT n + x FROM r, u) SELECT n FROM r", "s.a>n u.x>n"),
+        ("WITH RECURSIVE r (n) AS (SELECT a FROM s UNION ALL SELECT n + x FROM r, u) SELECT n FROM r", "s.a>n u.x>n"),
         ("SELECT f.value AS z FROM s, LATERAL flatten(input => j) f", "s.j>z"),
     ],
 )

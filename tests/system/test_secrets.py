@@ -30,6 +30,7 @@ from tests.system.visitors import over_flight, over_http
         "SET PASSWORD = '{word}'",
         "EXPLAIN ALTER USER {user} PASSWORD '{word}'",
         "CREATE STAGE s URL = 'file:///' CREDENTIALS = (AWS_SECRET_KEY = '{word}')",
+        "CREATE STORAGE INTEGRATION {user} ALLOWED_LOCATIONS = ('s3://a/') ENDPOINT = 'http://u:{word}@127.0.0.1:1'",
         "COPY INTO t FROM @files CREDENTIALS = (AWS_SECRET_KEY = '{word}')",
     ],
 )

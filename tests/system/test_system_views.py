@@ -211,6 +211,8 @@ def test_warehouses_workers_and_usage_show_to_their_users(db: Connection, ann: s
         }
         assert [rows(hers, sql) for sql in listed] == [[]] * 3
         db.execute(f"GRANT USAGE ON WAREHOUSE {name} TO {ann}")
+        assert [bool(rows(hers, sql)) for sql in listed] == [True, True, False]
+        db.execute(f"GRANT OPERATE ON WAREHOUSE {name} TO {ann}")
         assert {sql: rows(hers, sql) for sql in listed} == listed
     finally:
         db.execute(f"DROP WAREHOUSE {name}")

@@ -218,6 +218,6 @@ def test_a_worker_joins_only_with_tls_and_the_secret(binary: Path, tmp_path: Pat
         group.variables = plain
         careless = group.start_worker("careless").service
         assert careless.exit_status() == 1 and ONLY_ENCRYPTED in careless.output()
-        eventually(lambda: "same cluster secret" in stranger.output(), "the worker says what is wrong")
+        assert stranger.exit_status() == 1 and "cluster secret" in stranger.output()
         with coordinator.session() as session:
             assert session.execute("SELECT name FROM system.workers") == [("trusted",)]
