@@ -13,6 +13,9 @@ def test_new_tables_are_listed_and_completed_and_errors_underlined(console: Cons
     console.run('CREATE SCHEMA "My Shop"; CREATE TABLE "My Shop".sales (quantity int, "Sold On" date)')
     console.the("button", "sales").click()
     expect(console.the("complementary", "Schema browser")).to_contain_text(re.compile("My Shop.*Sold On date"))
+    console.page.get_by_text("system", exact=True).click()
+    console.the("button", "query_history").click()
+    expect(console.the("button", "query_tag text")).to_be_visible()
 
     console.editor.clear()
     for typed, offered in [("SELECT 1 FROM sal", "sales"), (" WHERE sol", "Sold On")]:

@@ -2,21 +2,27 @@
 
 import gzip
 import io
+import json
+import os
+import re
 import secrets
+import subprocess
 from contextlib import closing
 from dataclasses import replace
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from bench.processes import LOOPBACK
-from bench.server import Running
+from bench.server import Running, Server
 from bench.sizes import MIB
 from tests.system.api import Api, basic
-from tests.system.client import Connection, column, eventually, rows, value
+from tests.system.client import PATIENCE_SECONDS, Connection, column, eventually, rows, value
 
+PAGE = Path(__file__).parents[2] / "docs" / "http.md"
 PASSWORD = "pä:ss wörd"
 NOT_LOGGED_IN = (401, "28000")
 
@@ -305,7 +311,21 @@ def test_the_names_in_a_load_are_only_names(api: Api, db: Connection) -> None:
     db.execute("CREATE TABLE kept (n int)")
     for name in ["", "..", "a\0.csv", "x" * 300 + ".csv"]:
         assert api.load(name, b"n\n1\n").status == 400, name
-    assert api.load("../up.csv", b"n\n1\n").answer["table"] == "up"
+    assert api.load("../up.csv", b"n\n1\n").answer["table"] == '"up"'
     assert api.load("100% #1?.csv", b"n\n1\n").answer["rows"] == 1
     api.load("a.csv", b"n\n1\n", table="kept; DROP TABLE kept")
     assert rows(db, "TABLE kept") == []
+
+
+def test_the_manuals_examples_print_what_it_shows(binary: Path, tmp_path: Path) -> None:
+    def comparable(language: str, text: str) -> object:
+        return json.loads(re.sub("[0-9a-f-]{36}", "id", text)) if language == "json" else text
+
+    examples = re.findall(r"```sh\n(.*?)```\s+```(json|text)\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    assert len(examples) == PAGE.read_text().count("```sh") > 0
+    with Server(binary, tmp_path, 256 * MIB).launch() as server:
+        variables = {"PATH": os.environ["PATH"], "STADDLE_PASSWORD": server.password}
+        for script, language, shown in examples:
+            command = ["bash", "-ec", script.replace(":8439/", f":{server.http_port}/")]
+            printed = subprocess.check_output(command, cwd=tmp_path, env=variables, text=True, timeout=PATIENCE_SECONDS)
+            assert comparable(language, printed) == comparable(language, shown)

@@ -22,9 +22,7 @@ export function TablesPage({ database }: { database: string }) {
         return { ...row, table_schema: schema, table_name: name, table_type: "view" };
       });
     const order = (column: string, a: Row, b: Row) => compareText(a[column] ?? "", b[column] ?? "");
-    return [...(tables.rows ?? []), ...views.filter((row) => row.table_schema !== "system")].sort(
-      (a, b) => order("table_schema", a, b) || order("table_name", a, b),
-    );
+    return [...(tables.rows ?? []), ...views].sort((a, b) => order("table_schema", a, b) || order("table_name", a, b));
   }, [tables.rows, relations.rows]);
   const [search, setSearch] = useState("");
   const found = all.filter((row) =>

@@ -78,7 +78,9 @@ export function Warehouse({ row, workers, usage, period, onChanged }: Props) {
     <Card title={name} actions={actions}>
       <FailureBox failure={failure} />
       <Facts facts={facts} />
-      {usage ? (
+      {row.bytes_scanned == null ? (
+        <p class="nothing">Usage is shown to those who may operate this warehouse.</p>
+      ) : usage ? (
         <Await query={usage}>{(rows) => <Usage warehouse={name} rows={rows} period={period} />}</Await>
       ) : (
         <p class="nothing">Usage is shown while any warehouse is running.</p>

@@ -6,14 +6,21 @@ import { Icon, IconButton } from "../ui/Icon";
 import { Await } from "../ui/parts";
 import type { Rows } from "../useRows";
 import type { Catalog, CatalogTable } from "./catalog";
+import { SYSTEM } from "./systemViews";
 
 const MAX_LISTED = 500;
 
-interface Inserting {
+interface Actions {
+  onDescribe: (systemView: string) => void;
   onInsert: (text: string) => void;
 }
 
-export function SchemaBrowser({ catalog, query, onInsert }: Inserting & { catalog: Catalog; query: Rows }) {
+interface Props extends Actions {
+  catalog: Catalog;
+  query: Rows;
+}
+
+export function SchemaBrowser({ catalog, query, onInsert, onDescribe }: Props) {
   const [search, setSearch] = useState("");
   const has = (name: string) => name.toLowerCase().includes(search.trim().toLowerCase());
   const matches = (table: CatalogTable) =>
@@ -37,15 +44,15 @@ export function SchemaBrowser({ catalog, query, onInsert }: Inserting & { catalo
         <Await query={query}>
           {() =>
             schemas.length === 0 ? (
-              <p class="nothing">{search ? "Nothing matches." : "No tables yet. Drop a file here to make one."}</p>
+              <p class="nothing">Nothing matches.</p>
             ) : (
               schemas.map(({ name, tables }) => (
-                <details key={name} open={name !== "system" || search !== ""}>
+                <details key={name} open={name !== SYSTEM || search !== ""}>
                   <summary>
                     <Icon name="chevron" /> <span>{name}</span> <small>{count(tables.length)}</small>
                   </summary>
                   {tables.slice(0, MAX_LISTED).map((table) => (
-                    <Table key={table.name} table={table} onInsert={onInsert} />
+                    <Table key={table.name} table={table} onInsert={onInsert} onDescribe={onDescribe} />
                   ))}
                   {tables.length > MAX_LISTED && <p class="nothing">Search to see the others.</p>}
                 </details>
@@ -53,23 +60,30 @@ export function SchemaBrowser({ catalog, query, onInsert }: Inserting & { catalo
             )
           }
         </Await>
+        {query.rows?.length === 0 && !search && <p class="nothing">No tables yet. Drop a file here to make one.</p>}
       </div>
     </aside>
   );
 }
 
-function Table({ table, onInsert }: Inserting & { table: CatalogTable }) {
+function Table({ table, onInsert, onDescribe }: Actions & { table: CatalogTable }) {
   const [isOpen, setOpen] = useState(false);
+  const toggle = () => {
+    if (table.schema === SYSTEM && table.columns.length === 0) onDescribe(table.name);
+    setOpen(!isOpen);
+  };
   return (
     <>
       <div class="schema-table">
-        <button type="button" aria-expanded={isOpen} title={table.name} onClick={() => setOpen(!isOpen)}>
+        <button type="button" aria-expanded={isOpen} title={table.name} onClick={toggle}>
           <Icon name={table.isView ? "eye" : "table"} /> <span>{table.name}</span>
         </button>
         <IconButton icon="plus" label={`Insert ${table.name}`} onClick={() => onInsert(typedTable(table))} />
-        <a class="icon-button" href={tableLink(table)} aria-label={`Open ${table.name}`} title="Open its page">
-          <Icon name="open" />
-        </a>
+        {table.schema !== SYSTEM && (
+          <a class="icon-button" href={tableLink(table)} aria-label={`Open ${table.name}`} title="Open its page">
+            <Icon name="open" />
+          </a>
+        )}
       </div>
       {isOpen &&
         table.columns.map(({ name, type }) => (
