@@ -1,6 +1,7 @@
 //! Roles, privileges, and what a role may therefore do. Nothing is allowed unless it is owned or granted.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -191,12 +192,25 @@ impl Privilege {
 }
 
 /// What one role may do, in one state of the catalog.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Rights {
     pub role: ObjectId,
     powers: BTreeSet<Power>,
     /// Itself, and those that it is a member of, however indirectly.
     roles: BTreeSet<ObjectId>,
+}
+
+impl Catalog {
+    /// Whether the object may allow `role` less than it did in an `earlier` state, or show it other values.
+    pub fn has_narrowed(&self, earlier: &Self, id: ObjectId, role: &Rights) -> bool {
+        let Some((old, new)) = earlier.get(id).zip(self.get(id)).filter(|(old, new)| !Arc::ptr_eq(old, new)) else {
+            return false;
+        };
+        let is_policy = matches!(new.definition, Definition::Policy(_));
+        old.protections() != new.protections()
+            || is_policy && old.revision != new.revision
+            || !role.has(Power::Superuser) && (old.owner != new.owner || !old.grants.is_subset(&new.grants))
+    }
 }
 
 impl Rights {

@@ -46,7 +46,8 @@ impl Metrics {
     pub fn count(&self, record: &QueryRecord) {
         self.statements.get_or_create(&[("status", record.status)]).inc();
         self.seconds.observe(record.duration.as_secs_f64());
-        self.scanned_bytes.inc_by(record.bytes_scanned);
+        // Anyone can read this, and what pruning leaves tells of hidden values.
+        self.scanned_bytes.inc_by(if record.is_restricted { 0 } else { record.bytes_scanned });
         self.cache_hits.inc_by(record.is_from_cache.into());
     }
 }

@@ -31,6 +31,8 @@ pub struct Program {
     pub parameter_types: Vec<SqlType>,
     pub notices: Vec<Error>,
     pub accesses: Vec<Access>,
+    /// The objects whose privileges and policies it depends on.
+    pub guards: Vec<ObjectId>,
     /// It reads a table of which the user may not see everything, and so may not see the statistics.
     pub is_restricted: bool,
     /// It should be bound again once coordinators have stored what they have recorded.

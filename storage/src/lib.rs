@@ -4,6 +4,7 @@
 pub mod bucket;
 pub mod compaction;
 pub mod deletion;
+mod encode;
 pub mod hash;
 pub mod hot;
 pub mod iceberg;

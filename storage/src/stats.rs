@@ -1,15 +1,13 @@
 //! The least and greatest value of a column in some set of rows.
 
-use arrow::array::{Array, AsArray};
-use arrow::compute::{max_string_view, min_string_view};
-use arrow::datatypes::DataType;
+use arrow::array::{Array, AsArray, StringViewArray};
 use parquet::file::statistics::Statistics;
 use serde::{Deserialize, Serialize};
 
 use crate::types::Integer;
 use crate::with_integers;
 
-const MAX_BOUND_BYTES: usize = 32;
+pub(crate) const MAX_BOUND_BYTES: usize = 32;
 
 /// Floats have no bounds: NaN sorts above everything in SQL, and Parquet's statistics leave it out.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -29,15 +27,16 @@ pub struct ColumnStats {
 
 impl ColumnStats {
     pub fn of(array: &dyn Array) -> Self {
-        let bounds = match array.data_type() {
-            DataType::Utf8View => {
-                let strings = array.as_string_view();
-                let extremes = min_string_view(strings).zip(max_string_view(strings));
-                extremes.map(|(min, max)| text_bounds(min.as_bytes(), max.as_bytes()))
-            }
-            _ => integer_extremes(array).map(|(min, max)| (Bound::Integer(min), Bound::Integer(max))),
-        };
+        if let Some(strings) = array.as_string_view_opt() {
+            return Self::of_texts(strings, text_extremes(strings));
+        }
+        let bounds = integer_extremes(array).map(|(min, max)| (Bound::Integer(min), Bound::Integer(max)));
         Self { bounds, nulls: array.null_count() as u64, rows: array.len() as u64 }
+    }
+
+    pub(crate) fn of_texts(strings: &StringViewArray, extremes: Option<(&str, &str)>) -> Self {
+        let bounds = extremes.map(|(min, max)| text_bounds(min.as_bytes(), max.as_bytes()));
+        Self { bounds, nulls: strings.null_count() as u64, rows: strings.len() as u64 }
     }
 
     /// `None` where the footer leaves the number of NULLs unsaid.
@@ -79,6 +78,25 @@ fn text_bounds(min: &[u8], max: &[u8]) -> (Bound, Bound) {
         upper.push(0xff);
     }
     (Bound::Text(prefix(min)), Bound::Text(upper))
+}
+
+/// Most strings are ruled out by the four bytes that their view has, or by being a view of the best so far.
+pub(crate) fn text_extremes(strings: &StringViewArray) -> Option<(&str, &str)> {
+    let (views, first) = (strings.views(), (0..strings.len()).find(|row| strings.is_valid(*row))?);
+    let start = |row: usize| ((views[row] >> 32) as u32).swap_bytes();
+    let [mut min, mut max] = [first; 2];
+    for row in first..views.len() {
+        let may_be_less = (start(row) <= start(min)) & (views[row] != views[min]);
+        let may_be_more = (start(row) >= start(max)) & (views[row] != views[max]);
+        if (may_be_less | may_be_more) && strings.is_valid(row) {
+            if may_be_less && strings.value(row) < strings.value(min) {
+                min = row;
+            } else if may_be_more && strings.value(row) > strings.value(max) {
+                max = row;
+            }
+        }
+    }
+    Some((strings.value(min), strings.value(max)))
 }
 
 /// `None` if the array is not of integers, decimals, dates or times, or has no value.

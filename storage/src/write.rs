@@ -6,9 +6,8 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{filter, take_record_batch};
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
@@ -20,6 +19,7 @@ use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::bucket::Bucket;
+use crate::encode::FileEncoder;
 use crate::hash::{HashRange, hash_column, hash_rows};
 use crate::manifest::{Arrangement, FileRef, Manifest, MicroPartition};
 use crate::sample::Sampler;
@@ -81,19 +81,12 @@ pub struct TableWriter {
 }
 
 struct OpenFile {
-    writer: ArrowWriter<Vec<u8>>,
-    /// The table's columns, then the shreds.
-    schema: SchemaRef,
+    /// Of the table's columns, then the shreds.
+    encoder: FileEncoder,
     shredding: Shredding,
     columns: BTreeMap<ColumnId, ColumnStats>,
     rows: u64,
     bytes: usize,
-}
-
-impl OpenFile {
-    fn memory_bytes(&self) -> usize {
-        self.writer.memory_size() + self.writer.inner().capacity()
-    }
 }
 
 /// Whether integers take few of the values in their range. If not, a dictionary saves little and is slow to make.
@@ -119,13 +112,6 @@ fn without_repeats(array: &ArrayRef) -> Result<ArrayRef> {
 fn stored_field(name: String, id: ColumnId, sql_type: SqlType) -> Field {
     let id = HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())]);
     Field::new(name, stored_type(sql_type), true).with_metadata(id)
-}
-
-/// The writer must have been flushed.
-fn checksums(writer: &ArrowWriter<Vec<u8>>) -> String {
-    let checksum = |(start, length): (u64, u64)| xxh3_64(&writer.inner()[start as usize..][..length as usize]);
-    let chunks = writer.flushed_row_groups().iter().flat_map(|group| group.columns());
-    chunks.map(|chunk| format!("{:x}", checksum(chunk.byte_range()))).collect::<Vec<_>>().join(" ")
 }
 
 impl TableWriter {
@@ -181,23 +167,19 @@ impl TableWriter {
     /// Writes as many rows as the range's open file has room for in its row group, and returns the rest.
     async fn fill(&mut self, range: usize, rows: RecordBatch) -> Result<RecordBatch> {
         let mut file = self.open.remove(&range).map_or_else(|| self.start_file(&rows), Ok)?;
-        let count = rows.num_rows().min(ROW_GROUP_ROWS - file.rows as usize % ROW_GROUP_ROWS);
+        let count = rows.num_rows().min(file.encoder.room());
         let head = rows.slice(0, count);
         let shredded = file.shredding.extract(&head, file.rows as usize / ROW_GROUP_ROWS);
         let ids = self.layout.columns.iter().map(|column| column.id);
         let ids = ids.chain(file.shredding.shreds.iter().map(|shred| shred.id));
-        for (id, array) in ids.zip(head.columns().iter().chain(&shredded)) {
-            // Parquet's writer compares the strings anyway.
-            if array.data_type() != &DataType::Utf8View {
-                file.columns.entry(id).or_default().merge(&ColumnStats::of(array));
-            }
+        let stored =
+            head.columns().iter().zip(&self.layout.columns).map(|(array, column)| to_stored(array, column.sql_type));
+        let found = file.encoder.write(&Vec::from_iter(stored.chain(shredded.clone()))).map_err(Error::internal)?;
+        for ((id, array), stats) in ids.zip(head.columns().iter().chain(&shredded)).zip(found) {
+            file.columns.entry(id).or_default().merge(&stats.unwrap_or_else(|| ColumnStats::of(array)));
             file.bytes += used_bytes(array);
         }
         file.rows += count as u64;
-        let stored =
-            head.columns().iter().zip(&self.layout.columns).map(|(array, column)| to_stored(array, column.sql_type));
-        let stored = RecordBatch::try_new(Arc::clone(&file.schema), stored.chain(shredded).collect());
-        file.writer.write(&stored.map_err(Error::internal)?).map_err(Error::internal)?;
         if file.rows == FILE_ROWS || file.bytes >= FILE_BYTES {
             self.upload(range, file).await?;
         } else {
@@ -215,7 +197,6 @@ impl TableWriter {
         let schema = Arc::new(Schema::new(fields.chain(shreds).collect::<Vec<_>>()));
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::default()))
-            .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
             .set_data_page_row_count_limit(ROW_GROUP_ROWS)
             .set_dictionary_page_size_limit(DICTIONARY_BYTES)
             .set_statistics_enabled(EnabledStatistics::Chunk)
@@ -226,50 +207,18 @@ impl TableWriter {
                 let column = ColumnPath::new(vec![field.name().clone()]);
                 properties = properties
                     .set_column_dictionary_enabled(column.clone(), is_sparse(values)?)
+                    // Packed integers have little left for zstd to find.
+                    .set_column_compression(column.clone(), Compression::LZ4_RAW)
                     .set_column_encoding(column, Encoding::DELTA_BINARY_PACKED);
             }
         }
-        let options = ArrowWriterOptions::new()
-            .with_properties(properties.build())
-            .with_parquet_schema(parquet_schema(&schema).map_err(Error::internal)?);
-        let writer = ArrowWriter::try_new_with_options(Vec::new(), Arc::clone(&schema), options);
-        Ok(OpenFile {
-            writer: writer.map_err(Error::internal)?,
-            schema,
-            shredding,
-            columns: BTreeMap::new(),
-            rows: 0,
-            bytes: 0,
-        })
+        let stored = parquet_schema(&schema).map_err(Error::internal)?;
+        let encoder = FileEncoder::new(schema, stored, properties).map_err(Error::internal)?;
+        Ok(OpenFile { encoder, shredding, columns: BTreeMap::new(), rows: 0, bytes: 0 })
     }
 
     async fn upload(&mut self, range: usize, mut open: OpenFile) -> Result<()> {
-        open.writer.flush().map_err(Error::internal)?;
-        open.writer.sync().map_err(Error::internal)?;
-        let is_text = |id: i32| {
-            let id = id.to_string();
-            let has_id = |field: &&FieldRef| field.metadata().get(PARQUET_FIELD_ID_META_KEY) == Some(&id);
-            open.schema.fields().iter().find(has_id).is_some_and(|field| field.data_type() == &DataType::Utf8View)
-        };
-        for (chunk, rows) in open
-            .writer
-            .flushed_row_groups()
-            .iter()
-            .flat_map(|group| group.columns().iter().map(|chunk| (chunk, group.num_rows() as u64)))
-        {
-            let info = chunk.column_descr().self_type().get_basic_info();
-            if info.has_id() && is_text(info.id()) {
-                let stats = chunk.statistics().and_then(|stats| ColumnStats::from_parquet(stats, true, rows));
-                open.columns
-                    .entry(info.id() as ColumnId)
-                    .or_default()
-                    .merge(&stats.ok_or_else(|| Error::internal("a column has no statistics"))?);
-            }
-        }
-        let checksums = checksums(&open.writer);
-        open.writer.append_key_value_metadata(KeyValue::new(CHECKSUMS_KEY.into(), checksums));
-        let row_groups = open.writer.flushed_row_groups().len() as u32;
-        let bytes = open.writer.into_inner().map_err(Error::internal)?;
+        let (bytes, row_groups) = open.encoder.finish().map_err(Error::internal)?;
         let (body, trailer) = bytes.split_at(bytes.len() - TRAILER_BYTES);
         let footer_bytes = u32::from_le_bytes([trailer[0], trailer[1], trailer[2], trailer[3]]);
         let id = Uuid::now_v7();
@@ -313,12 +262,16 @@ impl TableWriter {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.open.values().map(OpenFile::memory_bytes).chain(self.uploading.as_ref().map(|(bytes, _)| *bytes)).sum()
+        self.open
+            .values()
+            .map(|file| file.encoder.memory_bytes())
+            .chain(self.uploading.as_ref().map(|(bytes, _)| *bytes))
+            .sum()
     }
 
     /// Frees memory by finishing the largest open file early.
     pub async fn release_memory(&mut self) -> Result<()> {
-        let largest = self.open.iter().max_by_key(|(_, file)| file.memory_bytes()).map(|(range, _)| *range);
+        let largest = self.open.iter().max_by_key(|(_, file)| file.encoder.memory_bytes()).map(|(range, _)| *range);
         match largest.and_then(|range| self.open.remove_entry(&range)) {
             Some((range, file)) => self.upload(range, file).await,
             None => self.finish_upload().await,

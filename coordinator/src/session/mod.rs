@@ -319,7 +319,8 @@ impl Session {
         }
         self.coordinator.metadata.catch_up().await?;
         let catalog = self.snapshot()?;
-        bind(statement, &Environment { input, ..self.environment(&catalog)? }).await
+        let program = bind(statement, &Environment { input, ..self.environment(&catalog)? }).await?;
+        self.check_access_holds(&program).map(|()| program)
     }
 
     fn executor(&self, analyze: bool) -> Executor<'_> {

@@ -43,8 +43,8 @@ pub(super) fn all() -> Vec<Builtin> {
         builtin(name, &[], SqlType::Uuid, |call| generate(call, || Uuid::new_v4().as_bytes().to_vec())).volatile()
     };
     let mut all = vec![
-        to_places("round", rowwise!(|value: Decimal, places: i32| value.round(places, false)?)),
-        to_places("trunc", rowwise!(|value: Decimal, places: i32| value.round(places, true)?)),
+        to_places("round", |call| round(call, false)),
+        to_places("trunc", |call| round(call, true)),
         whole("floor", rowwise!(|value: Decimal| floor(value))),
         whole("ceil", rowwise!(|value: Decimal| floor(value.negated()).negated())),
         whole("sign", rowwise!(|value: Decimal| Decimal::integer(value.digits.signum()))),
@@ -139,6 +139,17 @@ fn rounded_type(types: &[SqlType], constants: &[Option<i64>]) -> SqlType {
     let may_carry_far = constants.get(1).is_some_and(|places| places.is_none_or(|places| places < 0));
     let precision = if may_carry_far { Numeric::MAX_PRECISION } else { value.integer_digits() + 1 + scale };
     SqlType::Numeric(Numeric::computed(precision, scale))
+}
+
+fn round(call: &Call<'_>, truncate: bool) -> Result<arrow::array::ArrayRef> {
+    let (value, result) = (numeric(call.types[0]), numeric(call.returns));
+    // Only a constant number of places gives a smaller scale.
+    let quick = (value.is_narrow() && result.is_narrow() && result.scale < value.scale).then(|| {
+        let unit = power_of_ten(value.scale - result.scale) as i64;
+        let half = if truncate { 0 } else { unit / 2 };
+        call.zip(move |digits: i64, _: i32| (digits.wrapping_add(half * digits.signum()) / unit, false))
+    });
+    quick.flatten().map_or_else(|| call.map(|(value, places): (Decimal, i32)| value.round(places, truncate)), Ok)
 }
 
 fn floor(value: Decimal) -> Decimal {

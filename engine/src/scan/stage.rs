@@ -9,6 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use staddle_catalog::{Result, bail};
 use staddle_storage::stage::{Location, PartReport, StageReader};
+use staddle_storage::stats::integer_extremes;
 
 use crate::load::{Part, Purpose, Reading};
 use crate::operator::{Batches, Run};
@@ -63,6 +64,13 @@ fn has_zero_byte(strings: &StringViewArray) -> bool {
 /// Parquet can hold values that SQL's types cannot.
 pub fn check_values(array: &ArrayRef) -> Result<()> {
     match array.data_type() {
+        // Values between two that are in range are too.
+        DataType::Date32
+            if integer_extremes(array)
+                .is_some_and(|(min, max)| checked_date(min as i64).and(checked_date(max as i64)).is_ok()) =>
+        {
+            Ok(())
+        }
         DataType::Date32 => {
             let dates = array.as_primitive::<Date32Type>().iter().flatten();
             dates

@@ -73,6 +73,7 @@ impl Binder<'_> {
 
     /// On the whole table or on some column. The columns are checked as they are met.
     pub(super) fn require_in_part(&self, privilege: Privilege, object: &Object) -> Result<()> {
+        self.reading.guards.borrow_mut().insert(object.id);
         if self.rights().may_in_part(privilege, object) { Ok(()) } else { Err(lacks(privilege, object)) }
     }
 
@@ -115,11 +116,13 @@ impl Binder<'_> {
     }
 
     pub(super) fn require_any(&self, privileges: &[Privilege], object: &Object) -> Result<()> {
+        self.reading.guards.borrow_mut().insert(object.id);
         check_any(self.rights(), privileges, object)
     }
 
     /// A view lends its owner's rights to the tables that it reads, but not to the functions that it calls.
     pub(super) fn require_of_caller(&self, privileges: &[Privilege], object: &Object) -> Result<()> {
+        self.reading.guards.borrow_mut().insert(object.id);
         check_any(&self.environment.identity.rights, privileges, object)
     }
 

@@ -4,18 +4,15 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use sqlparser::ast::ObjectName;
-use staddle_catalog::{
-    Append, Change, Column, Definition, Derivation, Dropped, Extent, Filling, Grant, Kind, Lineage, Object, ObjectId,
-    PUBLIC, Privilege, Result, Rule, Table, TableData, bail,
-};
+use staddle_catalog::{Append, Change, Column, Definition, Derivation, Dropped, Extent, Filling, Grant, Kind, Lineage, Object, ObjectId, PUBLIC, Privilege, Result, Rule, Table, TableData, bail};
 use staddle_storage::manifest::Held;
 
+use crate::parse::{Measure, Moment};
+use super::{Binder, refuse};
 use super::definition::Claim;
 use super::design::{Design, next_value_text};
 use super::restore::as_it_was;
 use super::write::table_of;
-use super::{Binder, refuse};
-use crate::parse::{Measure, Moment};
 
 /// From the ids of what is cloned to those of the clones.
 type Ids = HashMap<ObjectId, ObjectId>;
@@ -100,7 +97,7 @@ impl<'a> Binder<'a> {
                     && let Some(table) = sequence.owner.and_then(|(table, _)| tables.get(&table))
                 {
                     sequence.first = self
-                        .start_past_values(sequence, sequence.first, &table.data.manifests)
+                        .start_past_values(sequence, sequence.first, table, &table.data.manifests)
                         .unwrap_or(sequence.first);
                 }
             }
@@ -206,6 +203,12 @@ impl<'a> Binder<'a> {
             Some(moment) => as_it_was(now, self.table_at(source, moment)?),
             None => now.clone(),
         };
+        // Its owner could try values against its rules, or have them sorted among the hidden ones.
+        if self.require_to_apply(&table.protections).is_err() {
+            table.constraints.retain(|it| !matches!(it.rule, Rule::Check(_) | Rule::Key(_)));
+            (table.cluster_by, table.clusters_itself, table.partition_by) = (Vec::new(), false, None);
+            self.notice(format!("the clone of protected table \"{}\" has no checks, keys or cluster key", source.name));
+        }
         self.reading.accessed.entry(source.id).or_default().extend(table.columns.iter().map(|column| column.id));
         let copied = |column: &Column| Derivation {
             column: Some(column.id),

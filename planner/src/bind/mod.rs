@@ -318,6 +318,7 @@ impl<'a> Binder<'a> {
             notices,
             accesses,
             parameter_types: parameter_types.iter().map(|inferred| inferred.unwrap_or(SqlType::Text)).collect(),
+            guards: reading.guards.into_inner().into_iter().chain(reading.accessed.into_keys()).collect(),
             is_restricted: reading.is_restricted,
             reads_journals: reading.reads_journals,
             signals: signals.into_iter().map(|(position, signal, _)| (position, signal)).collect(),

@@ -208,6 +208,7 @@ impl<'a> Binder<'a> {
                 .hint("A superuser can take it off the table."));
         };
         self.reading.policies_applied += 1;
+        self.reading.guards.get_mut().insert(policy.id);
         self.reading.is_restricted |= !self.login_rights().owns(policy);
         let mut scope = Scope::default();
         for (position, (name, wanted)) in

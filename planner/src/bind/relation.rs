@@ -33,6 +33,8 @@ pub struct Reading {
     pub used_columns: HashSet<(ObjectId, i16)>,
     /// By table or view, the columns that any text names, also a view's or a policy's.
     pub accessed: BTreeMap<ObjectId, BTreeSet<ColumnId>>,
+    /// Whatever a privilege was needed on, and the policies that were applied.
+    pub guards: std::cell::RefCell<BTreeSet<ObjectId>>,
     /// The places in stages that are read.
     pub stages: BTreeSet<String>,
     /// The first use of a column that the role may not read.

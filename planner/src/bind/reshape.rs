@@ -107,7 +107,7 @@ impl Binder<'_> {
         let label =
             |column: &ExprWithAlias| column.alias.as_ref().map(normalize).or_else(|| default_name(&column.expr));
         let labels = columns.iter().map(|column| Typed::untyped(label(column))).collect();
-        let values = self.exprs(columns.iter().map(|column| &column.expr))?;
+        let values = self.in_clause("UNPIVOT", |binder| binder.exprs(columns.iter().map(|column| &column.expr)))?;
         let mut outputs = self.other_columns(values.iter().map(|value| &value.expr));
         let arrays = vec![self.array_of(labels, None)?, self.array_of(values, None)?];
         let (plan, added) = self.unnest_arrays(plan, arrays)?;

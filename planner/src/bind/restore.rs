@@ -114,7 +114,9 @@ impl Binder<'_> {
         let mut design = Design { object: Object::clone(object), table, sequences: Vec::new() };
         self.mend_references(&mut design, &manifests)?;
         for (object, sequence) in self.own_sequences(object).filter_map(|it| Some((it, it.as_sequence()?))) {
-            if let Some(first) = self.start_past_values(sequence, self.upcoming_value(sequence), &manifests) {
+            if let Some(first) =
+                self.start_past_values(sequence, self.upcoming_value(sequence), &design.table, &manifests)
+            {
                 let counter = self.new_id();
                 self.replace(object.with(Definition::Sequence(Sequence { first, counter, ..sequence.clone() })));
             }
@@ -128,7 +130,9 @@ impl Binder<'_> {
         Ok(())
     }
 
-    fn value_past(&mut self, manifests: &[ManifestRef], column: ColumnId) -> Option<i64> {
+    /// `None` also if it would tell of values that policies hide.
+    fn value_past(&mut self, table: &Table, manifests: &[ManifestRef], column: ColumnId) -> Option<i64> {
+        self.require_to_apply(table.protections.iter().filter(|it| !it.is_mask || it.columns[0] == column)).ok()?;
         i64::try_from(self.files(manifests).columns.get(&column)?.stats.integer_bounds()?.1 + 1).ok()
     }
 
@@ -144,9 +148,10 @@ impl Binder<'_> {
         &mut self,
         sequence: &Sequence,
         next: i64,
+        table: &Table,
         manifests: &[ManifestRef],
     ) -> Option<i64> {
-        let start = self.value_past(manifests, sequence.owner?.1)?;
+        let start = self.value_past(table, manifests, sequence.owner?.1)?;
         (sequence.increment > 0 && !sequence.cycles && next < start && start <= sequence.max).then_some(start)
     }
 
@@ -163,7 +168,7 @@ impl Binder<'_> {
             if column.sequence.is_none_or(|id| catalog.get(id).is_some()) {
                 continue;
             }
-            let start = self.value_past(manifests, column.id).filter(|start| *start > 0);
+            let start = self.value_past(&design.table, manifests, column.id).filter(|start| *start > 0);
             if column.sql_type.is_integer() {
                 let name = self.own_sequence(design, &mut column, &SequenceOptions { start, ..Default::default() })?;
                 if let Filling::Default(text) = &mut column.filling {

@@ -19,7 +19,7 @@ use super::scope::{Named, Relation, Scope, Typed};
 use super::write::table_of;
 use super::{Binder, Parameter, refuse};
 use crate::host::Listing;
-use crate::parse::{Measure, Moment, name_parts};
+use crate::parse::{Measure, Moment, columns_named, name_parts};
 use crate::resources::{Need, not_fetched};
 use crate::system::{Cell, Micros};
 
@@ -318,7 +318,9 @@ impl<'a> Binder<'a> {
         let columns = now.iter().map(|column| Column { not_null: false, ..held(column) }).collect();
         let was_derived = |column: &Column| {
             let old = held(column).filling;
-            matches!(old, Filling::Generated(_)) && old != column.filling
+            let id_in = |columns: &[Column], name: &String| columns.iter().find(|it| it.name == *name).map(|it| it.id);
+            let has_moved = |name: &String| id_in(&then.columns, name) != id_in(now, name);
+            matches!(&old, Filling::Generated(text) if old != column.filling || columns_named(text).unwrap_or_default().iter().any(has_moved))
         };
         refuse([(
             object.protections().iter().any(|it| it.is_mask) && now.iter().any(was_derived),

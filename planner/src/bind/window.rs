@@ -119,6 +119,7 @@ impl Binder<'_> {
             bail!(WindowingError, "window functions are not allowed in {clause}");
         }
         self.frame.bans_windows = Some("window function calls");
+        let earlier = std::mem::take(&mut self.frame.set_calls);
         let value = self.window_of(call).and_then(|window| match is_aggregate(name) {
             true => self.aggregate_over(name, call, Some(&window)),
             false if is_window_function(name) => self.positional(name, call, &window),
@@ -131,6 +132,9 @@ impl Binder<'_> {
             )),
         });
         self.frame.bans_windows = None;
+        if !std::mem::replace(&mut self.frame.set_calls, earlier).is_empty() {
+            bail!(FeatureNotSupported, "window function calls cannot contain set-returning function calls");
+        }
         value
     }
 

@@ -113,7 +113,8 @@ fn default_privileges(system: &System<'_>, rows: &mut Rows) {
             let schema = if object.id == database { 0 } else { object.id };
             if let Some((_, letter)) = letter {
                 let oid = derived_oid((object.id << 14) ^ (creator << 4) ^ kind as u32);
-                rows.add(&[&oid, &creator, &schema, &letter, &system.acl_of(object, extent)]);
+                let role = if creator == ROOT { object.owner } else { creator };
+                rows.add(&[&oid, &role, &schema, &letter, &system.acl_of(object, extent)]);
             }
         }
     }
