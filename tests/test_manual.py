@@ -22,6 +22,7 @@ GIVEN = {
     "loading.md": "CREATE TABLE sales (id int)",
     "operating.md": "CREATE ROLE analysts",
     "sql.md": "CREATE TABLE events (payload variant)",
+    "system-views.md": "CREATE TABLE orders AS SELECT 1 AS id",
     "transactions.md": "CREATE TABLE customers (id int, name text)",
     "unloading.md": f"{STAGE} CREATE TABLE orders AS SELECT 1 AS id",
 }
