@@ -20,6 +20,7 @@ from bench.elasticity import FIGURES, check_elasticity
 from bench.engines import ENGINES, Setup
 from bench.errors import BenchError
 from bench.external import run_suites
+from bench.features import check_features
 from bench.files import check_files
 from bench.history import PARTS as HISTORY_PARTS
 from bench.history import Sizes, check_history
@@ -86,6 +87,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     tight = commands.add_parser("tight", help="measure time and real memory under a small memory limit")
     costs = commands.add_parser("costs", help="measure the cost of one commit, one worker and one file")
     files = commands.add_parser("files", help="time CSV and JSON loads and a query on JSON paths beside DuckDB")
+    features = commands.add_parser("features", help="time each kind of statement by each protocol, beside DuckDB")
     data = commands.add_parser("data", help="generate the Parquet files and print their folder")
     suites = commands.add_parser("suites", help="run a folder's run.py suites and dbt_shop against new warehouses")
     clients = commands.add_parser("clients", help="time reads, loads and metadata calls beside PostgreSQL")
@@ -114,6 +116,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     for command in (timing, scale_out, files):
         command.add_argument("--runs", type=count, default=3, help="timed runs after one to warm up (default: 3)")
     serving = (*reusing, check, pruning, changes, history, views, elasticity, files, suites, clients, dbt_suite)
+    serving += (features,)
     for command in (*serving, costs):
         command.add_argument("--binary", type=Path, default=cache.binary("release"), help="default: a release build")
     for command in serving:
@@ -143,6 +146,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     elasticity.add_argument("--only", type=some_of(FIGURES), default=",".join(FIGURES), help="default: %(default)s")
     elasticity.set_defaults(queries=None)
     files.add_argument("--json-bytes", type=size, default="5GB", help="of JSON Lines, roughly (default: 5GB)")
+    features.add_argument("--rows", type=count, default=200_000, help="and ten times as many (default: %(default)s)")
     suites.add_argument("folder", type=Path)
     clients.add_argument("--only", type=some_of(PARTS), default=",".join(PARTS), help="default: %(default)s")
     clients.add_argument("--rows", type=count, default=10_000_000, help="to load and read (default: %(default)s)")
@@ -169,6 +173,8 @@ def run(options: argparse.Namespace) -> bool:
     if options.command == "files":
         binary, limit = options.binary.resolve(), options.memory_limit
         return check_files(options.scale, options.json_bytes, binary, limit, options.runs)
+    if options.command == "features":
+        return check_features(options.rows, options.binary.resolve(), options.memory_limit)
     if options.command == "clients":
         binary, limit = options.binary.resolve(), options.memory_limit
         return check_clients(binary, limit, options.only, options.rows, options.tables, embedded=options.embedded)
