@@ -115,8 +115,8 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
         command.set_defaults(workers=None)
     for command in (timing, scale_out, files):
         command.add_argument("--runs", type=count, default=3, help="timed runs after one to warm up (default: 3)")
-    serving = (*reusing, check, pruning, changes, history, views, elasticity, files, suites, clients, dbt_suite)
-    serving += (features,)
+    serving = [*reusing, check, pruning, changes, history, views, elasticity, files, suites, clients, dbt_suite]
+    serving.append(features)
     for command in (*serving, costs):
         command.add_argument("--binary", type=Path, default=cache.binary("release"), help="default: a release build")
     for command in serving:

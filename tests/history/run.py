@@ -25,6 +25,7 @@ class Run:
         self.dropped: list[tuple[str, int, Schema]] = []
         self.log: list[str] = []
         self.tally = Counter[str]()
+        self._write_seconds = 0.0
         self._processes = stack.enter_context(ExitStack())
         self._start()
 
@@ -72,7 +73,9 @@ class Run:
     def write(self) -> None:
         name, table = self._table()
         sql, state = any_write(self.random, name, table.state)
+        started = time.monotonic()
         self._execute(sql)
+        self._write_seconds = time.monotonic() - started
         self._settle(name, table, state)
 
     def transaction(self) -> None:
@@ -218,7 +221,8 @@ class Run:
         sql, state = self.random.choice([(sql, state), (sql, state), ("ALTER SYSTEM RUN COLLECTOR", table.state)])
         self.log.append(f"{sql} -- kill -9")
         self.db.pgconn.send_query(sql.encode())
-        time.sleep(self.random.uniform(0, 0.02))
+        # So that kills fall all through a write, and after it, on a machine of any speed.
+        time.sleep(self.random.uniform(0, 2) * self._write_seconds)
         self.running.service.kill()
         self._processes.close()
         self.machine.server.drop_caches()
