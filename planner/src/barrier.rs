@@ -27,7 +27,7 @@ pub struct Barrier(pub Arc<LogicalPlan>);
 /// Whether it gives a value for any row.
 pub fn is_total(function: &Function, arguments: &[Expr]) -> bool {
     match function.name.as_str() {
-        "$cast" => staddle_engine::functions::cast::is_lossless(function.types[0], function.returns),
+        "$cast" | "$assign" => staddle_engine::functions::cast::is_lossless(function.types[0], function.returns),
         "lower" | "upper" | "starts_with" | "$coalesce" => true,
         // With a unit that is the same for every row, they fail on all rows or none.
         "date_trunc" | "$extract" | "date_part" => arguments[0].as_literal().is_some(),

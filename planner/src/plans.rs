@@ -95,7 +95,7 @@ pub fn may_fail(expr: &Expr) -> bool {
         as_function(part).is_some_and(|(function, arguments)| match function.name.as_str() {
             "/" | "%" if arguments.last().and_then(as_integer).is_some_and(|divisor| divisor > 0) => false,
             // These fail only past the year 290,000.
-            "$cast"
+            "$cast" | "$assign"
                 if [function.types[0], function.returns]
                     .iter()
                     .all(|it| matches!(it, Date | Timestamp | TimestampTz)) =>

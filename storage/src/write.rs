@@ -35,6 +35,7 @@ pub(crate) const FILE_ROWS: u64 = 8 * ROW_GROUP_ROWS as u64;
 const FILE_BYTES: usize = 400 << 20;
 /// A column with more distinct values than fit here is not worth a dictionary.
 const DICTIONARY_BYTES: usize = 64 << 10;
+const MAX_PACKED_COLUMNS: usize = 256;
 /// The footer's length and the magic number.
 pub(crate) const TRAILER_BYTES: usize = 8;
 /// The XXH3 of each column chunk in hex, in the order of the file.
@@ -201,7 +202,11 @@ impl TableWriter {
             .set_dictionary_page_size_limit(DICTIONARY_BYTES)
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_key_value_metadata(Some(vec![KeyValue::new(FORMAT_KEY.into(), format::VERSION.to_string())]));
-        for (field, values) in schema.fields().iter().zip(first_rows.columns().iter().chain(&shredded)) {
+        // Each column that is packed takes a buffer of a mebibyte, however few its rows.
+        let most_packed = if first_rows.num_rows() < 1024 { 32 } else { MAX_PACKED_COLUMNS };
+        for (field, values) in
+            schema.fields().iter().zip(first_rows.columns().iter().chain(&shredded)).take(most_packed)
+        {
             use DataType::*;
             if matches!(field.data_type(), Int32 | Int64 | Date32 | Decimal64(..) | Timestamp(..)) {
                 let column = ColumnPath::new(vec![field.name().clone()]);

@@ -86,7 +86,7 @@ macro_rules! float_operators {
     };
 }
 
-pub(super) fn float_overflow() -> Error {
+pub(crate) fn float_overflow() -> Error {
     error!(NumericValueOutOfRange, "value out of range: overflow")
 }
 

@@ -39,6 +39,7 @@ use serde::{Deserialize, Serialize};
 use staddle_catalog::{Error, Result, SqlType};
 use staddle_storage::types::arrow_type;
 
+pub(crate) use self::arithmetic::float_overflow;
 pub use self::calendar::extract_scale;
 use self::kernel::Call;
 pub use self::quoting::quote_identifier;

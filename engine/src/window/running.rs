@@ -9,15 +9,15 @@ use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, UInt64Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::take;
 use arrow::datatypes::DataType;
-
 use datafusion::logical_expr::Operator;
 use futures::future::ready;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use staddle_catalog::{Numeric, Result, error};
-use staddle_storage::types::{Integer, native_array};
+use staddle_storage::types::{Integer, native_array, native_values};
 use staddle_storage::with_integers;
 
+use super::moving::{add_floats, moving};
 use crate::Expression;
 use crate::error::ForClient;
 use crate::functions::conditional::compare;
@@ -35,10 +35,12 @@ pub struct RunningWindow {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RunningCall {
     pub function: Running,
-    /// Of an aggregate. Unless it is only counted, it holds integers or numerics.
+    /// Of an aggregate. Unless it is only counted, it holds integers or numerics, or floats to be summed.
     pub argument: Option<Expression>,
     /// `RANGE` and not `ROWS`.
     pub includes_peers: bool,
+    /// Set if the frame starts only this many rows back.
+    pub preceding: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +50,7 @@ pub enum Running {
     DenseRank,
     Count,
     Sum,
+    FloatSum,
     Min,
     Max,
 }
@@ -69,13 +72,16 @@ struct Progress {
     stash: Stash,
     /// For each call: its value so far, and the rows of the partition so far.
     carried: Vec<(Option<i128>, i128)>,
+    /// For each call with a moving frame.
+    recent: Vec<Option<ArrayRef>>,
 }
 
 impl RunningWindow {
     pub(crate) fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let input = run.input(0, run.partition)?.map_ok(Some).chain(stream::once(ready(Ok(None))));
         let (stash, carried) = (Stash::new(&run), vec![(None, 0); self.calls.len()]);
-        let mut progress = Progress { window: self, run, last: None, held: Vec::new(), stash, carried };
+        let recent = vec![None; self.calls.len()];
+        let mut progress = Progress { window: self, run, last: None, held: Vec::new(), stash, carried, recent };
         Ok(input.map(move |rows| progress.next(rows?)).try_flatten().boxed())
     }
 
@@ -110,8 +116,19 @@ impl Progress {
             return Ok(stream::empty().boxed());
         }
         let marked = self.window.mark(rows, self.last.as_ref())?;
-        for (call, carried) in self.window.calls.iter().zip(&mut self.carried) {
-            columns.push(call.evaluate(&marked, carried, self.run.schema.field(columns.len()).data_type())?);
+        for ((call, carried), recent) in self.window.calls.iter().zip(&mut self.carried).zip(&mut self.recent) {
+            let returns = self.run.schema.field(columns.len()).data_type();
+            columns.push(match call.preceding.zip(call.argument.as_ref()) {
+                Some((preceding, argument)) => moving(
+                    call.function,
+                    preceding,
+                    &argument.evaluate(&marked.rows)?,
+                    &marked.partitions,
+                    recent,
+                    returns,
+                )?,
+                None => call.evaluate(&marked, carried, returns)?,
+            });
         }
         let rows = self.run.batch(columns, count)?;
         let previous = self.last.replace(rows.slice(count - 1, 1));
@@ -155,6 +172,10 @@ impl RunningCall {
         let argument = self.argument.as_ref().map(|argument| argument.evaluate(&marked.rows)).transpose()?;
         let nulls = argument.as_ref().and_then(|argument| argument.logical_nulls());
         let inputs: Vec<i128> = match argument.filter(|_| self.function != Running::Count) {
+            // A float travels as its bits.
+            Some(array) if self.function == Running::FloatSum => {
+                native_values::<i64>(&array).iter().map(|it| it.widen()).collect()
+            }
             Some(array) => {
                 with_integers!(&array, |values| values.iter().map(|value| value.widen()).collect(), Vec::new())
             }
@@ -171,6 +192,9 @@ impl RunningCall {
                 (Running::Rank | Running::DenseRank, _) if !marked.peers.value(row) => *value,
                 (Running::RowNumber | Running::Rank, _) => Some(*number),
                 (_, None) => Some(input),
+                (Running::FloatSum, Some(sum)) => {
+                    Some(add_floats(f64::from_bits(sum as u64), f64::from_bits(input as u64))?.to_bits().into())
+                }
                 (Running::Min, Some(least)) => Some(least.min(input)),
                 (Running::Max, Some(greatest)) => Some(greatest.max(input)),
                 (_, Some(sum)) => {

@@ -4,15 +4,18 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use sqlparser::ast::ObjectName;
-use staddle_catalog::{Append, Change, Column, Definition, Derivation, Dropped, Extent, Filling, Grant, Kind, Lineage, Object, ObjectId, PUBLIC, Privilege, Result, Rule, Table, TableData, bail};
+use staddle_catalog::{
+    Append, Change, Column, Definition, Derivation, Dropped, Extent, Filling, Grant, Kind, Lineage, Object, ObjectId,
+    PUBLIC, Privilege, Result, Rule, Table, TableData, bail,
+};
 use staddle_storage::manifest::Held;
 
-use crate::parse::{Measure, Moment};
-use super::{Binder, refuse};
 use super::definition::Claim;
 use super::design::{Design, next_value_text};
 use super::restore::as_it_was;
 use super::write::table_of;
+use super::{Binder, refuse};
+use crate::parse::{Measure, Moment};
 
 /// From the ids of what is cloned to those of the clones.
 type Ids = HashMap<ObjectId, ObjectId>;

@@ -13,7 +13,7 @@ use crate::source::{Staged, StagedInput};
 /// A Parquet file is shared out in parts of about this many rows.
 const PART_ROWS: u64 = 256 * 1024;
 /// Finding where a part of a CSV file starts can mean reading 16 MiB, so they are large when the load is.
-const PART_BYTES: std::ops::RangeInclusive<u64> = (8 << 20)..=(128 << 20);
+const PART_BYTES: std::ops::RangeInclusive<u64> = (4 << 20)..=(128 << 20);
 const PARTS_PER_THREAD: u64 = 4;
 /// Small files go to a thread this many at a time.
 const FILES_PER_SPLIT: usize = 64;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
     Expr, ExprSchemable, Operator, SortExpr, Window, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
@@ -13,9 +14,10 @@ use staddle_catalog::{Error, Result};
 use staddle_engine::aggregate::for_groups;
 use staddle_engine::error::ForClient;
 use staddle_engine::functions::cast::is_lossless;
-
 use staddle_engine::operator::Plan;
-use staddle_engine::window::{HeldRows, Running, RunningCall, RunningWindow, WindowTotals};
+use staddle_engine::window::{
+    HeldRows, MAX_PRECEDING_ROWS, Running, RunningCall, RunningWindow, WindowTotals, can_move,
+};
 
 use super::aggregate::{argument, filters_on, names_of, native, native_call};
 use super::sort::{describe, sort_keys};
@@ -40,25 +42,41 @@ fn is_total(call: &WindowFunction) -> bool {
 
 fn running(call: &WindowFunction, input: &Rows) -> Option<RunningCall> {
     let (frame, schema) = (&call.params.window_frame, input.plan.schema());
-    let function = match call.fun.name() {
+    let function = match for_groups(call.fun.name()) {
         "row_number" => Running::RowNumber,
         "rank" => Running::Rank,
         "dense_rank" => Running::DenseRank,
-        _ if !frame.start_bound.is_unbounded() || frame.end_bound != WindowFrameBound::CurrentRow => return None,
+        _ if frame.end_bound != WindowFrameBound::CurrentRow => return None,
         "count" => Running::Count,
         "exact_sum" => Running::Sum,
+        "float_sum" => Running::FloatSum,
         "min" => Running::Min,
         "max" => Running::Max,
         _ => return None,
     };
     let Some(value) = call.params.args.first() else {
-        return Some(RunningCall { function, argument: None, includes_peers: false });
+        return Some(RunningCall { function, argument: None, includes_peers: false, preceding: None });
     };
     let held = value.get_type(&datafusion::common::DFSchema::try_from(Arc::clone(&schema)).ok()?).ok()?;
-    let is_integer =
-        held.is_signed_integer() || held.is_decimal() || matches!(held, DataType::Date32 | DataType::Timestamp(..));
-    let argument = expression(value.clone(), &schema).ok().filter(|_| is_integer || function == Running::Count)?;
-    Some(RunningCall { function, argument: Some(argument), includes_peers: frame.units != WindowFrameUnits::Rows })
+    let fits = match function {
+        Running::Count => true,
+        Running::FloatSum => held == DataType::Float64,
+        _ => {
+            held.is_signed_integer() || held.is_decimal() || matches!(held, DataType::Date32 | DataType::Timestamp(..))
+        }
+    };
+    let preceding = match (&frame.start_bound, frame.units, function) {
+        (start, ..) if start.is_unbounded() => None,
+        (_, _, Running::Min | Running::Max) => return None,
+        (
+            WindowFrameBound::Preceding(ScalarValue::UInt64(Some(rows @ ..=MAX_PRECEDING_ROWS))),
+            WindowFrameUnits::Rows,
+            _,
+        ) if function == Running::Count || can_move(&held) => Some(*rows as usize),
+        _ => return None,
+    };
+    let argument = Some(expression(value.clone(), &schema).ok().filter(|_| fits)?);
+    Some(RunningCall { function, argument, includes_peers: frame.units != WindowFrameUnits::Rows, preceding })
 }
 
 /// The most rows of a partition, ties aside, that can pass a condition such as `row_number() <= 3`.

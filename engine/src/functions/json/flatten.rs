@@ -4,6 +4,7 @@
 //! a function of the document and a place, so one that the query does not use is never computed. A place has
 //! a position for each level down from the document. The row that `outer` adds has the empty place.
 
+use std::cell::RefCell;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, LazyLock};
 
@@ -93,8 +94,8 @@ fn number_rows(call: &Call<'_>) -> Result<ArrayRef> {
 }
 
 /// The item at a place. `visit` sees the key, if there is one, and the position of each step to it.
-fn descend<'a>(bytes: &'a [u8], place: &[u8], mut visit: impl FnMut(Option<&'a str>, usize)) -> Option<Json<'a>> {
-    place.chunks_exact(POSITION_BYTES).try_fold(Json::read(bytes), |json, position| {
+fn descend<'a>(top: Json<'a>, place: &[u8], mut visit: impl FnMut(Option<&'a str>, usize)) -> Option<Json<'a>> {
+    place.chunks_exact(POSITION_BYTES).try_fold(top, |json, position| {
         let position = u32::from_le_bytes(position.try_into().ok()?) as usize;
         let (key, item) = json.item(position)?;
         visit(key, position);
@@ -104,19 +105,19 @@ fn descend<'a>(bytes: &'a [u8], place: &[u8], mut visit: impl FnMut(Option<&'a s
 
 fn key<'a>(bytes: &'a [u8], place: &[u8]) -> Option<&'a str> {
     let mut last = None;
-    descend(bytes, place, |key, _| last = key)?;
+    descend(Json::read(bytes), place, |key, _| last = key)?;
     last
 }
 
 fn index(bytes: &[u8], place: &[u8]) -> Option<i64> {
     let mut last = None;
-    descend(bytes, place, |key, position| last = key.is_none().then_some(position as i64))?;
+    descend(Json::read(bytes), place, |key, position| last = key.is_none().then_some(position as i64))?;
     last
 }
 
 fn path(bytes: &[u8], place: &[u8], start: &str) -> Option<String> {
     let mut path = start.to_owned();
-    descend(bytes, place, |key, position| match key {
+    descend(Json::read(bytes), place, |key, position| match key {
         Some(key) => write_key(key, &mut path),
         None => path.extend(["[", itoa::Buffer::new().format(position), "]"]),
     })?;
@@ -126,7 +127,13 @@ fn path(bytes: &[u8], place: &[u8], start: &str) -> Option<String> {
 /// For each row, the item at the place that `choose` makes of the row's own.
 fn parts(call: &Call<'_>, choose: fn(&[u8]) -> Option<&[u8]>) -> Result<ArrayRef> {
     let places = call.arrays[1].as_binary_view();
+    // A document's items come together, so it is opened once for all of them.
+    let opened = RefCell::new((&[][..], Json::Null));
     cast_parts(call, Reading::Json, false, |bytes, row| {
-        descend(bytes, choose(places.value(call.row_of(1, row)))?, |_, _| {})
+        let (known, top) = &mut *opened.borrow_mut();
+        if !std::ptr::eq(*known, bytes) {
+            (*known, *top) = (bytes, Json::read(bytes));
+        }
+        descend(top.clone(), choose(places.value(call.row_of(1, row)))?, |_, _| {})
     })
 }
