@@ -74,7 +74,6 @@ def db(db: Connection) -> Connection:
     return db
 
 
-@pytest.mark.parametrize("warehouse", ["three_workers"], indirect=True)
 def test_reads_follow_every_write_with_and_without_a_refresh(db: Connection) -> None:
     create_all(db, DEFINITIONS)
     for number, write in enumerate(WRITES):
@@ -82,6 +81,17 @@ def test_reads_follow_every_write_with_and_without_a_refresh(db: Connection) -> 
         if number % 3 == 2:
             db.execute(";".join(f"REFRESH MATERIALIZED VIEW {name}" for name in DEFINITIONS))
         assert_current(db, DEFINITIONS, write)
+
+
+@pytest.mark.parametrize("warehouse", ["three_workers"], indirect=True)
+def test_a_distributed_view_on_several_workers(db: Connection) -> None:
+    db.execute(f"CREATE MATERIALIZED VIEW by_region DISTRIBUTED BY (region) CLUSTER BY (region) AS {BY_REGION}")
+    db.execute(f"BEGIN; {APPEND}; DELETE FROM sales WHERE shop = 3")
+    assert "by_region" in scanned(db, BY_REGION)
+    expected = afresh(db, BY_REGION)
+    assert answer(db, BY_REGION) == expected
+    db.execute("REFRESH MATERIALIZED VIEW by_region; COMMIT")
+    assert answer(db, "SELECT * FROM by_region") == expected
 
 
 def test_a_transaction_sees_its_own_writes_and_others_do_not(db: Connection, other: Connection) -> None:
@@ -283,6 +293,22 @@ def test_privileges_and_policies_hold_through_a_view(db: Connection) -> None:
         assert rows(db, "SELECT * FROM counted") == rows(db, query) == [(1, 12)]
         db.execute("RESET ROLE; REFRESH MATERIALIZED VIEW counted")
     assert value(db, "SELECT rows FROM system.tables WHERE table_name = 'counted'") == 0
+
+
+def test_statements_that_store_a_query_use_a_view_too(db: Connection) -> None:
+    create(db, "by_region", BY_REGION)
+    for statement in (f"CREATE TABLE kept AS {BY_REGION}", f"INSERT INTO kept {BY_REGION}"):
+        assert scanned(db, statement) == {"by_region"}
+        db.execute(statement)
+    assert value(db, "SELECT sum(n) FROM kept") == 2 * 48
+
+
+def test_a_view_by_month_is_used_while_it_is_behind(db: Connection) -> None:
+    create(db, "monthly", "SELECT shop, date_trunc('month', day), sum(price) FROM sales GROUP BY ALL")
+    db.execute(f"{APPEND}; DELETE FROM sales WHERE id = 1")
+    query = "SELECT sum(price) FROM sales WHERE shop = 1"
+    assert "monthly" in scanned(db, query)
+    assert answer(db, query) == afresh(db, query)
 
 
 def test_a_view_without_data_is_not_substituted(db: Connection) -> None:

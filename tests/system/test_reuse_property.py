@@ -5,18 +5,22 @@ For a long run: REUSE_SEEDS=50 REUSE_STEPS=200 pytest tests/system/test_reuse_pr
 
 import os
 from collections import Counter
+from contextlib import closing
 from random import Random
 
-import pytest
-
+from bench.server import Running
 from tests.system import star
-from tests.system.client import Connection, column, value
+from tests.system.client import Connection, column, connect, new_database, value
 from tests.system.reuse import afresh, answer, scanned
 
-SEEDS = int(os.environ.get("REUSE_SEEDS", "1"))
-STEPS = int(os.environ.get("REUSE_STEPS", "30"))
+SEEDS = int(os.environ.get("REUSE_SEEDS", "3"))
+STEPS = int(os.environ.get("REUSE_STEPS", "10"))
 VIEWS = 5
 QUERIES_PER_STEP = 3
+CACHE_HITS = """
+    SELECT count(*) FROM system.query_history
+    WHERE database_name = current_database() AND from_cache AND query_text LIKE '%-- unnamed'
+"""
 
 
 class Run:
@@ -25,7 +29,7 @@ class Run:
         self.views: dict[str, star.Query] = {}
         self.asked: list[str] = []
         self.counts = Counter[str]()
-        self.log: list[str] = []
+        self.log = [f"-- seed {seed}"]
         self.execute(star.TABLES)
         for table, count in (("sales", 40), ("shops", 6), ("items", 6)):
             self.execute(star.insert(self.random, table, count))
@@ -110,18 +114,17 @@ class Run:
         assert answer(self.db, query) == afresh(self.db, meaning), "\n".join([*self.log, query, meaning])
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
-def test_answers_are_the_same_with_and_without_reuse(db: Connection, other: Connection, seed: int) -> None:
-    run = Run(db, other, seed)
-    for _ in range(STEPS):
-        run.step()
-    counts = run.counts
-    counts["from the cache"] = value(
-        db,
-        """SELECT count(*) FROM system.query_history
-           WHERE database_name = current_database() AND from_cache AND query_text LIKE '%-- unnamed'""",
-    )
+def test_answers_are_the_same_with_and_without_reuse(warehouse: Running) -> None:
+    counts = Counter[str]()
+    for seed in range(SEEDS):
+        dsn = new_database(warehouse.dsn)
+        with closing(connect(dsn)) as db, closing(connect(dsn)) as other:
+            run = Run(db, other, seed)
+            for _ in range(STEPS):
+                run.step()
+            counts += run.counts
+            counts["from the cache"] += value(db, CACHE_HITS)
     print(dict(counts))
     assert counts["from a view"] >= counts["queries"] * 0.25
-    assert counts["from a view that is behind"] >= counts["queries"] * 0.05
-    assert counts["from the cache"] >= counts["queries"] * 0.05
+    assert counts["from a view that is behind"] >= counts["queries"] * 0.1
+    assert counts["from the cache"] >= counts["queries"] * 0.08
