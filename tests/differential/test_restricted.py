@@ -123,7 +123,8 @@ def difference(copy: Connection, restricted: Connection, statement: Statement) -
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + ROUNDS))
 def test_random_queries(seed: int, request: pytest.FixtureRequest) -> None:
     random, user = Random(seed), f"reader_{secrets.token_hex(4)}"
-    dsn = new_database(request.getfixturevalue("embedded" if seed % 2 else "three_workers").dsn)
+    # Several workers take ten times as long.
+    dsn = new_database(request.getfixturevalue("embedded" if seed % 5 else "three_workers").dsn)
     setup = ["CREATE SCHEMA visible", "CREATE TABLE allowed AS SELECT * FROM (VALUES (0), (1), (2)) AS v (k)"]
     setup += [sql for name in TABLES for sql in protected_and_copied(random, name)]
     with closing(connect(dsn, prepare_threshold=None)) as copy:

@@ -133,6 +133,20 @@ def test_a_policy_may_look_in_a_table_that_the_user_cannot_read(db: Connection, 
         db.execute("DROP TABLE deputies")
 
 
+def test_a_failing_constant_does_not_tell_of_hidden_rows(db: Connection, ann: Connection) -> None:
+    db.execute("""
+        CREATE TABLE reps AS SELECT * FROM (VALUES ('ann'), ('cy')) AS v (rep);
+        CREATE ROW ACCESS POLICY mapped AS (r text) RETURNS boolean -> r IN (SELECT rep FROM reps);
+        ALTER TABLE t DROP ROW ACCESS POLICY own, ADD ROW ACCESS POLICY mapped ON (rep)
+    """)
+    for query in [
+        "SELECT id FROM t WHERE note = 'SECRET' AND email::int > 0",
+        "SELECT id FROM (SELECT *, 'a'::text AS c FROM t) s WHERE note = 'SECRET' AND c::int > 0",
+        "SELECT id FROM (SELECT *, 'a'::text AS c FROM t WHERE note = 'SECRET') s WHERE c::int > 0",
+    ]:
+        assert rows(ann, query) == []
+
+
 @pytest.mark.parametrize("kind", ["VIEW", "MATERIALIZED VIEW"])
 def test_a_view_shows_what_its_reader_may_see(db: Connection, ann: Connection, kind: str) -> None:
     db.execute(f"CREATE {kind} v AS TABLE t; CREATE {kind} above AS SELECT max(email), count(*) FROM v")
@@ -228,6 +242,18 @@ def test_a_clone_keeps_the_policies_and_its_owner_cannot_lift_them(ann: Connecti
     ann.execute("CREATE OR REPLACE TABLE c AS TABLE c")
     ann.execute("ALTER TABLE c RENAME COLUMN email TO mail")
     assert read(ann, "c AT (VERSION => 1)") == SEEN
+
+
+def test_a_readers_clone_has_no_constraint_or_order_to_probe(db: Connection, ann: Connection) -> None:
+    db.execute("ALTER TABLE t ADD UNIQUE (email), ADD CHECK (email > note), CLUSTER BY (email)")
+    ann.execute("CREATE TABLE c CLONE t")
+    ann.execute("INSERT INTO c (id, email) VALUES (2, 'b SECRET'); UPDATE c SET note = 'zz'")
+    layout = "SELECT cluster_by FROM system.tables WHERE table_schema = current_schema AND table_name = 'c'"
+    assert value(ann, layout) is None
+    ann.execute("RESTORE TABLE c TO (VERSION => 1); UPDATE c SET note = 'zz'")
+    db.execute("CREATE TABLE whole CLONE t")
+    with fails("23514"):
+        db.execute("UPDATE whole SET note = 'zz'")
 
 
 def test_a_clones_sequence_does_not_tell_the_greatest_hidden_value(db: Connection, ann: Connection) -> None:
