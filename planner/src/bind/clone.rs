@@ -131,8 +131,8 @@ impl<'a> Binder<'a> {
         );
         // A swap leaves the views with the name.
         let Some((old, _)) = exchanged else { return Ok(()) };
-        self.define([Change::Swap([old, root.id])]);
-        self.drop_ids(vec![old], false)
+        self.define([Change::Swap([old, root.id]), Change::Drop { ids: vec![old], cascade: false }]);
+        Ok(())
     }
 
     /// It and what is in it. Whoever owns a stage or a policy can change it, so only their owners get copies. A pipe's
