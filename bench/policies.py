@@ -1,6 +1,6 @@
 """What a row policy and a mask add to TPC-H's Q1 and Q6, and whether pruning survives them.
 
-The row policy reads a column that neither query does, and hides almost nothing, so it saves no work. Each case is also
+The row policy reads a column that neither query does, and hides under 4% of the rows, so it saves little. Each case is also
 timed with the policies written into the query, which tells their own work from that of enforcing them.
 """
 
@@ -29,6 +29,8 @@ class Mask:
     column: str
     type: str
     value: str
+    # What the row policy reads.
+    key: str
 
     def protect(self, table: str, clone: str) -> list[str]:
         body = f"CASE WHEN is_role_in_session('finance') THEN v ELSE {self.value.format('v')} END"
@@ -36,19 +38,21 @@ class Mask:
             f"CREATE TABLE {clone} CLONE {table}",
             f"CREATE MASKING POLICY {clone} AS (v {self.type}) RETURNS {self.type} -> {body}",
             f"ALTER TABLE {clone} ALTER COLUMN {self.column} SET MASKING POLICY {clone}",
-            f"ALTER TABLE {clone} ADD ROW ACCESS POLICY suppliers ON (l_suppkey)",
+            f"ALTER TABLE {clone} ADD ROW ACCESS POLICY others ON ({self.key})",
             f"GRANT SELECT ON {table}, {clone} TO reader",
         ]
 
     def by_hand(self, table: str) -> str:
         replaced = f"{self.value.format(self.column)} AS {self.column}"
-        return f"(SELECT * REPLACE ({replaced}) FROM {table} WHERE {PASSES.format('l_suppkey')}) AS lineitem"
+        return f"(SELECT * REPLACE ({replaced}) FROM {table} WHERE {PASSES.format(self.key)}) AS lineitem"
 
 
 # By the name of the clone that has it. Both queries read the price, and neither the comment.
+# The line number stands for a code with few values, such as a region's, and the supplier for a key with many.
 MASKS = {
-    "masked_comment": Mask("l_comment", "text", "'***'"),
-    "masked_price": Mask("l_extendedprice", "numeric", "round({})"),
+    "code_and_comment": Mask("l_comment", "text", "'***'", "l_linenumber"),
+    "key_and_comment": Mask("l_comment", "text", "'***'", "l_suppkey"),
+    "key_and_price": Mask("l_extendedprice", "numeric", "round({})", "l_suppkey"),
 }
 
 
@@ -66,7 +70,7 @@ def check_policies(setup: Setup, *, reuse: bool) -> bool:
         passes = f"is_role_in_session('finance') OR {PASSES.format('k')}"
         statements = [
             "CREATE ROLE reader",
-            f"CREATE ROW ACCESS POLICY suppliers AS (k bigint) RETURNS boolean -> {passes}",
+            f"CREATE ROW ACCESS POLICY others AS (k bigint) RETURNS boolean -> {passes}",
         ]
         statements += [sql for clone, mask in MASKS.items() for sql in mask.protect("lineitem", clone)]
         session.execute_all([*statements, "SET use_result_cache = off", "SET ROLE reader"])
@@ -99,7 +103,7 @@ def _check_cost(session: Session, name: str, sql: str, clone: str, answers: dict
 def _check_pruning(session: Session, q6: str) -> bool:
     """Figures are shown, since the session's login owns the policies."""
     create = f"CREATE TABLE by_day CLUSTER BY (l_shipdate) AS SELECT {Q6_COLUMNS} FROM lineitem"
-    session.execute_all(["RESET ROLE", create, *MASKS["masked_price"].protect("by_day", "masked"), "SET ROLE reader"])
+    session.execute_all(["RESET ROLE", create, *MASKS["key_and_price"].protect("by_day", "masked"), "SET ROLE reader"])
     whole = _row_groups_read(session.explain("SELECT sum(l_discount) FROM by_day", "ANALYZE")["Plan"])
     plain, protected = (
         _row_groups_read(session.explain(_reading(q6, table), "ANALYZE")["Plan"]) for table in ("by_day", "masked")

@@ -36,6 +36,7 @@ pub struct Object {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "most objects are tables, and each is in an Arc of its own")]
 pub enum Definition {
     Database,
     Schema,
