@@ -1,5 +1,6 @@
 -- Every feature that stores anything. $db is the database's name. A semicolon at the end of a line ends a statement.
--- Whatever can expire is kept for as long as it can be.
+-- History and dropped objects are kept for ten years, the longest there is. Older records in the journals go only
+-- when the collector runs, which is ten minutes after a start.
 
 SET query_tag = 'fixture';
 

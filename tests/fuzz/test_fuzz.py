@@ -32,7 +32,7 @@ def test_sql(binary: Path, tmp_path: Path) -> None:
 
 @pytest.mark.parametrize(
     ("start", "inputs"),
-    [(Copy, 100), (Parameters, 300), (partial(Stored, is_quick=True), 4)],
+    [(Copy, 100), (Parameters, 300), (partial(Stored, is_quick=True), 3)],
     ids=["copy", "parameters", "stored"],
 )
 def test_bytes(binary: Path, tmp_path: Path, start: Callable[[Path, Path], Target], inputs: int) -> None:

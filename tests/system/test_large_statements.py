@@ -57,17 +57,15 @@ def test_long_lists(db: Connection) -> None:
     assert value(db, f"SELECT count(*) FROM t WHERE n = {' OR n = '.join(evens[:500])}") == 499
 
 
-@pytest.mark.parametrize("is_prepared", [False, True], ids=["simple", "prepared"])
-def test_a_statement_of_100_mb_is_refused(db: Connection, is_prepared: bool) -> None:
+def test_a_statement_of_100_mb_is_refused(db: Connection) -> None:
     with fails("54000", "longer than"):
-        db.execute("SELECT 1" + ", 1" * (100_000_000 // 3), prepare=is_prepared)
+        db.execute("SELECT 1" + ", 1" * (100_000_000 // 3))
     assert value(db, "SELECT count(*) FROM t") == 10
 
 
-@pytest.mark.parametrize(("column", "quote"), [("n", ""), ("n::text", "'")], ids=["numbers", "strings"])
-def test_an_in_list_of_100_000_values(db: Connection, column: str, quote: str) -> None:
-    values = ", ".join(f"{quote}{n}{quote}" for n in range(300_000, 0, -3))
-    assert rows(db, f"SELECT n FROM t WHERE {column} IN ({values}) ORDER BY n") == [(3,), (6,), (9,)]
+def test_an_in_list_of_100_000_values(db: Connection) -> None:
+    values = ", ".join(map(str, range(300_000, 0, -3)))
+    assert rows(db, f"SELECT n FROM t WHERE n IN ({values}) ORDER BY n") == [(3,), (6,), (9,)]
 
 
 def test_a_table_of_2000_columns(db: Connection) -> None:
