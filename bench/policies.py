@@ -1,7 +1,7 @@
 """What a row policy and a mask add to TPC-H's Q1 and Q6, and whether pruning survives them.
 
-The row policy reads a column that neither query does, and hides under 4% of the rows, so it saves little. Each case is also
-timed with the policies written into the query, which tells their own work from that of enforcing them.
+The row policy reads a column that neither query does, and hides under 4% of the rows, so it saves little. Each case
+is also timed with the policies written into the query, which tells their own work from that of enforcing them.
 """
 
 import re
