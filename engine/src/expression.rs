@@ -89,6 +89,9 @@ impl Expression {
         if let Expr::Literal(value, _) = expr {
             return Ok(value.clone());
         }
+        if expr.any_column_refs() {
+            return Err(Error::unsupported("a sequence's value, or another that is not a constant, in this place"));
+        }
         let nothing = Arc::new(Schema::empty());
         let value = Self::new(expr, &nothing)?.evaluate(&batch(&nothing, Vec::new(), 1)?)?;
         ScalarValue::try_from_array(&value, 0).for_client()

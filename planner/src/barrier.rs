@@ -50,14 +50,25 @@ impl Barrier {
         extension.node.as_any().downcast_ref()
     }
 
-    /// If the plan is a filter on a barrier, moves below it what may go there.
-    pub fn let_through(plan: LogicalPlan) -> datafusion::common::Result<Transformed<LogicalPlan>> {
-        let LogicalPlan::Filter(filter) = &plan else { return Ok(Transformed::no(plan)) };
-        let Some(Self(input)) = Self::of(&filter.input) else { return Ok(Transformed::no(plan)) };
-        let (below, above) = operands(filter.predicate.clone(), Operator::And).into_iter().partition(cannot_fail);
+    /// Of filters that stand on a barrier: its input, and their conditions from the lowest up.
+    fn under_filters(plan: &LogicalPlan) -> Option<(&Arc<LogicalPlan>, Vec<Expr>)> {
+        let LogicalPlan::Filter(filter) = plan else { return None };
+        let (input, mut conditions) = match Self::of(&filter.input) {
+            Some(Self(input)) => (input, Vec::new()),
+            None => Self::under_filters(&filter.input)?,
+        };
+        conditions.extend(operands(filter.predicate.clone(), Operator::And));
+        Some((input, conditions))
+    }
+
+    /// If the plan is filters on a barrier, moves below it what may go there. DataFusion must not get such a plan:
+    /// it would move any condition that names no column, though it may fail.
+    pub fn let_through(plan: &LogicalPlan) -> Option<datafusion::common::Result<Transformed<LogicalPlan>>> {
+        let (input, conditions) = Self::under_filters(plan)?;
+        let (below, above) = conditions.into_iter().partition(cannot_fail);
         let moved =
             plans::filter(LogicalPlan::clone(input), below).and_then(|rows| plans::filter(Self::over(rows), above));
-        moved.map(Transformed::yes).for_datafusion()
+        Some(moved.map(Transformed::yes).for_datafusion())
     }
 }
 

@@ -4,13 +4,12 @@
 //! or a string's rank among the distinct ones. Keys are packed side by side, above the row's own number. When 128
 //! bits are full, the keys so far are sorted and replaced by their rank.
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
-use arrow::compute::sort_to_indices;
+use arrow::array::{Array, ArrayRef, RecordBatch, make_comparator};
+use arrow::compute::{SortOptions, sort_to_indices};
 use staddle_catalog::Result;
-use staddle_storage::BATCH_ROWS;
 use staddle_storage::stats::integer_extremes;
 use staddle_storage::types::Integer;
-use staddle_storage::with_integers;
+use staddle_storage::{BATCH_ROWS, with_integers};
 
 use super::SortKey;
 use crate::error::ForClient;
@@ -39,7 +38,15 @@ fn ascending_codes(array: &ArrayRef) -> Result<(Vec<u64>, u64)> {
     }
     let distinct = keys.finish()?.remove(0);
     let mut ranks = vec![0; distinct.len()];
-    let in_order = sort_to_indices(&distinct, None, None).for_client()?;
+    let in_order = if distinct.data_type().is_nested() {
+        // Arrow's sort does not take lists of strings.
+        let compare = make_comparator(&distinct, &distinct, SortOptions::default().nulls_last()).for_client()?;
+        let mut numbers = Vec::from_iter(0..distinct.len() as u32);
+        numbers.sort_unstable_by(|left, right| compare(*left as usize, *right as usize));
+        numbers.into()
+    } else {
+        sort_to_indices(&distinct, None, None).for_client()?
+    };
     in_order.values().iter().zip(0..).for_each(|(&number, rank)| ranks[number as usize] = rank);
     Ok((numbers.into_iter().map(|number| ranks[number]).collect(), distinct.len() as u64))
 }

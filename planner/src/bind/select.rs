@@ -128,10 +128,14 @@ impl Binder<'_> {
         if outputs.len() > MAX_OUTPUTS {
             bail!(TooManyColumns, "target lists can have at most {MAX_OUTPUTS} entries");
         }
+        let set_calls = std::mem::take(&mut self.frame.set_calls);
         self.frame.bans_windows = Some("HAVING");
         let having = select.having.as_ref().map(|condition| self.boolean(condition, "HAVING")).transpose()?;
         self.frame.bans_windows = None;
         let qualify = select.qualify.as_ref().map(|condition| self.boolean(condition, "QUALIFY")).transpose()?;
+        if !std::mem::replace(&mut self.frame.set_calls, set_calls).is_empty() {
+            bail!(FeatureNotSupported, "set-returning functions are not allowed in HAVING or QUALIFY");
+        }
         let (order, mut distinct_on) = (self.sort_keys(order, &outputs)?, Vec::new());
         match &select.distinct {
             Some(ast::Distinct::Distinct) => {

@@ -65,7 +65,8 @@ impl Binder<'_> {
         let (catalog, mut views) = (self.environment.catalog, Vec::new());
         let read: BTreeSet<ObjectId> = self.reading.basis.iter().map(|basis| basis.table).collect();
         let (mut unvisited, mut seen) = (Vec::from_iter(read.clone()), BTreeSet::new());
-        while let Some(id) = unvisited.pop().filter(|_| self.locks.is_empty()) {
+        let locks_rows = self.locks.iter().any(|(table, _)| read.contains(table));
+        while let Some(id) = unvisited.pop().filter(|_| !locks_rows) {
             for reader in catalog.dependents(id).filter(|it| it.as_view().is_some() && seen.insert(it.id)) {
                 unvisited.push(reader.id);
                 let contents = reader.as_table().and_then(|table| table.data.contents.as_deref());

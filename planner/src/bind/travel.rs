@@ -113,7 +113,6 @@ impl<'a> Binder<'a> {
             Measure::Offset => self.coerce(value, SqlType::Float8, Context::Assignment)?,
             Measure::Statement => self.coerce(value, SqlType::Text, Context::Assignment)?,
         };
-        refuse([(self.has_draws(&value.expr), "a sequence's value as a moment")])?;
         self.reading.varies = true;
         let value = match Expression::evaluate_constant(&value.expr)? {
             ScalarValue::Float64(Some(seconds)) if seconds.is_nan() => {

@@ -61,7 +61,9 @@ pub fn optimize(plan: LogicalPlan, workers: usize, rewrites: bool) -> Result<Opt
 fn push_down(plan: LogicalPlan, rewrites: bool) -> Result<LogicalPlan> {
     static CONTEXT: LazyLock<OptimizerContext> = LazyLock::new(OptimizerContext::new);
     let plan = plan
-        .transform_down(|node| PushDownFilter::new().rewrite(node, &*CONTEXT)?.transform_data(Barrier::let_through))
+        .transform_down(|node| {
+            Barrier::let_through(&node).unwrap_or_else(|| PushDownFilter::new().rewrite(node, &*CONTEXT))
+        })
         .for_client()?
         .data;
     let plan = plan.transform_down(fuse_paths).for_client()?.data;
