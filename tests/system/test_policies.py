@@ -133,6 +133,19 @@ def test_a_policy_may_look_in_a_table_that_the_user_cannot_read(db: Connection, 
         db.execute("DROP TABLE deputies")
 
 
+def test_a_path_into_a_document_is_cast_only_in_visible_rows(db: Connection, ann: Connection) -> None:
+    db.execute("""
+        CREATE TABLE events AS SELECT rep, jsonb_build_object('note', note, 'email', email) AS payload FROM t;
+        ALTER TABLE events ADD ROW ACCESS POLICY own ON (rep)
+    """)
+    assert value(ann, "SELECT sum(payload:note::int) FROM events WHERE payload:note::int > 0") == 4
+    db.execute("""
+        CREATE MASKING POLICY without AS (v jsonb) RETURNS jsonb -> jsonb_build_object('note', v -> 'note');
+        ALTER TABLE events ALTER COLUMN payload SET MASKING POLICY without
+    """)
+    assert rows(ann, "SELECT payload:email::text FROM events WHERE payload:note::int = 3") == [(None,)]
+
+
 def test_a_failing_constant_does_not_tell_of_hidden_rows(db: Connection, ann: Connection) -> None:
     db.execute("""
         CREATE TABLE reps AS SELECT * FROM (VALUES ('ann'), ('cy')) AS v (rep);
