@@ -1,6 +1,8 @@
 """Child processes: their ports, their lifetime and their memory."""
 
+import itertools
 import multiprocessing
+import os
 import re
 import signal
 import socket
@@ -9,7 +11,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Self, TypeVar
@@ -75,10 +77,18 @@ class Service:
         self._process.wait()
 
 
+# Below the ports that the kernel hands out, and a share for each process, so that nothing takes one before its server.
+_PORTS = itertools.cycle(range(10_000 + os.getpid() % 44 * 500, 10_500 + os.getpid() % 44 * 500))
+
+
 def free_ports(count: int) -> list[int]:
-    # All are held until the last is chosen, so they differ.
-    with ExitStack() as held:
-        return [held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
+    return list(itertools.islice(filter(_is_free, _PORTS), count))
+
+
+def _is_free(port: int) -> bool:
+    with suppress(OSError), socket.create_server((LOOPBACK, port)):
+        return True
+    return False
 
 
 def family(pid: int) -> list[int]:

@@ -33,7 +33,7 @@ def test_a_micro_partition_is_plain_parquet_with_field_ids(binary: Path, tmp_pat
     }
     assert len({field.metadata[b"PARQUET:field_id"] for field in file.schema_arrow}) == 4
     first = file.metadata.row_group(0).column(0)
-    assert (first.compression, first.statistics.min, first.statistics.max) == ("ZSTD", 1, 2)
+    assert (first.compression, first.statistics.min, first.statistics.max) == ("LZ4", 1, 2)
 
 
 def test_another_warehouse_s_bucket_is_refused(binary: Path, tmp_path: Path, bucket: Bucket) -> None:

@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use futures::StreamExt;
 use parking_lot::Mutex;
 use staddle_catalog::{Error, Kind, Object, ROOT, Result, SqlState};
-use staddle_planner::parse::{SessionCommand, Statement, Written, before_secret, parse};
+use staddle_planner::parse::{MAX_STATEMENT_BYTES, SessionCommand, Statement, Written, before_secret, parse};
 use staddle_planner::{Access, Distributed, Explanation, Parameter, Program, Tag};
 use staddle_worker::Span;
 use uuid::Uuid;
@@ -163,6 +163,9 @@ impl Session {
         let named = |id| (id, catalog.get(id).map_or(String::new(), |object| object.name.clone()));
         let role =
             catalog.find(ROOT, Kind::Role, self.settings.text("role")).map_or(self.credential.role, |role| role.id);
+        // One that is refused for its length is not searched to its end.
+        let text =
+            if text.len() > MAX_STATEMENT_BYTES { &text[..text.floor_char_boundary(MAX_TEXT_BYTES)] } else { text };
         let safe = before_secret(text, statement);
         let shown = safe.unwrap_or(text);
         let text = format!(

@@ -3,7 +3,8 @@
 use arrow::array::RecordBatch;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, SortExpr, lit};
-use sqlparser::ast::{self, LimitClause, OrderByKind, SetExpr};
+use sqlparser::ast;
+use sqlparser::ast::{LimitClause, OrderByKind, SetExpr};
 use staddle_catalog::{Error, Result, SqlState, SqlType, bail};
 use staddle_engine::Expression;
 use staddle_engine::error::ForClient;
@@ -13,7 +14,8 @@ use staddle_storage::BATCH_ROWS;
 use super::coerce::common_type;
 use super::scope::{Named, Relation, Scope, Typed};
 use super::{Binder, refuse};
-use crate::plans::{self, as_integer, case, column, single_row};
+use crate::plans;
+use crate::plans::{as_integer, case, column, single_row};
 use crate::source::{Origin, schema_of};
 
 /// A relation whose plan is yet to be put in order.
@@ -137,6 +139,7 @@ impl Binder<'_> {
     fn row_count(&mut self, count: Option<&ast::Expr>, clause: &'static str) -> Result<Option<Typed>> {
         let Some(count) = count else { return Ok(None) };
         let count = self.in_clause(clause, |binder| binder.expr(count))?;
+        refuse([(self.has_draws(&count.expr), &format!("a sequence's value in {clause}"))])?;
         let count = self.coerce(count, SqlType::Int8, Context::Assignment)?;
         let state = match clause {
             "LIMIT" => SqlState::InvalidRowCountInLimitClause,

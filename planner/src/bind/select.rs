@@ -1,7 +1,8 @@
 //! One `SELECT`.
 
 use datafusion::logical_expr::{Expr, SortExpr};
-use sqlparser::ast::{self, SelectItem, SelectItemQualifiedWildcardKind};
+use sqlparser::ast;
+use sqlparser::ast::{SelectItem, SelectItemQualifiedWildcardKind};
 use staddle_catalog::{Error, Result, bail, error};
 
 use super::expr::{default_name, unparenthesized};
@@ -133,6 +134,7 @@ impl Binder<'_> {
         let having = select.having.as_ref().map(|condition| self.boolean(condition, "HAVING")).transpose()?;
         self.frame.bans_windows = None;
         let qualify = select.qualify.as_ref().map(|condition| self.boolean(condition, "QUALIFY")).transpose()?;
+        refuse([(qualify.as_ref().is_some_and(|it| self.has_draws(it)), "a sequence's value in QUALIFY")])?;
         if !std::mem::replace(&mut self.frame.set_calls, set_calls).is_empty() {
             bail!(FeatureNotSupported, "set-returning functions are not allowed in HAVING or QUALIFY");
         }

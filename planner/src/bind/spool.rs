@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{LogicalPlan, cast, lit};
+use datafusion::logical_expr::{LogicalPlan, lit};
 use staddle_catalog::{Column, Definition, Object, ROOT, Result, SCRATCH_FOLDER, SqlType, Table};
 
 use super::decorrelate::outer_columns;
@@ -111,15 +111,16 @@ impl Binder<'_> {
         {
             return Ok((plan, spool, Typed::new(column(position), SqlType::Int8)));
         }
-        let held = |field: &Arc<arrow::datatypes::Field>| {
-            let value = match field.data_type() {
+        let mut columns = Vec::new();
+        for field in plan.schema().fields() {
+            let value = |sql_type| Typed::new(column(field.name()), sql_type);
+            let held = match field.data_type() {
                 // What DataFusion's ranking functions give.
-                DataType::UInt64 => Typed::new(cast(column(field.name()), DataType::Int64), SqlType::Int8),
-                other => Typed::new(column(field.name()), staddle_storage::types::holding_type(other)?),
+                DataType::UInt64 => Some(self.call("$signed", vec![value(SqlType::Int8)])?),
+                other => staddle_storage::types::holding_type(other).map(value),
             };
-            Some(Named::new(field.name(), value))
-        };
-        let columns: Vec<Named> = plan.schema().fields().iter().filter_map(held).collect();
+            columns.extend(held.map(|held| Named::new(field.name(), held)));
+        }
         let names: Vec<String> = columns.iter().map(|named| named.name.clone()).collect();
         let spooled = self.spool(label, Relation { plan, scope: super::scope::Scope(columns) })?;
         let (rows, position) = self.read_spool_as(&spooled, &names)?;
