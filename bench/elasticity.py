@@ -134,19 +134,8 @@ class Elasticity:
             for number, sql in enumerate(DASHBOARD):
                 checked_seconds(admin.execute, sql, answers[number])
             sessions = [stack.enter_context(admin.another()) for _ in range(MANY_CONNECTIONS)]
-            errors: Counter[str] = Counter()
-            rates: dict[int, list[float]] = {FEW_CONNECTIONS: [], MANY_CONNECTIONS: []}
-            for count in (FEW_CONNECTIONS, MANY_CONNECTIONS, MANY_CONNECTIONS, FEW_CONNECTIONS):
-                throughput = refresh_dashboards(sessions[:count], DASHBOARD_SECONDS)
-                rates[count].append(throughput.rate)
-                errors += throughput.errors
-        few, many = (statistics.mean(measured) for measured in rates.values())
-        print(
-            f"connections: {few:.0f} queries a second from {FEW_CONNECTIONS}, {many:.0f} from {MANY_CONNECTIONS}:"
-            f" {many / few:.2f}x (at least 1x), with {errors.total()} errors"
-        )
-        print_errors(errors)
-        return many >= few and not errors
+            verdicts = [_crowd_keeps_up(sessions, cache) for cache in ("on", "off")]
+        return all(verdicts)
 
     def latency(self) -> bool:
         """A cold run is the whole suite after one restart without caches. The relay shares the machine's cores."""
@@ -238,3 +227,21 @@ def _repeating(action: Callable[[], object]) -> Iterator[None]:
         finally:
             stop.set()
         running.result()
+
+
+def _crowd_keeps_up(sessions: list[Session], cache: str) -> bool:
+    for session in sessions:
+        session.execute_all([f"SET use_result_cache = {cache}"])
+    errors: Counter[str] = Counter()
+    rates: dict[int, list[float]] = {FEW_CONNECTIONS: [], MANY_CONNECTIONS: []}
+    for count in (FEW_CONNECTIONS, MANY_CONNECTIONS, MANY_CONNECTIONS, FEW_CONNECTIONS):
+        throughput = refresh_dashboards(sessions[:count], DASHBOARD_SECONDS)
+        rates[count].append(throughput.rate)
+        errors += throughput.errors
+    few, many = (statistics.mean(measured) for measured in rates.values())
+    print(
+        f"connections, result cache {cache}: {few:.0f} queries a second from {FEW_CONNECTIONS},"
+        f" {many:.0f} from {MANY_CONNECTIONS}: {many / few:.2f}x (at least 1x), with {errors.total()} errors"
+    )
+    print_errors(errors)
+    return many >= few and not errors

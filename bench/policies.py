@@ -1,7 +1,8 @@
 """What a row policy and a mask add to TPC-H's Q1 and Q6, and whether pruning survives them.
 
-The row policy reads a column that neither query does, and hides under 4% of the rows, so it saves little. Each case
-is also timed with the policies written into the query, which tells their own work from that of enforcing them.
+The row policy reads a column that neither query does. One shows a quarter of the rows, and the others hide under 4%,
+so they save little. Each case is also timed with the policies written into the query, which tells their own work from
+that of enforcing them.
 """
 
 import re
@@ -20,7 +21,6 @@ from bench.server import Session
 
 RATIO_ALLOWED = 1.1
 FEWEST_RUNS, MOST_RUNS, SECONDS_PER_CASE = 5, 101, 5
-PASSES = "{} <> 7"
 Q6_COLUMNS = "l_shipdate, l_discount, l_quantity, l_extendedprice, l_suppkey"
 
 
@@ -31,25 +31,29 @@ class Mask:
     value: str
     # What the row policy reads.
     key: str
+    passes: str = "{} <> 7"
 
     def protect(self, table: str, clone: str) -> list[str]:
         body = f"CASE WHEN is_role_in_session('finance') THEN v ELSE {self.value.format('v')} END"
+        passes = f"is_role_in_session('finance') OR {self.passes.format('k')}"
         return [
             f"CREATE TABLE {clone} CLONE {table}",
             f"CREATE MASKING POLICY {clone} AS (v {self.type}) RETURNS {self.type} -> {body}",
             f"ALTER TABLE {clone} ALTER COLUMN {self.column} SET MASKING POLICY {clone}",
-            f"ALTER TABLE {clone} ADD ROW ACCESS POLICY others ON ({self.key})",
+            f"CREATE ROW ACCESS POLICY {clone}_rows AS (k bigint) RETURNS boolean -> {passes}",
+            f"ALTER TABLE {clone} ADD ROW ACCESS POLICY {clone}_rows ON ({self.key})",
             f"GRANT SELECT ON {table}, {clone} TO reader",
         ]
 
     def by_hand(self, table: str) -> str:
         replaced = f"{self.value.format(self.column)} AS {self.column}"
-        return f"(SELECT * REPLACE ({replaced}) FROM {table} WHERE {PASSES.format(self.key)}) AS lineitem"
+        return f"(SELECT * REPLACE ({replaced}) FROM {table} WHERE {self.passes.format(self.key)}) AS lineitem"
 
 
 # By the name of the clone that has it. Both queries read the price, and neither the comment.
 # The line number stands for a code with few values, such as a region's, and the supplier for a key with many.
 MASKS = {
+    "own_and_comment": Mask("l_comment", "text", "'***'", "l_linenumber", "{} = 1"),
     "code_and_comment": Mask("l_comment", "text", "'***'", "l_linenumber"),
     "key_and_comment": Mask("l_comment", "text", "'***'", "l_suppkey"),
     "key_and_price": Mask("l_extendedprice", "numeric", "round({})", "l_suppkey"),
@@ -67,11 +71,7 @@ def check_policies(setup: Setup, *, reuse: bool) -> bool:
     answered = isolated(partial(reference_answers, setup.dataset, texts, setup.memory_limit_bytes))
     answers = {sql: answered[number] for number, sql in texts.items()}
     with loaded_server(setup, reuse=reuse) as server, server.start() as session:
-        passes = f"is_role_in_session('finance') OR {PASSES.format('k')}"
-        statements = [
-            "CREATE ROLE reader",
-            f"CREATE ROW ACCESS POLICY others AS (k bigint) RETURNS boolean -> {passes}",
-        ]
+        statements = ["CREATE ROLE reader"]
         statements += [sql for clone, mask in MASKS.items() for sql in mask.protect("lineitem", clone)]
         session.execute_all([*statements, "SET use_result_cache = off", "SET ROLE reader"])
         print(f"{setup.dataset.name:20}{'plain':>12}{'by hand':>12}{'policies':>12}   (limit {RATIO_ALLOWED}x plain)")
