@@ -112,6 +112,11 @@ pub fn may_fail(expr: &Expr) -> bool {
     expr.exists(|part| Ok(fails(part))).unwrap_or(true)
 }
 
+/// Numerics are wide enough for any real value, and casts and the like are judged by [`may_fail`].
+pub fn may_overflow(function: &Function) -> bool {
+    !function.name.starts_with('$') && !matches!(function.returns, staddle_catalog::SqlType::Numeric(_))
+}
+
 pub fn as_bool(expr: &Expr) -> Option<bool> {
     if let Expr::Literal(ScalarValue::Boolean(value), _) = expr { *value } else { None }
 }

@@ -1,5 +1,5 @@
-//! Compacting and refreshing in the background. It takes no lock while it works, and commits only at a moment when
-//! no user holds one that it needs. If a user has changed what it read, it is the one to give up.
+//! Compacting and refreshing in the background. It takes no lock while it works, and commits at a moment when no user
+//! holds one that it needs, or else queues briefly. If a user has changed what it read, it is the one to give up.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,6 +17,7 @@ use uuid::Uuid;
 use super::{Session, Settings};
 use crate::Coordinator;
 use crate::activity::Peer;
+use crate::locks::Holder;
 use crate::login::Credential;
 use crate::metadata::now_micros;
 
@@ -33,6 +34,10 @@ const JOB_TIME: Duration = Duration::from_secs(2);
 fn is_settled(file: &FileRef) -> bool {
     let written = file.id.get_timestamp().map_or(0, |time| time.to_unix().0);
     written + SETTLING_SECONDS < (now_micros() / 1_000_000) as u64
+}
+
+fn takes_at_once(holder: &mut Holder, locks: &[(ObjectId, Lock)]) -> bool {
+    locks.iter().all(|(id, lock)| matches!(holder.acquire(*id, *lock).now_or_never(), Some(Ok(_))))
 }
 
 fn yielded() -> Error {
@@ -131,16 +136,14 @@ impl Session {
             .await
             .map_err(|_| yielded())?
             .map_err(|_| yielded())?;
-        let has_rest =
-            locks[1..].iter().all(|(id, lock)| matches!(holder.acquire(*id, *lock).now_or_never(), Some(Ok(_))));
-        has_rest.then_some(()).ok_or_else(yielded)
+        takes_at_once(holder, &locks[1..]).then_some(()).ok_or_else(yielded)
     }
 
     /// Takes all the locks at once. It never queues, since users would then queue behind it.
     async fn wait_for_lull(&mut self, locks: &[(ObjectId, Lock)]) -> Result<()> {
         let (started, holder) = (Instant::now(), &mut self.transaction().locks);
         while started.elapsed() < LULL_WAIT {
-            if locks.iter().all(|(id, lock)| matches!(holder.acquire(*id, *lock).now_or_never(), Some(Ok(_)))) {
+            if takes_at_once(holder, locks) {
                 return Ok(());
             }
             holder.keep_first(0);

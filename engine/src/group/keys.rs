@@ -2,7 +2,8 @@
 //!
 //! Each column becomes integers, and each integer takes only the bits that the range seen so far needs. So a
 //! year, a flag and a city fit in a dozen bits, which index an array. Wider keys are hashed, and compared a word
-//! at a time. Keys that come in order need neither. When a batch falls outside a range, the range grows and the known keys are packed again.
+//! at a time. Keys that come in order need neither. When a batch falls outside a range, the range grows and the known
+//! keys are packed again.
 
 use arrow::array::{Array, ArrayRef};
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};

@@ -14,9 +14,8 @@ use std::sync::Arc;
 use arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
-use staddle_catalog::{Contents, Error, Form, Object, ObjectId, Result, SqlType};
+use staddle_catalog::{Contents, Error, Form, Object, ObjectId, Result};
 use staddle_engine::error::{ForClient, ForDataFusion};
-use staddle_engine::functions::Function;
 use staddle_storage::prune::Condition;
 
 use super::Binder;
@@ -49,9 +48,8 @@ fn rows_after_pruning(shape: &Shape) -> u64 {
 /// Whether catching up with the tables would compute something that can fail, and that the query does not compute.
 fn may_fail_needlessly(view: &Parts, derived: &Derived) -> bool {
     let may_overflow = |part: &Expr| {
-        let is_wide =
-            |function: &Function| function.name.starts_with('$') || matches!(function.returns, SqlType::Numeric(_));
-        Ok(as_function(part).is_some_and(|(function, arguments)| !is_wide(function) && !is_total(function, arguments)))
+        Ok(as_function(part)
+            .is_some_and(|(function, arguments)| plans::may_overflow(function) && !is_total(function, arguments)))
     };
     let is_risky = |expr: &Expr| plans::may_fail(expr) || expr.exists(may_overflow).unwrap_or(true);
     let used = plans::columns_in(&derived.keys);

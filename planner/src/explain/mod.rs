@@ -69,9 +69,6 @@ pub struct Explanation {
     elapsed: Option<Duration>,
 }
 
-/// How the details of a scan that come from its table's statistics begin.
-pub const PARTITIONS: &str = "partitions: ";
-
 fn milliseconds(time: Duration) -> f64 {
     (time.as_secs_f64() * 1e5).round() / 100.0
 }

@@ -20,7 +20,7 @@ use datafusion::common::JoinType;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Aggregate, AggregateUDF, Expr, Join, LogicalPlan};
-use staddle_catalog::{Result, SqlType};
+use staddle_catalog::Result;
 use staddle_engine::error::ForClient;
 
 use super::estimate::Estimator;
@@ -53,11 +53,7 @@ fn call(function: &Arc<AggregateUDF>, argument: Expr, name: &str) -> Expr {
 }
 
 fn is_safe(value: &Expr) -> bool {
-    let may_overflow = |part: &Expr| {
-        Ok(as_function(part).is_some_and(|(function, _)| {
-            !function.name.starts_with('$') && !matches!(function.returns, SqlType::Numeric(_))
-        }))
-    };
+    let may_overflow = |part: &Expr| Ok(as_function(part).is_some_and(|(function, _)| plans::may_overflow(function)));
     !may_fail(value) && !value.is_volatile() && !value.exists(may_overflow).unwrap_or(true)
 }
 

@@ -16,7 +16,7 @@ use staddle_storage::prune::Condition;
 
 use super::predicate::{Ranges, integer_ranges, intersect, pruning_condition};
 use super::{Filtering, JoinFilter, Placement, Planner, Rows, expression};
-use crate::explain::{PARTITIONS, label};
+use crate::explain::label;
 use crate::plans::{Names, columns_in, display_name, is_simple, may_fail};
 use crate::source::{Origin, Source, schema_of};
 
@@ -187,7 +187,7 @@ impl Planner<'_> {
             .into()
         });
         let key = key.iter().filter(|_| key_slots.is_some()).map(|&position| source.columns[position].0.clone());
-        Ok((scans.collect(), key.collect(), vec![format!("{PARTITIONS}{kept} of {}", manifest.partitions.len())]))
+        Ok((scans.collect(), key.collect(), vec![format!("partitions: {kept} of {}", manifest.partitions.len())]))
     }
 
     /// Ranges first, one for each column, then other cheap conditions, each by how much it drops.
