@@ -55,12 +55,13 @@ pub fn parquet_schema(stored: &Schema) -> Result<SchemaDescriptor> {
     marked(&ArrowSchemaConverter::new().convert(stored)?.root_schema_ptr()).map(SchemaDescriptor::new)
 }
 
-/// Where a Variant's metadata ends: after a header, a count, one more offset than that, and the names.
-fn metadata_bytes(variant: &[u8]) -> usize {
+/// The metadata and the value. The first is a header, a count, one more offset than that, and the names.
+#[inline]
+pub fn variant_parts(variant: &[u8]) -> [&[u8]; 2] {
     let width = usize::from(variant[0] >> 6) + 1;
     let number = |at: usize| variant[at..at + width].iter().rev().fold(0, |sum, byte| sum << 8 | usize::from(*byte));
     let last_offset = 1 + width * (1 + number(1));
-    last_offset + width + number(last_offset)
+    variant.split_at(last_offset + width + number(last_offset)).into()
 }
 
 pub fn to_stored(array: &ArrayRef, sql_type: SqlType) -> ArrayRef {
@@ -72,7 +73,7 @@ pub fn to_stored(array: &ArrayRef, sql_type: SqlType) -> ArrayRef {
         }
         SqlType::Jsonb => {
             let variants = array.as_binary_view().iter();
-            let halves = variants.map(|variant| variant.map(|bytes| bytes.split_at(metadata_bytes(bytes))));
+            let halves = variants.map(|variant| variant.map(|bytes| variant_parts(bytes).into()));
             let (metadata, values): (Vec<&[u8]>, Vec<&[u8]>) = halves.map(Option::unwrap_or_default).unzip();
             let parts = [metadata, values].map(|part| Arc::new(BinaryArray::from_vec(part)) as ArrayRef);
             Arc::new(StructArray::new(variant_fields(), parts.into(), nulls))
@@ -95,9 +96,12 @@ pub fn from_stored(array: ArrayRef, wanted: &DataType) -> ArrayRef {
         }
         (DataType::Struct(_), _) => {
             let [metadata, values] = [0, 1].map(|part| array.as_struct().column(part).as_binary::<i32>());
-            let mut variants = BinaryViewBuilder::with_capacity(array.len());
-            let joined = |row| array.is_valid(row).then(|| [metadata.value(row), values.value(row)].concat());
-            variants.extend((0..array.len()).map(joined));
+            let (mut variants, mut joined) = (BinaryViewBuilder::with_capacity(array.len()), Vec::new());
+            for row in 0..array.len() {
+                joined.clear();
+                [metadata, values].into_iter().for_each(|part| joined.extend_from_slice(part.value(row)));
+                variants.append_option(array.is_valid(row).then_some(&joined));
+            }
             Arc::new(variants.finish())
         }
         (DataType::List(_), DataType::List(element)) => {

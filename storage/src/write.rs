@@ -6,36 +6,27 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{filter, take_record_batch};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
-use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::file::metadata::KeyValue;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::schema::types::ColumnPath;
 use serde::{Deserialize, Serialize};
-use staddle_catalog::{Column, ColumnId, Error, JOURNALS_FOLDER, Result, SqlType, format};
+use staddle_catalog::{Column, ColumnId, Error, JOURNALS_FOLDER, Result};
 use tokio::task::JoinHandle;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::bucket::Bucket;
-use crate::encode::FileEncoder;
+use crate::encode::{FileEncoder, Input};
 use crate::hash::{HashRange, hash_column, hash_rows};
 use crate::manifest::{Arrangement, FileRef, Manifest, MicroPartition};
 use crate::sample::Sampler;
 use crate::shred::{ChooseShredder, Shredding};
-use crate::sketch::Sketch;
-use crate::stats::{ColumnStats, integer_extremes};
-use crate::stored::{parquet_schema, stored_type, to_stored};
+use crate::stored::stored_type;
 use crate::types::{used_bytes, view_slot};
 
 pub const ROW_GROUP_ROWS: usize = 128 * 1024;
 pub(crate) const FILE_ROWS: u64 = 8 * ROW_GROUP_ROWS as u64;
 /// Before compression.
 const FILE_BYTES: usize = 400 << 20;
-/// A column with more distinct values than fit here is not worth a dictionary.
-const DICTIONARY_BYTES: usize = 64 << 10;
-const MAX_PACKED_COLUMNS: usize = 256;
 /// The footer's length and the magic number.
 pub(crate) const TRAILER_BYTES: usize = 8;
 /// The XXH3 of each column chunk in hex, in the order of the file.
@@ -85,17 +76,8 @@ struct OpenFile {
     /// Of the table's columns, then the shreds.
     encoder: FileEncoder,
     shredding: Shredding,
-    columns: BTreeMap<ColumnId, ColumnStats>,
     rows: u64,
     bytes: usize,
-}
-
-/// Whether integers take few of the values in their range. If not, a dictionary saves little and is slow to make.
-fn is_sparse(values: &ArrayRef) -> Result<bool> {
-    let (mut distinct, (min, max)) = (Sketch::default(), integer_extremes(values).unwrap_or_default());
-    distinct.add(&hash_column(values)?);
-    let distinct = distinct.estimate();
-    Ok(2.0 * distinct < values.len() as f64 && (max - min) as f64 > 4.0 * distinct)
 }
 
 /// Leaves out most strings whose view has come before, which is quicker than hashing them.
@@ -108,11 +90,6 @@ fn without_repeats(array: &ArrayRef) -> Result<ArrayRef> {
         std::mem::replace(&mut seen[view_slot(views[row], 8)], views[row]) != views[row]
     });
     filter(array, &BooleanArray::new(is_new, None)).map_err(Error::internal)
-}
-
-fn stored_field(name: String, id: ColumnId, sql_type: SqlType) -> Field {
-    let id = HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())]);
-    Field::new(name, stored_type(sql_type), true).with_metadata(id)
 }
 
 impl TableWriter {
@@ -171,15 +148,9 @@ impl TableWriter {
         let count = rows.num_rows().min(file.encoder.room());
         let head = rows.slice(0, count);
         let shredded = file.shredding.extract(&head, file.rows as usize / ROW_GROUP_ROWS);
-        let ids = self.layout.columns.iter().map(|column| column.id);
-        let ids = ids.chain(file.shredding.shreds.iter().map(|shred| shred.id));
-        let stored =
-            head.columns().iter().zip(&self.layout.columns).map(|(array, column)| to_stored(array, column.sql_type));
-        let found = file.encoder.write(&Vec::from_iter(stored.chain(shredded.clone()))).map_err(Error::internal)?;
-        for ((id, array), stats) in ids.zip(head.columns().iter().chain(&shredded)).zip(found) {
-            file.columns.entry(id).or_default().merge(&stats.unwrap_or_else(|| ColumnStats::of(array)));
-            file.bytes += used_bytes(array);
-        }
+        let arrays = [head.columns(), &shredded].concat();
+        file.encoder.write(&arrays).map_err(Error::internal)?;
+        file.bytes += arrays.iter().map(|array| used_bytes(array)).sum::<usize>();
         file.rows += count as u64;
         if file.rows == FILE_ROWS || file.bytes >= FILE_BYTES {
             self.upload(range, file).await?;
@@ -192,38 +163,20 @@ impl TableWriter {
     fn start_file(&self, first_rows: &RecordBatch) -> Result<OpenFile> {
         let mut shredding = Shredding::new(&self.layout.columns, first_rows, self.choose_shredder);
         let shredded = shredding.extract(&first_rows.slice(0, first_rows.num_rows().min(ROW_GROUP_ROWS)), 0);
-        let fields =
-            self.layout.columns.iter().map(|column| stored_field(column.name.clone(), column.id, column.sql_type));
-        let shreds = shredding.shreds.iter().map(|shred| stored_field(shred.field_name(), shred.id, shred.sql_type));
-        let schema = Arc::new(Schema::new(fields.chain(shreds).collect::<Vec<_>>()));
-        let mut properties = WriterProperties::builder()
-            .set_compression(Compression::ZSTD(ZstdLevel::default()))
-            .set_data_page_row_count_limit(ROW_GROUP_ROWS)
-            .set_dictionary_page_size_limit(DICTIONARY_BYTES)
-            .set_statistics_enabled(EnabledStatistics::Chunk)
-            .set_key_value_metadata(Some(vec![KeyValue::new(FORMAT_KEY.into(), format::VERSION.to_string())]));
-        // Each column that is packed takes a buffer of a mebibyte, however few its rows.
-        let most_packed = if first_rows.num_rows() < 1024 { 32 } else { MAX_PACKED_COLUMNS };
-        for (field, values) in
-            schema.fields().iter().zip(first_rows.columns().iter().chain(&shredded)).take(most_packed)
-        {
-            use DataType::*;
-            if matches!(field.data_type(), Int32 | Int64 | Date32 | Decimal64(..) | Timestamp(..)) {
-                let column = ColumnPath::new(vec![field.name().clone()]);
-                properties = properties
-                    .set_column_dictionary_enabled(column.clone(), is_sparse(values)?)
-                    // Packed integers have little left for zstd to find.
-                    .set_column_compression(column.clone(), Compression::LZ4_RAW)
-                    .set_column_encoding(column, Encoding::DELTA_BINARY_PACKED);
-            }
-        }
-        let stored = parquet_schema(&schema).map_err(Error::internal)?;
-        let encoder = FileEncoder::new(schema, stored, properties).map_err(Error::internal)?;
-        Ok(OpenFile { encoder, shredding, columns: BTreeMap::new(), rows: 0, bytes: 0 })
+        let columns = self.layout.columns.iter().map(|column| (column.name.clone(), column.id, column.sql_type, false));
+        let shreds = shredding.shreds.iter().map(|shred| (shred.field_name(), shred.id, shred.sql_type, true));
+        let input = |((name, id, sql_type, is_shred), first_values): ((String, ColumnId, _, _), _)| {
+            let id = HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())]);
+            let field = Arc::new(Field::new(name, stored_type(sql_type), true).with_metadata(id));
+            Input { field, sql_type, is_shred, first_values }
+        };
+        let inputs = columns.chain(shreds).zip([first_rows.columns(), &shredded].concat()).map(input);
+        let encoder = FileEncoder::new(inputs.collect()).map_err(Error::internal)?;
+        Ok(OpenFile { encoder, shredding, rows: 0, bytes: 0 })
     }
 
-    async fn upload(&mut self, range: usize, mut open: OpenFile) -> Result<()> {
-        let (bytes, row_groups) = open.encoder.finish().map_err(Error::internal)?;
+    async fn upload(&mut self, range: usize, open: OpenFile) -> Result<()> {
+        let (bytes, row_groups, stats) = open.encoder.finish().map_err(Error::internal)?;
         let (body, trailer) = bytes.split_at(bytes.len() - TRAILER_BYTES);
         let footer_bytes = u32::from_le_bytes([trailer[0], trailer[1], trailer[2], trailer[3]]);
         let id = Uuid::now_v7();
@@ -248,16 +201,15 @@ impl TableWriter {
             let (bucket, path) = (Arc::clone(&self.bucket), file.path.clone());
             self.uploading = Some((bytes.len(), tokio::spawn(async move { bucket.put(&path, bytes).await })));
         }
-        let mut shreds = open.shredding.shreds;
-        for shred in &mut shreds {
-            shred.stats = open.columns.remove(&shred.id).ok_or_else(|| Error::internal("a shred has no statistics"))?;
-        }
-        for (id, stats) in &open.columns {
+        let (mut shreds, mut stats) = (open.shredding.shreds, stats.into_iter());
+        let columns: BTreeMap<_, _> = self.layout.columns.iter().map(|column| column.id).zip(&mut stats).collect();
+        shreds.iter_mut().zip(stats).for_each(|(shred, stats)| shred.stats = stats);
+        for (id, stats) in &columns {
             self.manifest.columns.entry(*id).or_default().stats.merge(stats);
         }
         let arrangement =
             Arrangement { sorted_by: self.layout.sorted_by.clone(), partition: self.partition, reclusterings: 0 };
-        self.manifest.partitions.push(Arc::new(MicroPartition { file, columns: open.columns, shreds, arrangement }));
+        self.manifest.partitions.push(Arc::new(MicroPartition { file, columns, shreds, arrangement }));
         Ok(())
     }
 
