@@ -1,12 +1,12 @@
 //! A staged file as a blocking [`Read`], which is what the libraries that inflate and decode want.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, Cursor, Read, Seek, SeekFrom, Take};
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::{Buf, Bytes};
+use bytes::Buf;
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectStore};
+use object_store::{GetOptions, GetResultPayload, ObjectStore};
 use staddle_catalog::{Compression, Error, Result, error};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
@@ -20,25 +20,28 @@ const BLOCK_BYTES: u64 = 4 << 20;
 
 pub type Input = Box<dyn Read + Send>;
 
+type Block = Take<Input>;
+
 struct Blocks {
     store: Arc<dyn ObjectStore>,
     file: StagedFile,
     unrequested: Range<u64>,
     blocks_read: usize,
-    block: Bytes,
-    ahead: Option<JoinHandle<Result<Bytes>>>,
+    block: Block,
+    ahead: Option<JoinHandle<Result<Block>>>,
 }
 
 impl StageReader {
     /// To be read on one of the runtime's blocking threads. It fails if the file has changed since it was listed.
     pub fn bytes(&self, file: &StagedFile, range: Range<u64>) -> Input {
         let (store, file) = (Arc::clone(self.store()), file.clone());
-        Box::new(Blocks { store, file, unrequested: range, blocks_read: 0, block: Bytes::new(), ahead: None })
+        let block = (Box::new(io::empty()) as Input).take(0);
+        Box::new(Blocks { store, file, unrequested: range, blocks_read: 0, block, ahead: None })
     }
 }
 
 impl Blocks {
-    fn request(&mut self) -> Option<JoinHandle<Result<Bytes>>> {
+    fn request(&mut self) -> Option<JoinHandle<Result<Block>>> {
         let bytes = if self.blocks_read < 2 { FIRST_BLOCK_BYTES } else { BLOCK_BYTES };
         let range = self.unrequested.start..self.unrequested.end.min(self.unrequested.start + bytes);
         if range.is_empty() {
@@ -49,17 +52,26 @@ impl Blocks {
     }
 }
 
-async fn fetch(store: Arc<dyn ObjectStore>, file: StagedFile, range: Range<u64>) -> Result<Bytes> {
+async fn fetch(store: Arc<dyn ObjectStore>, file: StagedFile, range: Range<u64>) -> Result<Block> {
     let (path, url) = (Path::parse(&file.path).map_err(Error::internal)?, file.url());
     let options = GetOptions { range: Some(range.into()), ..GetOptions::default() };
     let answer = store.get_opts(&path, options).await.map_err(|cause| failure("read", &url, cause))?;
     file.check_unchanged(&answer.meta)?;
-    answer.bytes().await.map_err(|cause| failure("read", &url, cause))
+    let Range { start, end } = answer.range;
+    let block: Input = match answer.payload {
+        // Read later, straight to where it is wanted.
+        GetResultPayload::File(mut local, _) => {
+            local.seek(SeekFrom::Start(start)).map_err(read_failure)?;
+            Box::new(local)
+        }
+        _ => Box::new(answer.bytes().await.map_err(|cause| failure("read", &url, cause))?.reader()),
+    };
+    Ok(block.take(end - start))
 }
 
 impl Read for Blocks {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if self.block.is_empty() {
+        if self.block.limit() == 0 {
             let Some(request) = self.ahead.take().or_else(|| self.request()) else { return Ok(0) };
             self.block = Handle::current().block_on(request).map_err(io::Error::other)?.map_err(io::Error::other)?;
             self.blocks_read += 1;
@@ -67,9 +79,10 @@ impl Read for Blocks {
                 self.ahead = self.request();
             }
         }
-        let count = out.len().min(self.block.len());
-        self.block.copy_to_slice(&mut out[..count]);
-        Ok(count)
+        match self.block.read(out)? {
+            0 if !out.is_empty() => Err(io::ErrorKind::UnexpectedEof.into()),
+            count => Ok(count),
+        }
     }
 }
 
