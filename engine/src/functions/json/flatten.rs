@@ -4,7 +4,6 @@
 //! a function of the document and a place, so one that the query does not use is never computed. A place has
 //! a position for each level down from the document. The row that `outer` adds has the empty place.
 
-use std::cell::RefCell;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, LazyLock};
 
@@ -16,7 +15,7 @@ use crate::functions::kernel::{Call, rowwise};
 use crate::functions::{Builtin, builtin};
 use crate::values::ColumnBuilder;
 use crate::values::array::ArrayBuilder;
-use crate::values::json::{Json, Reading, cast_parts, write_key};
+use crate::values::json::{Document, Json, Reading, cast_parts, count_items, write_key};
 
 const POSITION_BYTES: usize = size_of::<u32>();
 
@@ -50,16 +49,17 @@ struct Search {
 
 impl Search {
     /// Lists each item before those inside it, and says how many there are in all.
-    fn list(&mut self, json: &Json<'_>, places: &mut ColumnBuilder) -> Result<usize> {
-        let opens = if json.is_array() { self.opens_arrays } else { self.opens_objects };
-        let (items, level, mut inner) = (if opens { json.count() } else { 0 }, self.place.len(), 0);
+    fn list<'a>(&mut self, document: Document<'a>, value: &'a [u8], places: &mut ColumnBuilder) -> Result<usize> {
+        let opens = |(is_object, _): &(bool, usize)| if *is_object { self.opens_objects } else { self.opens_arrays };
+        let (items, level) = (count_items(value).filter(opens).map_or(0, |(_, count)| count), self.place.len());
+        let mut inner = 0;
         for position in 0..items {
             self.place.extend((position as u32).to_le_bytes());
             places.push_bytes(&self.place)?;
             if self.is_recursive
-                && let Some((_, item)) = json.item(position)
+                && let Some((_, item)) = document.item(value, position)
             {
-                inner += self.list(&item, places)?;
+                inner += self.list(document, item, places)?;
             }
             self.place.truncate(level);
         }
@@ -74,8 +74,8 @@ fn places(call: &Call<'_>) -> Result<ArrayRef> {
     let mut search = Search { is_recursive, opens_objects, opens_arrays, place: Vec::new() };
     let (documents, mut arrays) = (call.arrays[0].as_binary_view(), ArrayBuilder::new(Bytea, call.zone));
     for row in (0..call.rows).map(|row| call.row_of(0, row)) {
-        let json = if documents.is_valid(row) { Json::read(documents.value(row)) } else { Json::Null };
-        let mut count = search.list(&json, arrays.elements())?;
+        let document = documents.is_valid(row).then(|| Document::open(documents.value(row))).flatten();
+        let mut count = document.map_or(Ok(0), |document| search.list(document, document.root, arrays.elements()))?;
         if count == 0 && is_outer {
             arrays.elements().push_bytes(&[])?;
             count = 1;
@@ -94,31 +94,34 @@ fn number_rows(call: &Call<'_>) -> Result<ArrayRef> {
 }
 
 /// The item at a place. `visit` sees the key, if there is one, and the position of each step to it.
-fn descend<'a>(top: Json<'a>, place: &[u8], mut visit: impl FnMut(Option<&'a str>, usize)) -> Option<Json<'a>> {
-    place.chunks_exact(POSITION_BYTES).try_fold(top, |json, position| {
-        let position = u32::from_le_bytes(position.try_into().ok()?) as usize;
-        let (key, item) = json.item(position)?;
+#[inline]
+fn descend<'a>(bytes: &'a [u8], place: &[u8], mut visit: impl FnMut(Option<&'a [u8]>, usize)) -> Option<Json<'a>> {
+    let document = Document::open(bytes)?;
+    let value = place.as_chunks::<POSITION_BYTES>().0.iter().try_fold(document.root, |value, position| {
+        let position = u32::from_le_bytes(*position) as usize;
+        let (key, item) = document.item(value, position)?;
         visit(key, position);
         Some(item)
-    })
+    })?;
+    Some(document.decode(value))
 }
 
 fn key<'a>(bytes: &'a [u8], place: &[u8]) -> Option<&'a str> {
     let mut last = None;
-    descend(Json::read(bytes), place, |key, _| last = key)?;
-    last
+    descend(bytes, place, |key, _| last = key)?;
+    str::from_utf8(last?).ok()
 }
 
 fn index(bytes: &[u8], place: &[u8]) -> Option<i64> {
     let mut last = None;
-    descend(Json::read(bytes), place, |key, position| last = key.is_none().then_some(position as i64))?;
+    descend(bytes, place, |key, position| last = key.is_none().then_some(position as i64))?;
     last
 }
 
 fn path(bytes: &[u8], place: &[u8], start: &str) -> Option<String> {
     let mut path = start.to_owned();
-    descend(Json::read(bytes), place, |key, position| match key {
-        Some(key) => write_key(key, &mut path),
+    descend(bytes, place, |key, position| match key {
+        Some(key) => write_key(&String::from_utf8_lossy(key), &mut path),
         None => path.extend(["[", itoa::Buffer::new().format(position), "]"]),
     })?;
     Some(path)
@@ -127,13 +130,6 @@ fn path(bytes: &[u8], place: &[u8], start: &str) -> Option<String> {
 /// For each row, the item at the place that `choose` makes of the row's own.
 fn parts(call: &Call<'_>, choose: fn(&[u8]) -> Option<&[u8]>) -> Result<ArrayRef> {
     let places = call.arrays[1].as_binary_view();
-    // A document's items come together, so it is opened once for all of them.
-    let opened = RefCell::new((&[][..], Json::Null));
-    cast_parts(call, Reading::Json, false, |bytes, row| {
-        let (known, top) = &mut *opened.borrow_mut();
-        if !std::ptr::eq(*known, bytes) {
-            (*known, *top) = (bytes, Json::read(bytes));
-        }
-        descend(top.clone(), choose(places.value(call.row_of(1, row)))?, |_, _| {})
-    })
+    let item = |bytes, row| descend(bytes, choose(places.value(call.row_of(1, row)))?, |_, _| {});
+    cast_parts(call, Reading::Json, false, item)
 }

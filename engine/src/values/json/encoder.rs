@@ -6,10 +6,11 @@
 
 use std::ops::Range;
 
-use parquet_variant::Variant;
+use parquet_variant::{Variant, VariantMetadata};
 use staddle_catalog::{Error, Result};
 
 use super::dictionary::{Dictionary, Key};
+use super::walk::{elements, members};
 use super::{Json, NODE_BYTES, Number, check_size, parser};
 
 /// The low two bits of a value's first byte.
@@ -18,6 +19,8 @@ const SHORT_STRING: u8 = 1;
 pub(super) const OBJECT: u8 = 2;
 pub(super) const ARRAY: u8 = 3;
 
+/// The metadata of a document without objects: a version, a count and the end of the names.
+const NO_KEYS: [u8; 3] = [1, 0, 0];
 const MAX_SHORT_STRING_BYTES: usize = 63;
 /// An id and an offset in its parent, and its own first byte, count and last offset.
 const MAX_HEADER_BYTES_PER_NODE: usize = 17;
@@ -38,6 +41,15 @@ enum Primitive {
     Decimal8 = 9,
     Decimal16 = 10,
     String = 16,
+}
+
+/// What follows a scalar's first byte.
+fn payload_bytes(value: &[u8]) -> usize {
+    /// By [`Primitive`], up to the strings.
+    const FIXED: [usize; 11] = [0, 0, 0, 1, 2, 4, 8, 8, 5, 9, 17];
+    let detail = usize::from(value[0] >> 2);
+    let long_string = || 4 + u32::from_le_bytes([value[1], value[2], value[3], value[4]]) as usize;
+    if value[0] & 3 == SHORT_STRING { detail } else { FIXED.get(detail).copied().unwrap_or_else(long_string) }
 }
 
 /// A value that has been read.
@@ -88,7 +100,19 @@ impl Encoder {
 
     /// A part of a document, as a document of its own.
     pub(crate) fn encode(&mut self, json: &Json<'_>) -> Result<&[u8]> {
-        self.document(|encoder| encoder.copy(json).and_then(|root| encoder.add(0, root)))
+        // A scalar needs no more than this before it.
+        self.scalars.clear();
+        self.scalars.extend_from_slice(&NO_KEYS);
+        self.estimated_bytes = 0;
+        match json {
+            Json::Array(list) => return self.document(|encoder| encoder.copy(&list.metadata, 0, list.value)),
+            Json::Object(object) => return self.document(|encoder| encoder.copy(&object.metadata, 0, object.value)),
+            Json::Null => self.constant(None),
+            Json::Bool(value) => self.constant(Some(*value)),
+            Json::Number(number) => self.number(*number)?,
+            Json::String(string) => self.string(string)?,
+        };
+        Ok(&self.scalars)
     }
 
     /// `read` must add one value.
@@ -114,22 +138,22 @@ impl Encoder {
         Ok(&self.out[start..end])
     }
 
-    fn copy(&mut self, json: &Json<'_>) -> Result<Node> {
-        match json {
-            Json::Null => Ok(self.constant(None)),
-            Json::Bool(value) => Ok(self.constant(Some(*value))),
-            Json::Number(number) => self.number(*number),
-            Json::String(string) => self.string(string),
-            Json::Array(_) | Json::Object(_) => {
-                let first = self.open();
-                for (name, item) in (0..json.count()).filter_map(|position| json.item(position)) {
-                    let key = name.map_or(Ok(0), |name| self.key(name))?;
-                    let item = self.copy(&item)?;
-                    self.add(key, item)?;
-                }
-                Ok(self.close(if json.is_array() { ARRAY } else { OBJECT }, first))
+    /// Adds the encoded value that `value` starts with, under `key`.
+    fn copy(&mut self, names: &VariantMetadata<'_>, key: Key, value: &[u8]) -> Result<()> {
+        let (kind, first) = (value[0] & 3, self.open());
+        let node = if kind == OBJECT || kind == ARRAY {
+            for (id, member) in members(value) {
+                let key = self.key(names.get(id).map_err(Error::internal)?)?;
+                self.copy(names, key, member)?;
             }
-        }
+            elements(value).try_for_each(|element| self.copy(names, 0, element))?;
+            self.close(kind, first)
+        } else {
+            let rest = &value[1..=payload_bytes(value)];
+            self.count(rest.len())?;
+            self.scalar(value[0], &[], rest)
+        };
+        self.add(key, node)
     }
 
     /// Refuses a document as soon as it is too large, which also keeps every position within 32 bits.
@@ -387,9 +411,8 @@ mod tests {
                 prop_assert!(encoder.parse(&unfinished).is_err());
                 prop_assert_eq!(encoder.parse(&text).unwrap(), &expected[..]);
                 let json = Json::read(&expected);
-                for position in 0..json.count() {
-                    let (key, item) = json.item(position).unwrap();
-                    let step = key.map_or(Step::Index(position as i32), |key| Step::Key(key.into()));
+                let elements = (0..).map(Step::Index).zip(json.elements());
+                for (step, item) in json.members().map(|(key, item)| (Step::Key(key.into()), item)).chain(elements) {
                     let (found, alone) = (find(&expected, &[step]).unwrap(), Tree::of(&item).encode().unwrap());
                     prop_assert_eq!(encoder.encode(&found).unwrap(), &alone[..]);
                 }

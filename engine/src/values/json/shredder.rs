@@ -1,21 +1,22 @@
 //! Choosing the paths that a file stores as columns of their own, and taking their values out of documents.
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use arrow::array::{ArrayRef, AsArray};
+use foldhash::HashMap;
 use staddle_catalog::{Numeric, SqlType};
 use staddle_storage::shred::{Extracted, Shredder};
 
-use super::walk::Document;
+use super::walk::{Document, members};
 use super::{Json, Number, Step, write_steps};
 use crate::values::decimal::digit_count;
-use crate::values::views::short_word;
 use crate::values::{ColumnBuilder, Zone};
 
 const SAMPLE_ROWS: usize = 256;
 const MAX_PATHS: usize = 32;
 const MAX_KEYS: usize = 6;
+const _: () = assert!(MAX_PATHS * MAX_KEYS <= u8::MAX as usize);
 const MAX_KEY_BYTES: usize = 64;
 /// Keys can be data, such as ids.
 const MAX_TALLIES: usize = 4096;
@@ -86,31 +87,58 @@ fn tally<'a>(object: &Json<'a>, keys: &mut Vec<&'a str>, tallies: &mut BTreeMap<
     }
 }
 
-/// A key that some chosen path has. Siblings are in the order of their bytes, as an object's members are.
-struct Node {
-    key: String,
-    /// Its first 16 bytes.
-    word: u128,
-    /// The path that ends here, if there are no children.
-    column: usize,
-    children: Vec<Node>,
+/// Where a key leads, in an object that some chosen path goes through.
+#[derive(Clone, Copy, Default)]
+enum Route {
+    #[default]
+    Nowhere,
+    Column(u8),
+    Object(u8),
 }
 
-/// Paths must come in order.
-fn insert(nodes: &mut Vec<Node>, keys: &[&str], column: usize) {
-    let Some((key, rest)) = keys.split_first() else { return };
-    if nodes.last().is_none_or(|last| last.key != *key) {
-        let word = short_word(&key.as_bytes()[..key.len().min(16)]);
-        nodes.push(Node { key: (*key).to_owned(), word, column, children: Vec::new() });
-    }
-    if let Some(last) = nodes.last_mut() {
-        insert(&mut last.children, rest, column);
-    }
-}
-
+#[derive(Default)]
 struct Paths {
-    roots: Vec<Node>,
+    /// A number for each key of any path.
+    keys: HashMap<Box<[u8]>, usize>,
+    /// For each object, the root first, by the keys' numbers.
+    routes: Vec<Vec<Route>>,
     columns: Vec<(String, SqlType)>,
+}
+
+impl Paths {
+    fn add(&mut self, keys: &[&str], sql_type: SqlType) {
+        let mut object = 0;
+        for (depth, key) in keys.iter().enumerate() {
+            let (unused, next_object) = (self.keys.len(), self.routes.len().max(1));
+            let number = *self.keys.entry(key.as_bytes().into()).or_insert(unused);
+            self.routes.resize_with(next_object, Vec::new);
+            let routes = &mut self.routes[object];
+            routes.resize(routes.len().max(number + 1), Route::Nowhere);
+            match routes[number] {
+                Route::Object(known) => object = known.into(),
+                _ if depth + 1 == keys.len() => routes[number] = Route::Column(self.columns.len() as u8),
+                _ => {
+                    routes[number] = Route::Object(next_object as u8);
+                    object = next_object;
+                    self.routes.push(Vec::new());
+                }
+            }
+        }
+        let steps: Vec<Step> = keys.iter().map(|key| Step::Key((*key).to_owned())).collect();
+        self.columns.push((write_steps(&steps), sql_type));
+    }
+
+    /// Notes where each path's value starts. `numbers` has the keys' numbers by their ids in this document.
+    fn locate<'a>(&self, object: usize, value: &'a [u8], numbers: &[usize], found: &mut [Option<&'a [u8]>]) {
+        let Some(routes) = self.routes.get(object) else { return };
+        for (id, value) in members(value) {
+            match numbers.get(id).and_then(|&number| routes.get(number)) {
+                Some(&Route::Column(column)) => found[usize::from(column)] = Some(value),
+                Some(&Route::Object(inner)) => self.locate(inner.into(), value, numbers, found),
+                _ => {}
+            }
+        }
+    }
 }
 
 /// Picks the most frequent paths of keys whose values are scalars of one kind.
@@ -127,37 +155,9 @@ pub fn choose_shredder(documents: &ArrayRef) -> Box<dyn Shredder> {
     chosen.sort_by_key(|(keys, _, values)| (Reverse(*values), keys.len()));
     chosen.truncate(MAX_PATHS);
     chosen.sort_by(|left, right| left.0.cmp(right.0));
-    let mut paths = Paths { roots: Vec::new(), columns: Vec::new() };
-    for (keys, sql_type, _) in chosen {
-        insert(&mut paths.roots, keys, paths.columns.len());
-        let steps: Vec<Step> = keys.iter().map(|key| Step::Key((*key).to_owned())).collect();
-        paths.columns.push((write_steps(&steps), sql_type));
-    }
+    let mut paths = Paths::default();
+    chosen.into_iter().for_each(|(keys, sql_type, _)| paths.add(keys, sql_type));
     Box::new(paths)
-}
-
-/// Merges an object's members with the nodes, and notes where each path's value starts.
-fn locate<'a>(document: Document<'a>, object: &'a [u8], mut nodes: &[Node], found: &mut [Option<&'a [u8]>]) {
-    for (key, value) in document.members(object) {
-        loop {
-            let Some((node, later)) = nodes.split_first() else { return };
-            // Most keys are short and are the expected one, which this tells without a call.
-            let is_same = key.len() == node.key.len() && key.len() <= 16 && short_word(key) == node.word;
-            match if is_same { Ordering::Equal } else { node.key.as_bytes().iter().cmp(key) } {
-                Ordering::Less => nodes = later,
-                Ordering::Greater => break,
-                Ordering::Equal => {
-                    if node.children.is_empty() {
-                        found[node.column] = Some(value);
-                    } else {
-                        locate(document, value, &node.children, found);
-                    }
-                    nodes = later;
-                    break;
-                }
-            }
-        }
-    }
 }
 
 struct Filling {
@@ -175,7 +175,7 @@ impl Filling {
         Self { builder, sql_type, scale, has_misfit: false, is_padded: false }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, json: &Json<'_>) {
         let is_pushed = match json {
             Json::String(text) if matches!(self.sql_type, SqlType::Text) => self.builder.push_string(text).is_ok(),
@@ -216,12 +216,16 @@ impl Shredder for Paths {
         let mut columns: Vec<Filling> = self.columns.iter().map(|(_, sql_type)| Filling::new(*sql_type)).collect();
         columns.iter_mut().for_each(|column| column.builder.reserve(documents.len()));
         let mut found = vec![None; columns.len()];
+        // Most documents have the same keys as some before them.
+        let mut numbered: HashMap<&[u8], Vec<usize>> = HashMap::default();
         for bytes in documents.as_binary_view().iter() {
             let Some(document) = bytes.and_then(Document::open) else {
                 columns.iter_mut().for_each(|column| column.builder.push_null());
                 continue;
             };
-            locate(document, document.root, &self.roots, &mut found);
+            let number = |name| self.keys.get(name).copied().unwrap_or(usize::MAX);
+            let numbers = numbered.entry(document.metadata()).or_insert_with(|| document.names().map(number).collect());
+            self.locate(0, document.root, numbers, &mut found);
             for (column, value) in columns.iter_mut().zip(&mut found) {
                 column.push(&value.take().map_or(Json::Null, |value| document.decode(value)));
             }

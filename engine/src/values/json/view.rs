@@ -115,15 +115,6 @@ impl<'a> Json<'a> {
         object.get(key).map(Self::of)
     }
 
-    /// An array's element, or an object's member with its key, in the order of the keys' bytes.
-    pub fn item(&self, position: usize) -> Option<(Option<&'a str>, Self)> {
-        match self {
-            Self::Array(list) => Some((None, Self::of(list.get(position)?))),
-            Self::Object(object) => Some((object.field_name(position), Self::of(object.field(position)?))),
-            _ => None,
-        }
-    }
-
     /// Empty unless this is an array.
     pub fn elements(&self) -> impl Iterator<Item = Json<'a>> {
         let list = if let Self::Array(list) = self { Some(list) } else { None };

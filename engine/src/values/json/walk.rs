@@ -70,7 +70,7 @@ impl<'a> Items<'a> {
 
 /// A value's bytes run on to the end of its document.
 #[derive(Clone, Copy)]
-pub(super) struct Document<'a> {
+pub(crate) struct Document<'a> {
     bytes: &'a [u8],
     offsets: Numbers<'a>,
     names: &'a [u8],
@@ -89,20 +89,29 @@ impl<'a> Document<'a> {
     }
 
     #[inline]
-    fn key(self, object: Items<'a>, at: usize) -> Option<&'a [u8]> {
-        let id = object.ids.get(at)?;
+    fn name(self, id: usize) -> Option<&'a [u8]> {
         self.names.get(self.offsets.get(id)?..self.offsets.get(id + 1)?)
     }
 
-    /// In the order of the keys' bytes. Empty unless `value` is an object.
+    /// Of its keys, in the order of their ids.
+    pub fn names(self) -> impl Iterator<Item = &'a [u8]> {
+        (0..).map_while(move |id| self.name(id))
+    }
+
+    pub fn metadata(self) -> &'a [u8] {
+        &self.bytes[..self.bytes.len() - self.root.len()]
+    }
+
+    /// An array's element, or an object's member with its key.
     #[inline]
-    pub fn members(self, value: &'a [u8]) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
-        let object = Items::of(value).filter(|items| items.is_object);
-        (0..object.map_or(0, |object| object.count)).map_while(move |at| self.key(object?, at).zip(object?.value(at)))
+    pub fn item(self, value: &'a [u8], position: usize) -> Option<(Option<&'a [u8]>, &'a [u8])> {
+        let items = Items::of(value).filter(|items| position < items.count)?;
+        let key = if items.is_object { Some(self.name(items.ids.get(position)?)?) } else { None };
+        Some((key, items.value(position)?))
     }
 
     /// Short strings and integers, which most values are, need no look at the metadata.
-    #[inline]
+    #[inline(always)]
     pub fn decode(self, value: &'a [u8]) -> Json<'a> {
         let common = value.split_first().and_then(|(&header, rest)| match (header & 3, header >> 2) {
             (1, length) => short_text(rest.get(..usize::from(length))?).map(Json::String),
@@ -126,7 +135,7 @@ impl<'a> Document<'a> {
         };
         let at = match (items.is_object, step) {
             (true, Step::Key(key) | Step::KeyOrIndex(key)) => {
-                search(items.count, |at| Some(self.key(items, at)?.iter().cmp(key.as_bytes())))
+                search(items.count, |at| Some(self.name(items.ids.get(at)?)?.iter().cmp(key.as_bytes())))
             }
             (false, Step::Index(index) | Step::LooseIndex(index)) => position(*index, items.count),
             (false, Step::KeyOrIndex(key)) => position(parse_index(key)?, items.count),
@@ -134,6 +143,26 @@ impl<'a> Document<'a> {
         };
         items.value(at?)
     }
+}
+
+/// Each key's id, and its value. Empty unless `value` is an object.
+#[inline(always)]
+pub(super) fn members(value: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    let object = Items::of(value).filter(|items| items.is_object);
+    (0..object.map_or(0, |object| object.count)).map_while(move |at| object?.ids.get(at).zip(object?.value(at)))
+}
+
+/// Whether it is an object, and how many members or elements it has. `None` for a scalar.
+#[inline]
+pub fn count_items(value: &[u8]) -> Option<(bool, usize)> {
+    Items::of(value).map(|items| (items.is_object, items.count))
+}
+
+/// Empty unless `value` is an array.
+#[inline(always)]
+pub(super) fn elements(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let array = Items::of(value).filter(|items| !items.is_object);
+    (0..array.map_or(0, |array| array.count)).map_while(move |at| array?.value(at))
 }
 
 #[inline]
