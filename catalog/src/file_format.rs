@@ -21,10 +21,9 @@ pub struct FileFormat {
     pub trims_spaces: Option<bool>,
     pub skips_blank_rows: Option<bool>,
     pub infers_only_text: bool,
-    #[serde(default)]
+    pub skips_units: Option<bool>,
     pub skips_total: Option<bool>,
     /// An empty field is read as `""` is.
-    #[serde(default)]
     pub keeps_empty_fields: bool,
 }
 
@@ -137,6 +136,7 @@ impl FileFormat {
             "DECIMAL_SEPARATOR" => return Err(invalid("'.' or ','")),
             "TRIM_SPACE" => self.trims_spaces = Some(boolean()?),
             "SKIP_BLANK_LINES" => self.skips_blank_rows = Some(boolean()?),
+            "SKIP_UNITS" => self.skips_units = Some(boolean()?),
             "SKIP_TOTAL" => self.skips_total = Some(boolean()?),
             "EMPTY_FIELD_AS_NULL" => self.keeps_empty_fields = !boolean()?,
             "INFER_TYPES" => self.infers_only_text = !boolean()?,

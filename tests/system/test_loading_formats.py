@@ -211,6 +211,24 @@ def test_a_row_that_only_mentions_a_total_is_data(db: Connection, tmp_path: Path
     assert column(db, "SELECT sum(n) FROM @files") == [3]
 
 
+@pytest.mark.parametrize("units", [",kg,EUR", "-,(kg),%", "[text],,$", ",-,-"])
+def test_a_row_of_units_is_neither_loaded_nor_dropped_unasked(db: Connection, tmp_path: Path, units: str) -> None:
+    files: dict[str, str | bytes] = {"a.csv": f"name,weight,price\n{units}\nAnn,1,2.5\nBo,2,3.5\n"}
+    stage(db, tmp_path, files)
+    with fails("22P04", "SKIP_UNITS"):
+        db.execute("SELECT * FROM @files")
+    stage(db, tmp_path, {"b.csv": "name,weight,price\nCy,4,1\nDi,8,1\nEd,16,1\n"}, "SKIP_UNITS = TRUE")
+    assert column(db, "SELECT sum(weight) FROM @files") == [31]
+    stage(db, tmp_path, {}, "SKIP_UNITS = FALSE")
+    assert column(db, "SELECT count(*) FROM @files") == [6]
+
+
+@pytest.mark.parametrize("first", ["Al,kg,", ",N/A,NA", ",A1,7"])
+def test_a_first_row_with_odd_values_is_data(db: Connection, tmp_path: Path, first: str) -> None:
+    stage(db, tmp_path, {"a.csv": f"name,code,price\n{first}\nAnn,1,2.5\nBo,2,3.5\n"})
+    assert column(db, "SELECT count(*) FROM @files") == [3]
+
+
 def test_only_the_last_row_of_a_long_file_is_a_total(db: Connection, tmp_path: Path) -> None:
     stage(db, tmp_path, {"a.csv": "name,n\n" + "Total,1\n" * 300_000}, "SKIP_TOTAL = TRUE")
     assert column(db, "SELECT sum(n) FROM @files") == [299_999]

@@ -14,6 +14,8 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 const SNIFFED_BYTES: usize = 32 << 10;
 const SNIFFED_ROWS: usize = 64;
 const MAX_SHOWN_CHARACTERS: usize = 40;
+/// What people write for a missing value.
+const GAPS: [&str; 8] = ["na", "n/a", "#n/a", "nan", "null", "none", "unknown", "\\N"];
 
 pub(super) struct Head {
     /// Absent if the file does not name its columns.
@@ -38,6 +40,11 @@ struct Row {
 impl Row {
     fn values(&self) -> impl Iterator<Item = &String> {
         self.fields.iter().filter(|field| !field.is_empty())
+    }
+
+    /// To point it out in a message.
+    fn start(&self) -> String {
+        self.values().take(1).flat_map(|field| field.chars()).take(MAX_SHOWN_CHARACTERS).collect()
     }
 
     /// Without the empty fields at its end.
@@ -119,13 +126,16 @@ fn first_rows(window: &Window, dialect: Dialect, start: usize, skipped: usize) -
     Ok((rows, last_skipped))
 }
 
+fn column_of(rows: &[Row], position: usize, format: &FileFormat) -> Evidence {
+    let mut column = Evidence::default();
+    rows.iter().filter_map(|row| row.fields.get(position)).for_each(|value| column.add(value, true, format));
+    column
+}
+
 /// Whether a column that holds numbers or dates has a word above them.
 fn stands_out(row: &Row, below: &[Row], format: &FileFormat) -> bool {
-    row.fields.iter().enumerate().any(|(position, field)| {
-        let mut column = Evidence::default();
-        below.iter().filter_map(|row| row.fields.get(position)).for_each(|value| column.add(value, true, format));
-        is_word(field, format) && column.is_typed()
-    })
+    let mut fields = row.fields.iter().enumerate();
+    fields.any(|(position, field)| is_word(field, format) && column_of(below, position, format).is_typed())
 }
 
 /// Whether it is the only row to have years or dates side by side, as the header of a pivoted table does.
@@ -169,7 +179,7 @@ fn check_is_data(first: &Row, below: &[Row], format: &FileFormat, table: &[Targe
             && row.fields.iter().zip(&first.fields).any(|(own, top)| own == top && !top.is_empty())
     };
     if would_load && looks_like_names(first, below, format) && !below.iter().any(recurs) {
-        let start: String = first.values().take(1).flat_map(|field| field.chars()).take(MAX_SHOWN_CHARACTERS).collect();
+        let start = first.start();
         return Err(error!(BadCopyFileFormat, "cannot tell whether the row that starts with \"{start}\" is a header")
             .detail("It looks like one, but names no column of the table.")
             .hint("Set SKIP_HEADER = 1 to skip it and load by position, or HEADER = FALSE if it is data."));
@@ -181,6 +191,24 @@ fn looks_like_names(row: &Row, below: &[Row], format: &FileFormat) -> bool {
     row.values().all(|field| is_word(field, format))
         || stands_out(row, below, format)
         || names_periods(row, below, format)
+}
+
+/// Whether it has no number or date where the rows below do, and nothing but marks where they have text.
+fn looks_like_units(row: &Row, below: &[Row], format: &FileFormat) -> bool {
+    let mut has_unit = false;
+    for (position, field) in row.fields.iter().enumerate().filter(|(_, field)| !field.is_empty()) {
+        if Evidence::of(field, format).is_typed() {
+            return false;
+        }
+        let is_gap = format.null_if.contains(field) || GAPS.iter().any(|gap| field.eq_ignore_ascii_case(gap));
+        match column_of(below, position, format).is_typed() {
+            true if is_gap => return false,
+            true => has_unit = true,
+            false if field.contains(char::is_alphanumeric) && !field.starts_with(['(', '[']) => return false,
+            false => {}
+        }
+    }
+    has_unit && row.fields.len() > 1 && below.len() > 1
 }
 
 /// With a `table`, a header is a row that names one of its columns. Without one, it is a row of words.
@@ -230,19 +258,30 @@ pub(super) fn find(window: &Window, dialect: Dialect, format: &FileFormat, table
     if let (None, None, None, [first, below @ ..]) = (found, format.header, format.skipped_lines, &rows[..]) {
         check_is_data(first, below, format, table)?;
     }
-    let data = &rows[found.map_or(0, |position| position + 1)..];
+    let mut data = &rows[found.map_or(0, |position| position + 1)..];
+    let mut top = found.map(|position| &rows[position]).or(skipped.as_ref());
+    if let (Some(_), None | Some(true), [first, below @ ..]) = (found, format.skips_units, data)
+        && looks_like_units(first, below, format)
+    {
+        if format.skips_units.is_none() {
+            let shown = first.start();
+            return Err(error!(BadCopyFileFormat, "cannot tell whether the row that starts with \"{shown}\" is data")
+                .detail("It looks like a row of units under the header.")
+                .hint("Set SKIP_UNITS = TRUE to leave it out, or SKIP_UNITS = FALSE if it is data."));
+        }
+        (top, data) = (Some(first), below);
+    }
     let is_header = |row: &&Row| {
         format.header.is_none()
             && row.used_width() > 0
             && if table.is_empty() { row.fields.len() == usual_width } else { row.values().all(is_known) }
     };
     let header = found.map(|position| &rows[position]).or(skipped.as_ref().filter(is_header));
-    let top = found.map(|position| &rows[position]).or(skipped.as_ref());
     let head = Head {
         names: None,
         width: usual_width,
         bytes: top.map_or(start, |row| row.end),
-        quotes_names: top.is_some_and(|row| row.is_quoted),
+        quotes_names: header.or(top).is_some_and(|row| row.is_quoted),
         is_padded: header.is_some_and(|row| row.padded.contains(&true)) || has_padding(data, usual_width),
     };
     let Some(header) = header else { return Ok(head) };
