@@ -45,12 +45,15 @@ pub enum Need {
 
 impl Resources {
     pub async fn fetch(&mut self, needs: Vec<Need>, environment: &Environment<'_>) -> Result<()> {
+        // Side by side, since each may be a round trip to the bucket.
+        let lists =
+            needs.iter().filter_map(|need| if let Need::Manifest(list) = need { Some(list.clone()) } else { None });
+        let read = |list: Vec<ManifestRef>| async { environment.manifests.read(&list).await.map(|read| (list, read)) };
+        let reads = futures::stream::iter(Vec::from_iter(lists)).map(read).buffer_unordered(CONCURRENT_READS).boxed();
+        self.manifests.extend(reads.try_collect::<Vec<_>>().await?);
         for need in needs {
             match need {
-                Need::Manifest(references) => {
-                    let manifest = environment.manifests.read(&references).await?;
-                    self.manifests.insert(references, manifest);
-                }
+                Need::Manifest(_) => {}
                 Need::Segment(path) => {
                     let segment = environment.manifests.segment(&path).await?;
                     self.segments.insert(path, segment);

@@ -97,6 +97,8 @@ pub struct PartitionReader {
     footers: Cache<u128, Arc<Footer>>,
     deletions: Cache<(u128, u64), Arc<RoaringBitmap>>,
     columns: HybridCache<ColumnKey, Cached>,
+    /// What the cached columns may take.
+    pub memory_bytes: usize,
 }
 
 impl PartitionReader {
@@ -120,6 +122,7 @@ impl PartitionReader {
             bucket,
             footers: Cache::new(CACHED_FOOTERS),
             deletions: Cache::new(CACHED_DELETIONS),
+            memory_bytes: size.memory_bytes,
             columns: builder.build().await.map_err(unusable)?,
         })
     }

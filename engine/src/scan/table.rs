@@ -5,6 +5,7 @@
 //! remote bucket, a thread has several row groups on their way at once.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -26,7 +27,6 @@ use staddle_storage::types::arrow_type;
 
 use super::fetch::{Fetch, Fetched};
 use super::{PathColumn, ScanFilter, Share, metric};
-
 use crate::join::{FilterId, KeyFilter};
 use crate::operator::{Batches, Run};
 use crate::runtime::QueryRuntime;
@@ -36,8 +36,12 @@ use crate::runtime::QueryRuntime;
 const USEFUL_PASS_RATE: f64 = 0.99;
 /// A filter that is switched off is tried again on every so many row groups, in case the data changes.
 const RETRY_INTERVAL: usize = 32;
-/// For each thread, over all the row groups on their way. Each is a megabyte or two.
-const MAX_COLUMNS_AHEAD: usize = 64;
+/// A column of a row group is about this large, and those on their way may fill this share of the cache.
+const TYPICAL_COLUMN_BYTES: usize = 512 << 10;
+const CACHE_SHARE_AHEAD: usize = 4;
+/// For each thread.
+const COLUMNS_AHEAD: RangeInclusive<usize> = 32..=512;
+const MAX_ROW_GROUPS_AHEAD: usize = 48;
 
 /// Not stored: the `bigint` position of a row among all those in the table's files.
 pub const ROW_ID: ColumnId = 0;
@@ -70,7 +74,9 @@ pub struct TableScan {
 }
 
 impl TableScan {
-    fn queue(&self) -> Queue {
+    fn queue(&self, runtime: &QueryRuntime, threads: usize) -> Queue {
+        let room = runtime.storage.reader.memory_bytes / CACHE_SHARE_AHEAD / TYPICAL_COLUMN_BYTES / threads;
+        let columns_ahead = room.clamp(*COLUMNS_AHEAD.start(), *COLUMNS_AHEAD.end());
         let files = self.files.iter().enumerate();
         let row_groups =
             files.flat_map(|(index, scanned)| (0..scanned.file.row_groups as usize).map(move |group| (index, group)));
@@ -78,25 +84,25 @@ impl TableScan {
             row_groups: if self.backwards { row_groups.rev().collect() } else { row_groups.collect() },
             next: AtomicUsize::new(0),
             columns: self.columns.iter().map(|&(id, sql_type)| (id, arrow_type(sql_type))).collect(),
+            ahead: columns_ahead.div_ceil(self.columns.len().max(1)).min(MAX_ROW_GROUPS_AHEAD),
             early: Mutex::default(),
         }
     }
 
     /// With its first row groups on their way. They are fetched whatever the joins' filters turn out to be.
     pub(crate) fn started_early(self: &Arc<Self>, runtime: &QueryRuntime, partitions: usize) -> Queue {
-        let mut queue = self.queue();
-        let fetches =
-            std::iter::from_fn(|| queue.take(self, runtime, Vec::new(), true)).take(partitions * queue.ahead());
+        let mut queue = self.queue(runtime, partitions);
+        let fetches = std::iter::from_fn(|| queue.take(self, runtime, Vec::new(), true)).take(partitions * queue.ahead);
         let early = fetches.map(|fetch| SpawnedTask::spawn(fetch.run())).collect();
         *queue.early.get_mut() = early;
         queue
     }
 
     pub(crate) fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
-        let queue = run.shared(|| self.queue());
         let join_filters =
             self.join_filters.iter().map(|&(id, column)| JoinFilter { id, column, ..JoinFilter::default() });
         let runtime = run.runtime()?;
+        let queue = run.shared(|| self.queue(&runtime, run.partitions));
         let scanner = Scanner {
             queue,
             // Finding out first would cost a round trip.
@@ -118,15 +124,12 @@ pub(crate) struct Queue {
     row_groups: Vec<(usize, usize)>,
     next: AtomicUsize,
     columns: Arc<[(ColumnId, DataType)]>,
+    /// How many row groups a thread may have on their way.
+    ahead: usize,
     early: Mutex<VecDeque<SpawnedTask<Result<Fetched>>>>,
 }
 
 impl Queue {
-    /// How many row groups a thread may have on their way.
-    fn ahead(&self) -> usize {
-        MAX_COLUMNS_AHEAD.div_ceil(self.columns.len().max(1))
-    }
-
     /// Asking for `every_column` at once saves round trips, though no row may turn out to need some.
     fn take(
         &self,
@@ -237,7 +240,7 @@ impl Scanner {
     async fn next_fetched(&mut self) -> Result<Option<Fetched>> {
         // A fair share, or one thread would be left with all of a small table.
         let share = self.queue.row_groups.len().div_ceil(self.run.partitions);
-        while self.ahead.len() < share.min(self.queue.ahead()) {
+        while self.ahead.len() < share.min(self.queue.ahead) {
             let early = self.queue.early.lock().pop_front();
             let start = || {
                 self.is_waiting_on_bucket.then(|| self.take_from_queue())?.map(|fetch| SpawnedTask::spawn(fetch.run()))
