@@ -8,19 +8,20 @@ use datafusion::functions_aggregate::{
 };
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{AggregateUDF, Expr, lit};
-use sqlparser::ast::{
-    self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
-};
+use sqlparser::ast;
+use sqlparser::ast::{DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments};
 use staddle_catalog::{Error, Numeric, NumericStyle, Result, SqlType, bail};
 use staddle_engine::aggregate::{Collected, any_value, exact_sum, float_sum};
 use staddle_engine::functions::cast::Context;
 
 use super::call::no_function;
+use super::document::is_loose;
 use super::ordered::{is_hypothetical, is_ordered, needs_within_group};
 use super::scope::Typed;
 use super::window::Window;
 use super::{Binder, refuse};
-use crate::plans::{self, case, column};
+use crate::plans;
+use crate::plans::{case, column};
 
 pub const IN_AGGREGATE: &str = "aggregate function calls";
 pub const NAMES: &str = "any_value approx_count_distinct avg bit_and bit_or bit_xor bool_and bool_or corr count covar_pop \
@@ -211,6 +212,11 @@ impl Binder<'_> {
         if is_ordered(name) {
             return self.ordered_aggregate(name, &arguments, &[inner_order, &call.within_group].concat(), manner);
         }
+        let arguments = match name {
+            "any_value" | "approx_count_distinct" | "count" | "max" | "min" => arguments,
+            "bool_and" | "bool_or" | "every" => self.tightened(arguments, SqlType::Bool)?,
+            _ => self.tightened(arguments, SqlType::NUMERIC)?,
+        };
         // Order changes none of the others.
         let arguments: Vec<Typed> =
             arguments.into_iter().map(|argument| self.settle(argument)).collect::<Result<_>>()?;
@@ -279,6 +285,9 @@ impl Binder<'_> {
                 self.coerce(extreme, types[0], Context::Explicit)
             }
             ("min" | "max", [Array(_)]) => self.first_in_order(&arguments[0], name == "min", manner),
+            ("min" | "max", [Jsonb]) if is_loose(&arguments[0]) => {
+                self.first_in_order(&arguments[0], name == "min", manner)
+            }
             ("min" | "max", [Jsonb | Record(_)]) => Err(no_function(name, arguments)),
             ("min" | "max", [Varchar(_)]) => {
                 self.compose(name, &[Typed { sql_type: Text, ..arguments[0].clone() }], manner)

@@ -203,6 +203,7 @@ impl Binder<'_> {
 
     /// Converts all to their common type.
     pub(super) fn unify(&mut self, values: Vec<Typed>, construct: &str) -> Result<Vec<Typed>> {
+        let values = self.matched_to_others(values)?;
         let common = common_type(&values, construct)?;
         values.into_iter().map(|value| self.coerce(value, common, Context::Implicit)).collect()
     }
@@ -213,6 +214,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn condition(&mut self, value: Typed, construct: &str) -> Result<Expr> {
+        let value = self.tightened(vec![value], SqlType::Bool)?.remove(0);
         if value.untyped.is_none() && value.sql_type != SqlType::Bool {
             bail!(DatatypeMismatch, "argument of {construct} must be type boolean, not type {}", value.sql_type.name());
         }

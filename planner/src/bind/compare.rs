@@ -83,7 +83,8 @@ impl Binder<'_> {
     }
 
     /// Converts values to one type in which they can be compared.
-    fn comparables(&mut self, mut values: Vec<Typed>, operator: Operator) -> Result<Vec<Expr>> {
+    fn comparables(&mut self, values: Vec<Typed>, operator: Operator) -> Result<Vec<Expr>> {
+        let mut values = self.matched_to_others(values)?;
         // A constant takes the first value's type where that changes nothing, so that a column stays bare.
         let leader = values.iter().find(|value| value.expr.as_literal().is_none()).map(|value| value.sql_type);
         for value in values.iter_mut().filter(|value| value.expr.as_literal().is_some() && value.untyped.is_none()) {

@@ -161,8 +161,8 @@ impl Binder<'_> {
                     (Array(array), SqlType::Array(element)) => {
                         self.exprs(&array.elem).and_then(|values| self.array_of(values, Some(element.sql_type())))?
                     }
-                    (written, to) => match self.expr(expr)? {
-                        value if is_unwrapping_cast(written, &value, data_type) => {
+                    (_, to) => match self.expr(expr)? {
+                        value if is_unwrapping_cast(&value, data_type) => {
                             self.unwrapped(value, to, matches!(kind, CastKind::TryCast | CastKind::SafeCast))?
                         }
                         value => value,
@@ -469,6 +469,11 @@ impl Binder<'_> {
             return self.matches(pattern, left, right, &None, symbol.starts_with('!'));
         }
         let mut operands = self.exprs([left, right])?;
+        // Both have a meaning for `jsonb`, which is not the one meant by `v:price - 1` or `v:name || '!'`.
+        let has = |is_kind: fn(SqlType) -> bool| operands.iter().any(|operand| is_kind(operand.sql_type));
+        if symbol == "-" && has(SqlType::is_number) || symbol == "||" && has(SqlType::is_text) {
+            operands = self.matched_to_others(operands)?;
+        }
         // `||` takes anything beside text.
         let has_text = operands.iter().any(|operand| operand.sql_type.is_text() && operand.untyped.is_none());
         let has_own = |operand: &Typed| {

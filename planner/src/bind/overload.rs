@@ -64,7 +64,25 @@ fn element_type(builtin: &Builtin, arguments: &[Typed]) -> Option<SqlType> {
     elements.iter().any(|element| element.untyped.is_none()).then(|| common_type(&elements, "").ok())?
 }
 
+fn best_overload(name: &str, arguments: &[Typed]) -> Option<usize> {
+    // Reversed, so that the first of equals wins.
+    let candidates = overloads(name).iter().enumerate().rev();
+    let fitting = candidates.filter_map(|(index, builtin)| Some((fit(builtin, arguments)?, index)));
+    fitting.max_by_key(|(fit, _)| *fit).map(|(_, index)| index)
+}
+
 impl Binder<'_> {
+    /// For a call that nothing fits as it is. Loose values take the first type with which something does.
+    fn call_tightened(&mut self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
+        for to in [SqlType::NUMERIC, SqlType::Text, SqlType::Timestamp] {
+            let tightened = self.tightened(arguments.clone(), to)?;
+            if best_overload(name, &tightened).is_some() {
+                return self.call(name, tightened);
+            }
+        }
+        Err(no_function(name, &arguments))
+    }
+
     /// Calls the overload of a function or operator that best fits the arguments.
     pub(super) fn call(&mut self, name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {
         if let Some(vector) = arguments.first_mut().filter(|first| matches!(first.sql_type, SqlType::Vector { .. })) {
@@ -73,13 +91,7 @@ impl Binder<'_> {
             let is_position = matches!(name, "array_lower" | "array_upper" | "array_position");
             return if is_position { self.call("-", vec![result, Typed::int4(1)]) } else { Ok(result) };
         }
-        // Reversed, so that the first of equals wins.
-        let fitting = overloads(name)
-            .iter()
-            .enumerate()
-            .rev()
-            .filter_map(|(index, builtin)| Some((fit(builtin, &arguments)?, index)));
-        let (_, overload) = fitting.max_by_key(|(fit, _)| *fit).ok_or_else(|| no_function(name, &arguments))?;
+        let Some(overload) = best_overload(name, &arguments) else { return self.call_tightened(name, arguments) };
         let builtin = &overloads(name)[overload];
         let left_out = builtin.parameters.len().saturating_sub(arguments.len());
         let defaults = &builtin.defaults[builtin.defaults.len() - left_out..];

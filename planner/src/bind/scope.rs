@@ -28,6 +28,8 @@ pub struct Typed {
     pub untyped: Option<Untyped>,
     /// False only if it is known never to be NULL.
     pub nullable: bool,
+    /// It was written as a path with a colon or a dot.
+    pub is_colon_path: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,7 +42,7 @@ pub enum Untyped {
 impl Typed {
     pub fn new(expr: Expr, sql_type: SqlType) -> Self {
         let nullable = expr.as_literal().is_none_or(ScalarValue::is_null);
-        Self { expr, sql_type, untyped: None, nullable }
+        Self { expr, sql_type, untyped: None, nullable, is_colon_path: false }
     }
 
     pub fn boolean(expr: Expr) -> Self {
@@ -86,7 +88,7 @@ impl Typed {
 
     /// The same value, held in the column `name`.
     pub fn in_column(&self, name: &str) -> Self {
-        Self { expr: column(name), untyped: None, ..*self }
+        Self { expr: column(name), untyped: None, is_colon_path: false, ..*self }
     }
 
     /// A column of an enclosing query, as a subquery sees it.
