@@ -1,7 +1,6 @@
 //! What goes into the log.
 
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use crate::{
     Author, Cause, ColumnId, Contents, Counter, Definition, Grant, Lineage, ManifestRef, Object, ObjectId, PUBLIC,
@@ -21,9 +20,8 @@ pub enum Command {
         to: Counter,
     },
     Scale(Scaling),
-    /// A whole transaction. Applying the same `id` again does nothing.
+    /// A whole transaction.
     Commit {
-        id: Uuid,
         changes: Vec<Change>,
         author: Author,
         /// The version of the catalog that it first read, if it refers to files.

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use staddle_catalog::{Author, Catalog, Change, Command, Counter, Error, ObjectId, Result, Scaling, error, format};
 use staddle_consensus::{Failure, Node, Origin, StateMachine, Status, Transport, Unanswered};
 use tokio::sync::watch;
-use uuid::Uuid;
 
 use crate::pins::{Pin, Pins};
 
@@ -127,7 +126,7 @@ impl Metadata {
 
     pub async fn commit_from(&self, pin: Option<&Pin>, changes: Vec<Change>, author: Author) -> Result<()> {
         let (author, snapshot) = (Author { micros: now_micros(), ..author }, pin.map(|pin| pin.version));
-        self.propose(&Command::Commit { id: Uuid::new_v4(), changes, author, snapshot }).await.map(drop)
+        self.propose(&Command::Commit { changes, author, snapshot }).await.map(drop)
     }
 
     pub async fn propose(&self, command: &Command) -> Result<Range<ObjectId>> {

@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use imbl::{OrdMap, OrdSet, Vector};
+use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -28,8 +28,6 @@ pub use self::past::Dropped;
 
 /// Lower OIDs belong to PostgreSQL's built-in objects.
 const FIRST_ID: ObjectId = 16384;
-/// A commit must be retried before this many others land.
-const REMEMBERED_COMMITS: usize = 10_000;
 
 /// Cloning is cheap, and a clone is a snapshot.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -53,8 +51,6 @@ pub struct Catalog {
     expiries: u64,
     /// A transaction that read an earlier version than this may rest on files that have been collected.
     fence: u64,
-    commit_order: Vector<Uuid>,
-    commit_ids: OrdSet<Uuid>,
     #[serde(skip)]
     definitions: Arc<()>,
 }
@@ -152,17 +148,15 @@ impl Catalog {
                 self.change_usage(*warehouse, Usage::shrink)?;
             }
             Command::Scale(Scaling::Shrink { .. }) => {}
-            Command::Commit { id, .. } if self.commit_ids.contains(id) => {}
             Command::Commit { snapshot, .. } if snapshot.is_some_and(|version| version < self.fence) => {
                 return Err(error!(SerializationFailure, "the transaction's snapshot is too old")
                     .detail("Its coordinator was out of reach while unused files were collected.")
                     .hint("Run the transaction again."));
             }
-            Command::Commit { id, changes, author, .. } => {
+            Command::Commit { changes, author, .. } => {
                 let author = Author { micros: author.micros.max(self.clock_micros + 1), ..author.clone() };
                 let mut next = Self { clock_micros: author.micros, ..self.clone() }.with(changes)?;
                 next.record_history(self, changes, &author);
-                next.remember(*id);
                 *self = next;
             }
             Command::Expire { micros } => {
@@ -192,16 +186,6 @@ impl Catalog {
         let mut next = self.clone();
         changes.iter().try_for_each(|change| next.apply(change))?;
         Ok(next)
-    }
-
-    fn remember(&mut self, commit: Uuid) {
-        self.commit_ids.insert(commit);
-        self.commit_order.push_back(commit);
-        if self.commit_order.len() > REMEMBERED_COMMITS
-            && let Some(oldest) = self.commit_order.pop_front()
-        {
-            self.commit_ids.remove(&oldest);
-        }
     }
 
     fn apply(&mut self, change: &Change) -> Result<()> {
@@ -507,9 +491,9 @@ mod tests {
         Change::Append(Append { table, manifest, removes_rows, is_load: false })
     }
 
-    fn commit(catalog: &mut Catalog, id: u128, changes: Vec<Change>) -> Result<(), SqlState> {
+    fn commit(catalog: &mut Catalog, changes: Vec<Change>) -> Result<(), SqlState> {
         catalog
-            .execute(&Command::Commit { id: Uuid::from_u128(id), changes, author: Default::default(), snapshot: None })
+            .execute(&Command::Commit { changes, author: Default::default(), snapshot: None })
             .map(drop)
             .map_err(|error| error.state)
     }
@@ -519,19 +503,10 @@ mod tests {
     }
 
     #[test]
-    fn a_retried_commit_happens_once() {
-        let mut catalog = Catalog::default();
-        commit(&mut catalog, 1, vec![create_table(1, "t")]).unwrap();
-        commit(&mut catalog, 2, vec![append(1, false)]).unwrap();
-        commit(&mut catalog, 2, vec![append(1, false)]).unwrap();
-        assert_eq!(manifests(&catalog, 1), 1);
-    }
-
-    #[test]
     fn a_refused_commit_leaves_nothing() {
         let mut catalog = Catalog::default();
-        commit(&mut catalog, 1, vec![create_table(1, "t")]).unwrap();
-        let refusal = commit(&mut catalog, 2, vec![append(1, false), create_table(2, "t")]);
+        commit(&mut catalog, vec![create_table(1, "t")]).unwrap();
+        let refusal = commit(&mut catalog, vec![append(1, false), create_table(2, "t")]);
         assert_eq!(refusal, Err(SqlState::DuplicateTable));
         assert_eq!(manifests(&catalog, 1), 0);
     }
@@ -539,30 +514,30 @@ mod tests {
     #[test]
     fn an_append_does_not_land_in_a_new_table_of_the_same_name() {
         let mut catalog = Catalog::default();
-        commit(&mut catalog, 1, vec![create_table(1, "t")]).unwrap();
-        commit(&mut catalog, 2, vec![Change::Drop { ids: vec![1], cascade: false }, create_table(2, "t")]).unwrap();
-        assert_eq!(commit(&mut catalog, 3, vec![append(1, false)]), Err(SqlState::SerializationFailure));
+        commit(&mut catalog, vec![create_table(1, "t")]).unwrap();
+        commit(&mut catalog, vec![Change::Drop { ids: vec![1], cascade: false }, create_table(2, "t")]).unwrap();
+        assert_eq!(commit(&mut catalog, vec![append(1, false)]), Err(SqlState::SerializationFailure));
     }
 
     #[test]
     fn of_two_deletes_that_saw_the_same_rows_one_commits() {
         let mut catalog = Catalog::default();
-        commit(&mut catalog, 1, vec![create_table(1, "t")]).unwrap();
+        commit(&mut catalog, vec![create_table(1, "t")]).unwrap();
         let seen = Expectation { table: 1, revision: 0, writes: None, edits: Some(0), loads: None };
         let delete = || vec![Change::Expect(seen.clone()), append(1, true)];
-        commit(&mut catalog, 2, vec![append(1, false)]).unwrap();
-        commit(&mut catalog, 3, delete()).unwrap();
-        assert_eq!(commit(&mut catalog, 4, delete()), Err(SqlState::SerializationFailure));
+        commit(&mut catalog, vec![append(1, false)]).unwrap();
+        commit(&mut catalog, delete()).unwrap();
+        assert_eq!(commit(&mut catalog, delete()), Err(SqlState::SerializationFailure));
     }
 
     #[test]
     fn altering_a_table_keeps_rows_that_landed_meanwhile() {
         let mut catalog = Catalog::default();
-        commit(&mut catalog, 1, vec![create_table(1, "t")]).unwrap();
+        commit(&mut catalog, vec![create_table(1, "t")]).unwrap();
         let rename = Change::Replace(Object { name: "u".into(), ..Object::clone(catalog.get(1).unwrap()) });
-        commit(&mut catalog, 2, vec![append(1, false)]).unwrap();
-        commit(&mut catalog, 3, vec![rename.clone()]).unwrap();
+        commit(&mut catalog, vec![append(1, false)]).unwrap();
+        commit(&mut catalog, vec![rename.clone()]).unwrap();
         assert_eq!(manifests(&catalog, 1), 1);
-        assert_eq!(commit(&mut catalog, 4, vec![rename]), Err(SqlState::SerializationFailure));
+        assert_eq!(commit(&mut catalog, vec![rename]), Err(SqlState::SerializationFailure));
     }
 }

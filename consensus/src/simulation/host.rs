@@ -7,8 +7,11 @@ use std::sync::{Arc, Mutex};
 
 use rand::RngExt;
 use rand::rngs::SmallRng;
+use serde::{Deserialize, Serialize};
+use staddle_catalog::{Catalog, format};
 
-use super::history::History;
+use super::history::{Entry, History};
+use super::transactions;
 use crate::disk::{Disk, Saved, Write};
 use crate::replica::{Effect, Replica, Settings};
 use crate::requests::{Answer, Request, Ticket};
@@ -16,25 +19,39 @@ use crate::{Failure, MEMBER_IDS, MemberId, Origin, StateMachine, Unanswered};
 
 const POWER_CUT: &str = "power cut";
 
-/// Lists the commands, which are distinct numbers. The output is a command's position.
-#[derive(Clone, Default)]
-pub struct Journal(Arc<Mutex<Vec<u64>>>);
+#[derive(Serialize, Deserialize)]
+struct State {
+    entries: Vec<Entry>,
+    catalog: Catalog,
+}
+
+/// A catalog, and a list of the commands that it was given, each of which has a number of its own.
+#[derive(Clone)]
+pub struct Journal(Arc<Mutex<State>>);
+
+impl Default for Journal {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new(State { entries: Vec::new(), catalog: transactions::first_catalog() })))
+    }
+}
 
 impl StateMachine for Journal {
+    /// The command's position in the list.
     type Output = usize;
 
     fn apply(&mut self, command: &[u8]) -> Result<usize, Failure> {
-        let mut commands = self.0.lock().unwrap();
-        commands.push(u64::from_le_bytes(command.try_into()?));
-        Ok(commands.len() - 1)
+        let (mut state, (number, command)) = (self.0.lock().unwrap(), format::decode(command, "a command")?);
+        let is_committed = state.catalog.execute(&command).is_ok();
+        state.entries.push(Entry { number, is_committed });
+        Ok(state.entries.len() - 1)
     }
 
     fn snapshot(&self) -> Result<Vec<u8>, Failure> {
-        Ok(self.0.lock().unwrap().iter().flat_map(|command| command.to_le_bytes()).collect())
+        Ok(format::encode(&*self.0.lock().unwrap())?)
     }
 
     fn restore(&mut self, snapshot: &[u8]) -> Result<(), Failure> {
-        *self.0.lock().unwrap() = snapshot.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+        *self.0.lock().unwrap() = format::decode(snapshot, "a snapshot")?;
         Ok(())
     }
 }
@@ -142,14 +159,26 @@ impl Host {
 
     pub fn read(&mut self, history: &mut History) {
         if self.is_alone {
-            history.read(self.applied(), history.acknowledged);
+            self.look(history.acknowledged, history);
         } else {
             self.call(Request::CatchUp, Call::Read { owed: history.acknowledged });
         }
     }
 
+    fn look(&self, owed: usize, history: &mut History) {
+        let State { entries, catalog } = &*self.journal.0.lock().unwrap();
+        history.read(entries.len(), owed);
+        transactions::check(catalog, entries.iter().filter(|entry| entry.is_committed).map(|entry| entry.number));
+    }
+
+    /// From whatever this member has applied.
+    pub fn write(&mut self, number: u64, random: &mut SmallRng) {
+        let command = transactions::transaction(number, &self.journal.0.lock().unwrap().catalog, random);
+        self.call(Request::Command(format::encode(&(number, command)).unwrap()), Call::Write(number));
+    }
+
     pub fn applied(&self) -> usize {
-        self.journal.0.lock().unwrap().len()
+        self.journal.0.lock().unwrap().entries.len()
     }
 
     /// Returns the envelopes sent, with their addresses.
@@ -163,7 +192,7 @@ impl Host {
                 (self.is_leader, self.is_alone) = (status.leader == Some(self.id), is_alone);
             }
         });
-        history.observe(&self.journal.0.lock().unwrap());
+        history.observe(&self.journal.0.lock().unwrap().entries);
         if let Err(error) = outcome {
             assert_eq!(error.to_string(), POWER_CUT);
             replica.stop().into_iter().for_each(|(ticket, answer)| self.hear(ticket, answer, history));
@@ -175,14 +204,14 @@ impl Host {
     }
 
     fn hear(&mut self, ticket: Ticket, answer: Answer<usize>, history: &mut History) {
-        history.observe(&self.journal.0.lock().unwrap());
+        history.observe(&self.journal.0.lock().unwrap().entries);
         match (self.calls.remove(&ticket), answer) {
             (Some(Call::Write(command)), Ok(position)) => {
                 history.acknowledge(command, position.unwrap());
                 self.last_write = self.last_write.max(command);
             }
             (Some(Call::Write(command)), Err(Unanswered::NotDone)) => history.refuse(command),
-            (Some(Call::Read { owed }), Ok(_)) => history.read(self.applied(), owed),
+            (Some(Call::Read { owed }), Ok(_)) => self.look(owed, history),
             (Some(Call::Operation), Ok(_)) => self.has_done_operation = true,
             _ => {}
         }

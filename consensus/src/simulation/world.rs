@@ -3,7 +3,7 @@
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::history::History;
+use super::history::{Entry, History};
 use super::host::{Call, Host};
 use super::network::Network;
 use super::operator::Operator;
@@ -15,7 +15,7 @@ const MAX_RECOVERY_STEPS: u64 = 2000;
 
 #[derive(Debug, PartialEq)]
 pub struct Outcome {
-    pub commands: Vec<u64>,
+    pub commands: Vec<Entry>,
     pub reads: usize,
     pub operations: usize,
     steps: u64,
@@ -109,7 +109,7 @@ impl World {
 
     fn write(&mut self, at: usize) {
         self.last_command += 1;
-        self.hosts[at].call(Request::Command(self.last_command.to_le_bytes().into()), Call::Write(self.last_command));
+        self.hosts[at].write(self.last_command, &mut self.random);
     }
 
     fn inject_fault(&mut self) {
