@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::error::Result as DataFusionResult;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
 use datafusion_distributed::{DistributedExt, WorkerQueryContext, WorkerSessionBuilder};
 use staddle_catalog::{Result, error};
 use staddle_engine::Codec;
@@ -68,12 +69,18 @@ impl Worker {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(QueryPool::new(share(QUERY_SHARE), cores)))
-            .with_temp_file_path(spill);
+            .with_temp_file_path(spill)
+            .build_arc()
+            .for_client()?;
         let queries = Queries::default();
-        let sessions =
-            Sessions { storage: Arc::new(storage), channels: channels.clone(), queries: queries.clone(), _lock: lock };
-        let fragments = datafusion_distributed::Worker::from_session_builder(sessions)
-            .with_runtime_env(runtime.build_arc().for_client()?);
+        let sessions = Sessions {
+            template: session_template(Arc::clone(&runtime)),
+            storage: Arc::new(storage),
+            channels: channels.clone(),
+            queries: queries.clone(),
+            _lock: lock,
+        };
+        let fragments = datafusion_distributed::Worker::from_session_builder(sessions).with_runtime_env(runtime);
         Ok(Self { fragments, queries, cores, memory_bytes: share(QUERY_SHARE) as u64, bucket, channels })
     }
 }
@@ -89,6 +96,7 @@ fn lock_folder(folder: &Path) -> Result<File> {
 }
 
 struct Sessions {
+    template: SessionState,
     storage: Arc<WorkerStorage>,
     channels: Channels,
     queries: Queries,
@@ -105,14 +113,22 @@ impl WorkerSessionBuilder for Sessions {
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let runtime = self.queries.runtime_of(header(QUERY_HEADER).unwrap_or_default(), &self.storage);
         let config = builder.config().take().unwrap_or_default().with_extension(runtime);
-        // Only what decoding a plan looks up by name: registering all of DataFusion's takes longer than a small query.
-        Ok(SessionStateBuilder::new()
-            .with_config(config.with_create_default_catalog_and_schema(false))
-            .with_runtime_env(builder.runtime_env().take().unwrap_or_default())
-            .with_aggregate_functions(staddle_engine::aggregate::all())
-            .with_window_functions(staddle_engine::aggregate::window_functions())
-            .with_distributed_user_codec(Codec)
-            .with_distributed_channel_resolver(self.channels.clone())
-            .build())
+        let mut state = self.template.clone();
+        *state.config_mut() =
+            config.with_distributed_user_codec(Codec).with_distributed_channel_resolver(self.channels.clone());
+        Ok(state)
     }
+}
+
+/// Only what decoding a plan looks up by name: all of DataFusion's functions and rules take longer than a small query.
+fn session_template(runtime: Arc<RuntimeEnv>) -> SessionState {
+    SessionStateBuilder::new()
+        .with_config(SessionConfig::new().with_create_default_catalog_and_schema(false))
+        .with_runtime_env(runtime)
+        .with_analyzer_rules(Vec::new())
+        .with_optimizer_rules(Vec::new())
+        .with_physical_optimizer_rules(Vec::new())
+        .with_aggregate_functions(staddle_engine::aggregate::all())
+        .with_window_functions(staddle_engine::aggregate::window_functions())
+        .build()
 }
