@@ -1,5 +1,7 @@
 """Loading files from a folder and from S3."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, tzinfo
 from decimal import Decimal
@@ -126,6 +128,19 @@ def test_the_second_of_two_loads_waits_and_skips(db: Connection, other: Connecti
     db.execute("COMMIT")
     assert finished(second) == "COPY 0"
     assert column(db, CONTENTS) == [1, 3]
+
+
+def test_every_page_of_a_long_s3_listing_is_loaded(db: Connection, bucket: Bucket) -> None:
+    # S3 lists a thousand files at a time.
+    count = int(os.environ.get("STAGED_FILES", "2100"))
+    stage = Stage(bucket.client(), f"{bucket.url}/")
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: stage.put(f"{n}.csv", f"n\n{n}\n".encode()), range(count)))
+    create_s3_stage(db, bucket)
+    db.execute("CREATE TABLE t (n int)")
+    for status in ("LOADED", "SKIPPED"):
+        assert [row[1] for row in rows(db, "COPY INTO t FROM @files")] == [status] * count
+    assert column(db, CONTENTS) == list(range(count))
 
 
 def test_text_files_load_from_either_place(db: Connection, stage: Stage) -> None:
