@@ -44,6 +44,7 @@ SLOWDOWN_ALLOWED = 0.1
 FEW_CONNECTIONS, MANY_CONNECTIONS = 8, 200
 DASHBOARD_SECONDS = 3
 S3_DELAY_SECONDS = 0.03
+COLD_RUNS = 3
 COLD_RATIO_ALLOWED = 2
 
 
@@ -140,10 +141,13 @@ class Elasticity:
     def latency(self) -> bool:
         """A cold run is the whole suite after one restart without caches. The relay shares the machine's cores."""
 
-        def cold_seconds(server: Server) -> float:
+        def once(server: Server) -> float:
             server.drop_caches()
             with server.start() as session:
                 return self._total_seconds(session, tuple(self.queries))
+
+        def cold_seconds(server: Server) -> float:
+            return statistics.median(once(server) for _ in range(COLD_RUNS))
 
         local = cold_seconds(self._local)
         with seaweedfs(self.folder / "seaweedfs") as bucket, Distant(bucket.port) as relay:
@@ -153,7 +157,7 @@ class Elasticity:
             far = cold_seconds(server)
         print(
             f"latency: cold TPC-H takes {local:.2f} s on a folder, {near:.2f} s on S3, and {far:.2f} s with"
-            f" {S3_DELAY_SECONDS * 1000:.0f} ms added to each of {relay.delayed} requests:"
+            f" {S3_DELAY_SECONDS * 1000:.0f} ms added to each of {relay.delayed // COLD_RUNS} requests:"
             f" {far / local:.2f}x (limit {COLD_RATIO_ALLOWED}x)"
         )
         return relay.delayed > 0 and far <= COLD_RATIO_ALLOWED * local
