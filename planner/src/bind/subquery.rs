@@ -236,7 +236,7 @@ impl Binder<'_> {
         let (plain, others): (Vec<Expr>, _) = conjuncts(condition)
             .into_iter()
             .partition(|part| self.unattached(&plan, &plans::columns_in([part])).is_empty());
-        plan = plans::filter(plan, plain)?;
+        plan = self.filter_in_place(plan, plain)?;
         for part in others {
             let (tested, kind) = if matches!(part, Expr::Not(_)) {
                 (negate(part.clone()), JoinType::LeftAnti)
@@ -251,10 +251,27 @@ impl Binder<'_> {
                     let Unnested { plan: inner, conditions } = self.unnest(&outer, subquery.plan, false)?;
                     plans::join(outer, inner, kind, conditions)?
                 }
-                _ => plans::filter(self.attach_subqueries(plan, &names)?, vec![part])?,
+                _ => {
+                    let attached = self.attach_subqueries(plan, &names)?;
+                    self.filter_in_place(attached, vec![part])?
+                }
             };
         }
         Ok(plan)
+    }
+
+    /// A volatile condition is put in a column. DataFusion would move it below a join, a grouping or a series, where
+    /// one toss decides for many rows. One that refers to the outer row is left to become a join's condition.
+    fn filter_in_place(&mut self, plan: LogicalPlan, conditions: Vec<Expr>) -> Result<LogicalPlan> {
+        let (volatile, others): (Vec<Expr>, Vec<Expr>) =
+            conditions.into_iter().partition(|condition| condition.is_volatile() && !condition.contains_outer());
+        let plan = plans::filter(plan, others)?;
+        if volatile.is_empty() {
+            return Ok(plan);
+        }
+        let mut verdict = combine(volatile, Operator::And);
+        let plan = self.materialize(plan, [&mut verdict])?;
+        plans::filter(plan, vec![verdict])
     }
 
     /// A left join whose conditions are tested inside its right side, as if that were lateral.
