@@ -331,6 +331,7 @@ impl Binder<'_> {
             arguments.iter().skip(1).position(|argument| !is_simple(&argument.expr) || self.has_draws(&argument.expr))
         {
             let (rest, first) = (self.coalesce(arguments.split_off(lazy + 1))?, self.coalesce(arguments)?);
+            let first = self.evaluated_once(first);
             return self.choose(vec![first.expr.clone().is_not_null()], vec![first, rest], "COALESCE");
         }
         let value =
@@ -351,6 +352,7 @@ impl Binder<'_> {
                 self.coerce(value, if from.is_text() { SqlType::Text } else { SqlType::Float8 }, Context::Implicit)?;
         }
         if is_mixed_pair && from != to || super::compare::needs_key(from) {
+            let value = self.evaluated_once(value);
             let is_equal = self.compare(value.clone(), Operator::Eq, other)?;
             return self.choose(vec![is_equal], vec![Typed::untyped(None), value], "NULLIF");
         }

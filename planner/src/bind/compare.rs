@@ -159,6 +159,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn in_list(&mut self, value: Vec<Typed>, mut list: Vec<Vec<Typed>>) -> Result<Expr> {
+        let value: Vec<Typed> = value.into_iter().map(|field| self.evaluated_once(field)).collect();
         // Several constants take the value's type, which for a real is not what `=` would do.
         if matches!(value.as_slice(), [only] if only.sql_type == SqlType::Float4) && list.len() > 1 {
             for item in list

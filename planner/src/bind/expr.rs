@@ -516,6 +516,7 @@ impl Binder<'_> {
         otherwise: Option<&ast::Expr>,
     ) -> Result<Typed> {
         let operand = operand.map(|operand| self.expr(operand)).transpose()?;
+        let operand = operand.map(|operand| self.evaluated_once(operand));
         let (mut conditions, mut results) = (Vec::new(), Vec::new());
         for branch in branches {
             let condition = self.expr(&branch.condition)?;

@@ -220,6 +220,8 @@ pub struct Frame {
     pub merge_action: Option<Typed>,
     /// Whether its `FROM` has the latest rows of a recursion.
     pub is_recursive: bool,
+    /// It is one expression, with no plan to add columns to.
+    pub is_standalone: bool,
     /// Earlier items of the select list, which a name may mean if no column has it.
     pub aliases: Vec<Named>,
     /// The clause being bound, if it allows no aggregates, and if it allows no window functions.
@@ -253,6 +255,7 @@ impl Binder<'_> {
     /// Binds an expression that is part of no query, such as a default.
     pub(super) fn standalone(&mut self, expr: &ast::Expr, scope: Scope, clause: &'static str) -> Result<Typed> {
         self.in_frame(scope, |binder| {
+            binder.frame.is_standalone = true;
             let value = binder.in_clause(clause, |binder| binder.expr(expr))?;
             if !binder.frame.subqueries.is_empty() {
                 bail!(FeatureNotSupported, "cannot use subquery in {clause}");

@@ -30,15 +30,18 @@ enum Outcome {
     Exists(String),
     /// Aggregates over all the plan's rows, by name. Even `count` is NULL if there are none.
     Aggregates(Vec<(String, Expr)>),
+    /// The inputs themselves. The plan is not run.
+    Inputs,
 }
 
 impl Subquery {
     pub fn outputs(&self) -> impl Iterator<Item = &String> {
-        let (exists, aggregates) = match &self.result {
+        let (exists, values) = match &self.result {
             Outcome::Exists(name) => (Some(name), &[][..]),
             Outcome::Aggregates(calls) => (None, calls.as_slice()),
+            Outcome::Inputs => (None, self.inputs.as_slice()),
         };
-        exists.into_iter().chain(aggregates.iter().map(|(name, _)| name))
+        exists.into_iter().chain(values.iter().map(|(name, _)| name))
     }
 }
 
@@ -60,6 +63,17 @@ impl Binder<'_> {
         let name = self.fresh_name("exists");
         self.frame.subqueries.push(Subquery { inputs, plan, result: Outcome::Exists(name.clone()) });
         column(name)
+    }
+
+    /// For a value that an expression is about to repeat. A volatile one gets a column, or each copy would differ.
+    pub(super) fn evaluated_once(&mut self, value: Typed) -> Typed {
+        if self.frame.is_standalone || !value.expr.is_volatile() {
+            return value;
+        }
+        let name = self.fresh_name("value");
+        let inputs = vec![(name.clone(), value.expr.clone())];
+        self.frame.subqueries.push(Subquery { inputs, plan: plans::single_row(), result: Outcome::Inputs });
+        Typed { expr: column(name), ..value }
     }
 
     /// `left operator ANY (query)`: true if it holds for some row, else NULL if it might have.
@@ -193,6 +207,7 @@ impl Binder<'_> {
             }
             plan = self.add_inputs(plan, &subquery)?;
             plan = match subquery.result {
+                Outcome::Inputs => plan,
                 Outcome::Aggregates(calls) => {
                     self.join_aggregates(plan, subquery.plan, calls.into_iter().map(|(_, call)| call).collect())?
                 }
