@@ -197,9 +197,11 @@ impl Binder<'_> {
         columns: &[ast::TableAliasColumnDef],
     ) -> Result<Relation> {
         match factor {
-            TableFactor::Table { name, args: Some(arguments), with_ordinality, .. } => self
-                .table_function(name, &arguments.args, *with_ordinality, label, columns)
-                .map_err(|error| at(error, name)),
+            TableFactor::Table { name, args: Some(arguments), with_ordinality, version, sample, .. } => {
+                refuse([(version.is_some(), "time travel on anything but a table")])?;
+                let rows = self.table_function(name, &arguments.args, *with_ordinality, label, columns);
+                self.sampled(rows.map_err(|error| at(error, name))?, sample.as_ref())
+            }
             TableFactor::Function { name, args, with_ordinality, .. } => {
                 self.table_function(name, args, *with_ordinality, label, columns)
             }

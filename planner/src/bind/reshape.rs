@@ -14,6 +14,7 @@ use super::scope::{Named, Relation, Scope, Typed};
 use super::{Binder, refuse};
 use crate::parse::normalize;
 use crate::plans::{self, as_integer};
+use crate::shape::table_scanned;
 
 impl Binder<'_> {
     pub(super) fn reshaped(&mut self, factor: &TableFactor) -> Result<Relation> {
@@ -127,7 +128,8 @@ impl Binder<'_> {
         };
         let mut chance = match &sample.seed {
             Some(seed) => {
-                refuse([(!matches!(rows.plan, LogicalPlan::TableScan(_)), "REPEATABLE on anything but a table")])?;
+                let is_table = matches!(&rows.plan, LogicalPlan::TableScan(scan) if table_scanned(scan).is_some());
+                refuse([(!is_table, "REPEATABLE on anything but a table")])?;
                 let seed = self.expr(&ast::Expr::Value(seed.value.clone()))?;
                 self.call("$chance", vec![row_id(&rows), seed])?.expr
             }
