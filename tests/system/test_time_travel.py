@@ -82,6 +82,12 @@ def test_the_past_can_stand_wherever_a_table_can(edited: Edited, query: str) -> 
     assert value(edited.db, query.format(time=edited.time)) == "b"
 
 
+def test_a_clause_of_the_statement_can_follow_an_alias_and_its_moment(edited: Edited) -> None:
+    edited.db.execute("CREATE TEMP TABLE copied AS SELECT o.v FROM t o AT (VERSION => 2) WITH NO DATA")
+    assert value(edited.db, "SELECT count(*) FROM copied") == 0
+    edited.db.execute("DROP TABLE copied")
+
+
 def test_a_moment_can_be_a_parameter(edited: Edited) -> None:
     for number, count in [(1, 0), (2, 2), (3, 3)]:
         assert edited.db.execute("SELECT * FROM t AT (VERSION => %s)", [number], prepare=True).rowcount == count

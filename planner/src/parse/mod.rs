@@ -346,7 +346,8 @@ impl<'a> Reader<'a> {
     fn written<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Written<T>> {
         let start = self.offset(self.parser.peek_token_ref().span.start);
         let parsed = read(self)?;
-        let end = self.offset(self.parser.peek_token_ref().span.start);
+        // Respelling may have moved a token ahead of its place in the text.
+        let end = self.offset(self.parser.peek_token_ref().span.start).max(start);
         Ok(Written { parsed, text: self.sql[start..end].trim_end().to_owned() })
     }
 

@@ -41,13 +41,15 @@ fn is_question(token: &Token) -> bool {
 #[derive(Default)]
 struct Level {
     is_subscript: bool,
+    /// It is the bracket of `AT (...)` or its like.
+    is_moment: bool,
     has_order: bool,
     /// Where the latest `ROWS`, `RANGE` or `GROUPS` is in the output.
     frame: Option<usize>,
     /// The marker for an `ASOF JOIN` whose condition is yet to come.
     as_of: Option<&'static str>,
     /// The alias of a table whose moment in time is being read.
-    alias: Option<TokenWithSpan>,
+    alias: Option<Token>,
 }
 
 pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
@@ -76,10 +78,10 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         let spanned = |token| TokenWithSpan::new(token, tokens[at].span);
         let word = |text: &str| Token::make_keyword(text);
         let after_group_by = keyword(near(-2)) == GROUP && keyword(near(-1)) == BY;
-        out.extend(level.alias.take_if(|_| ends_table(near(0))));
+        out.extend(level.alias.take_if(|_| ends_table(near(0))).map(spanned));
         let moment = moment_marker([0, 1, 2, 3, 4].map(near));
         if moment.is_some() || [0, 1].map(near).map(keyword) == [FOR, SYSTEM_TIME] {
-            level.alias = take_alias(&mut out, near(-2), near(-1));
+            level.alias = take_alias(&mut out, near(-2), near(-1)).map(|alias| alias.token);
         }
         // What stands in place of how many tokens.
         let (new, count) = match (near(0), keyword(near(0))) {
@@ -89,7 +91,7 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
                 (vec![near(0).clone()], 1)
             }
             _ if let Some((name, count)) = moment => {
-                outer.push(std::mem::take(&mut level));
+                outer.push(std::mem::replace(&mut level, Level { is_moment: true, ..Level::default() }));
                 let words = ["FOR", "SYSTEM_TIME", "AS", "OF"].map(word);
                 (words.into_iter().chain([Token::LParen, marker_token(&name), Token::Comma]).collect(), count)
             }
@@ -97,8 +99,10 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
                 (vec![Token::Word(Word { keyword: NoKeyword, ..name.clone() })], 1)
             }
             (Token::RParen | Token::RBracket, _) => {
-                level = outer.pop().unwrap_or_default();
-                (vec![near(0).clone()], 1)
+                let closed = std::mem::replace(&mut level, outer.pop().unwrap_or_default());
+                let mut closing = vec![near(0).clone()];
+                closing.extend(level.alias.take_if(|_| closed.is_moment));
+                (closing, 1)
             }
             (Token::Colon, _) if !level.is_subscript && matches!(near(1), Token::Word(_)) => {
                 (vec![Token::CustomBinaryOperator(PATH_OPERATOR.into())], 1)
@@ -142,7 +146,7 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         position += count;
         copied = significant[position - 1] + 1;
     }
-    out.extend(level.alias);
+    out.extend(level.alias.map(TokenWithSpan::wrap));
     out
 }
 
