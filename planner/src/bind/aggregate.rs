@@ -17,7 +17,7 @@ use staddle_engine::functions::cast::Context;
 use super::call::no_function;
 use super::document::is_loose;
 use super::ordered::{is_hypothetical, is_ordered, needs_within_group};
-use super::scope::Typed;
+use super::scope::{Named, Typed};
 use super::window::Window;
 use super::{Binder, refuse};
 use crate::plans;
@@ -196,6 +196,9 @@ impl Binder<'_> {
             (distinct && window.is_some(), "DISTINCT in a window function"),
         ])?;
         let arguments = match list.args.as_slice() {
+            [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] if distinct => {
+                bail!(SyntaxError, "syntax error at or near \"*\"")
+            }
             [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] if name == "count" => vec![Typed::boolean(lit(true))],
             arguments if name.starts_with("jsonb_") => self.json_arguments(arguments)?,
             arguments => self.argument_list(arguments)?,
@@ -323,7 +326,13 @@ impl Binder<'_> {
             }
             ("regr_count", [y, x]) if y.is_number() && x.is_number() => {
                 let both = arguments[0].expr.clone().is_not_null().and(arguments[1].expr.clone().is_not_null());
-                self.compose("count", &[Typed::boolean(case(vec![(both, lit(true))], None))], manner)
+                let pair = if manner.distinct {
+                    let fields: Vec<Named> = arguments.iter().map(|value| Named::new("", value.clone())).collect();
+                    self.record_value(&fields)?
+                } else {
+                    Typed::boolean(lit(true))
+                };
+                self.compose("count", &[Typed::new(case(vec![(both, pair.expr)], None), pair.sql_type)], manner)
             }
             (_, [y, x])
                 if y.is_number()
