@@ -77,6 +77,7 @@ impl Binder<'_> {
             .iter()
             .map(|call| &call.name)
             .chain(self.frame.windows.iter().map(|call| &call.name))
+            .chain(self.frame.groupings.iter().map(|(name, _)| name))
             .any(|name| names.contains(name))
     }
 
