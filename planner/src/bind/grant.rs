@@ -50,6 +50,9 @@ impl<'a> Binder<'a> {
             if let ([(name, _)], [owner], true, []) = (&privileges[..], &grantees[..], is_given, creators)
                 && name == "ownership"
             {
+                if *owner == PUBLIC {
+                    return Err(Kind::Role.missing("public"));
+                }
                 self.give_owner(object, *owner);
                 continue;
             }
