@@ -140,12 +140,7 @@ impl Binder<'_> {
 
     /// Of this database's tables. Rejected rows are data, so a role sees the loads that it ran, and those of the
     /// tables that it may read.
-    pub(super) fn load_relation(&mut self, name: &[String]) -> Result<Option<Relation>> {
-        let shows_errors = match name {
-            [schema, table] if schema == "system" && table == "load_errors" => true,
-            [schema, table] if schema == "system" && table == "load_history" => false,
-            _ => return Ok(None),
-        };
+    pub(super) fn loads(&mut self, shows_errors: bool) -> Result<Relation> {
         let (environment, mut rows) = (self.environment, Vec::new());
         let optional = |text: &Option<String>| Typed::literal(ScalarValue::Utf8View(text.clone()), Text);
         for schema in environment.catalog.dependents(environment.database) {
@@ -187,6 +182,6 @@ impl Binder<'_> {
             columns.extend([("status", Text), ("bytes", Int8), ("rows_loaded", Int8), ("rows_rejected", Int8)]);
         }
         let columns = columns.into_iter().map(|(name, sql_type)| (name.into(), sql_type)).collect();
-        self.rows(rows, columns)?.renamed(name.to_vec(), &[]).map(Some)
+        self.rows(rows, columns)
     }
 }

@@ -5,9 +5,7 @@ use std::sync::Arc;
 use staddle_catalog::{Error, Kind, Object, SqlState};
 
 use super::Binder;
-
-const SYSTEM_VIEWS: &str = "access_history lineage load_errors load_history micro_partitions policies query_history tables \
-    warehouse_usage warehouses workers";
+use super::system_views::system_view_names;
 
 /// Adds a hint with the candidate that is nearest to `name`, if one is near.
 pub fn suggesting<'a>(error: Error, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Error {
@@ -40,7 +38,7 @@ impl Binder<'_> {
             };
             names.extend(catalog.children(schema.id, Kind::Table).filter(|it| self.rights().may_see(it)).map(spelled));
         }
-        names.extend(SYSTEM_VIEWS.split_whitespace().map(|view| format!("system.{view}")));
+        names.extend(system_view_names());
         names.push("pg_stat_activity".into());
         suggesting(error, name, names.iter().map(String::as_str))
     }

@@ -31,6 +31,29 @@ pub const SYSTEM_SCHEMA: &str = "system";
 /// Of lineage's transitive closure, which can be as large as its square.
 const MAX_LINEAGE_ROWS: usize = 2_000_000;
 
+type MakeRows = fn(&mut Binder<'_>) -> Result<Relation>;
+
+/// Those that are not journals.
+const VIEWS: [(&str, MakeRows); 8] = [
+    ("lineage", |binder| binder.lineage_closure().and_then(|listing| binder.listed_rows(&listing))),
+    ("load_errors", |binder| binder.loads(true)),
+    ("load_history", |binder| binder.loads(false)),
+    ("micro_partitions", |binder| binder.micro_partitions().and_then(|listing| binder.listed_rows(&listing))),
+    ("policies", |binder| {
+        let listing = binder.policies();
+        binder.listed_rows(&listing)
+    }),
+    ("tables", |binder| binder.tables().and_then(|listing| binder.listed_rows(&listing))),
+    ("warehouses", |binder| binder.hosts_listing("warehouses").and_then(|listing| binder.listed_rows(&listing))),
+    ("workers", |binder| binder.hosts_listing("workers").and_then(|listing| binder.listed_rows(&listing))),
+];
+
+/// Each with its schema.
+pub fn system_view_names() -> Vec<String> {
+    let names = VIEWS.map(|(name, _)| name).into_iter().chain(Journal::ALL.map(Journal::name));
+    names.map(|name| format!("{SYSTEM_SCHEMA}.{name}")).collect()
+}
+
 fn key_text(table: &Table, key: &[ColumnId]) -> Option<String> {
     let names: Vec<&str> =
         table.positions(key).into_iter().map(|position| table.columns[position].name.as_str()).collect();
@@ -107,19 +130,10 @@ impl<'a> Binder<'a> {
     }
 
     fn system_rows_of(&mut self, view: &str) -> Result<Option<Relation>> {
-        let listing = match view {
-            _ if let Some(journal) = Journal::ALL.into_iter().find(|it| it.name() == view) => {
-                return self.journal(journal).map(Some);
-            }
-            "load_history" | "load_errors" => return self.load_relation(&[SYSTEM_SCHEMA.into(), view.into()]),
-            "warehouses" | "workers" => self.hosts_listing(view)?,
-            "tables" => self.tables()?,
-            "micro_partitions" => self.micro_partitions()?,
-            "policies" => self.policies(),
-            "lineage" => self.lineage_closure()?,
-            _ => return Ok(None),
-        };
-        self.listed_rows(&listing).map(Some)
+        if let Some(journal) = Journal::ALL.into_iter().find(|it| it.name() == view) {
+            return self.journal(journal).map(Some);
+        }
+        VIEWS.into_iter().find(|(name, _)| *name == view).map(|(_, rows)| rows(self)).transpose()
     }
 
     fn journal(&mut self, journal: Journal) -> Result<Relation> {
