@@ -160,6 +160,11 @@ impl<'a> Binder<'a> {
     }
 
     fn place_of(&mut self, object: &Object, moment: &Moment) -> Result<Place> {
+        self.place_if_available(object, moment)?
+    }
+
+    /// The inner error is for a moment before the oldest that may be read.
+    fn place_if_available(&mut self, object: &Object, moment: &Moment) -> Result<Result<Place>> {
         let (history, now) = (self.history(object)?, self.environment.statement_micros);
         let (latest, earlier) = (history.latest().map_or(0, |entry| entry.number), i64::from(moment.is_before));
         let value = match self.moment_value(moment)? {
@@ -192,7 +197,8 @@ impl<'a> Binder<'a> {
                     );
                 }
                 let place = self.last_entry(history, |other, _| other as i64 <= number)?;
-                place.filter(|_| number >= first.number as i64).ok_or_else(|| missing(format!("at version {number}")))
+                let place = place.filter(|_| number >= first.number as i64);
+                Ok(place.ok_or_else(|| missing(format!("at version {number}"))))
             }
             ScalarValue::TimestampMicrosecond(Some(micros), _) => {
                 // A client's clock may be a little ahead.
@@ -200,7 +206,7 @@ impl<'a> Binder<'a> {
                     bail!(InvalidParameterValue, "table \"{}\" cannot be read at a time in the future", object.name);
                 }
                 let place = self.last_entry(history, |_, other| other <= micros.saturating_sub(earlier))?;
-                place.filter(|_| micros >= horizon).ok_or_else(|| missing(format!("at {}", instant_text(micros))))
+                Ok(place.filter(|_| micros >= horizon).ok_or_else(|| missing(format!("at {}", instant_text(micros)))))
             }
             other => Err(Error::internal(format_args!("{other} is not a moment"))),
         }
@@ -211,8 +217,8 @@ impl<'a> Binder<'a> {
         let Some(history) = self.environment.catalog.history(object.id) else { return Ok(false) };
         let first = self.entry(history, Place { run: 0, position: 0 })?;
         let is_whole = first.number == 1 && self.oldest(object)?.0 < first.committed_micros;
-        match self.place_of(object, moment) {
-            Err(error) if is_whole && error.message.contains("oldest available") => Ok(false),
+        match self.place_if_available(object, moment)? {
+            Err(_) if is_whole => Ok(false),
             place => place.map(|_| true),
         }
     }
