@@ -8,6 +8,7 @@
 //! Declines other tables than the view's, a filter or a key that the view's columns cannot express, a table that is
 //! read as it was or through a policy, and a view that is more to read than the tables are after pruning.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -74,7 +75,7 @@ impl Binder<'_> {
                 views.extend(contents.is_some_and(fits).then_some(reader));
             }
         }
-        if views.is_empty() || (self.environment.host.setting("use_materialized_views")?) == "off" {
+        if views.is_empty() || self.environment.host.setting("use_materialized_views")? == "off" {
             return Ok(rows);
         }
         // One that cannot be read is no reason for the query to fail.
@@ -117,7 +118,8 @@ impl Binder<'_> {
             })
         };
         if let Some(shape) = Shape::of(&plan, needed).filter(|shape| shape.scans.iter().all(is_current)) {
-            let is_cheaper = |view: &Parts| view.cost() <= FEW_ROWS || view.cost() <= rows_after_pruning(&shape);
+            let scanned_rows = LazyCell::new(|| rows_after_pruning(&shape));
+            let is_cheaper = |view: &Parts| view.cost() <= FEW_ROWS || view.cost() <= *scanned_rows;
             let mut fitting = views.iter().filter_map(|view| Some((view, shape.derive_from(&view.shape)?)));
             let found =
                 fitting.find(|(view, derived)| is_forced || is_cheaper(view) && !may_fail_needlessly(view, derived));
