@@ -10,8 +10,8 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, JoinConstraint, JoinType, NullEquality, ScalarValue};
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{
-    Aggregate, BinaryExpr, EmptyRelation, Expr, Filter, Join, Limit, LogicalPlan, Operator, Projection, Sort, SortExpr,
-    Union, Window, binary_expr, lit,
+    Aggregate, BinaryExpr, EmptyRelation, Expr, FetchType, Filter, Join, Limit, LogicalPlan, Operator, Projection,
+    SkipType, Sort, SortExpr, Union, Window, binary_expr, lit,
 };
 use staddle_catalog::SqlType::{Date, Timestamp, TimestampTz};
 use staddle_catalog::{Error, Result};
@@ -250,6 +250,18 @@ pub fn sort(plan: LogicalPlan, order: Vec<SortExpr>) -> LogicalPlan {
 pub fn limit(plan: LogicalPlan, skip: Option<i64>, fetch: Option<i64>) -> LogicalPlan {
     let [skip, fetch] = [skip, fetch].map(|count| count.map(|count| Box::new(lit(count))));
     LogicalPlan::Limit(Limit { skip, fetch, input: Arc::new(plan) })
+}
+
+pub fn has_limit(plan: &LogicalPlan) -> bool {
+    plan.exists(|node| Ok(matches!(node, LogicalPlan::Limit(_)))).unwrap_or(true)
+}
+
+/// How many rows it skips, and the most that it gives.
+pub fn skip_and_fetch(limit: &Limit) -> Result<(usize, Option<usize>)> {
+    match (limit.get_skip_type().for_client()?, limit.get_fetch_type().for_client()?) {
+        (SkipType::Literal(skip), FetchType::Literal(fetch)) => Ok((skip, fetch)),
+        _ => Err(Error::internal("a limit that is not a constant")),
+    }
 }
 
 /// What a chain of projections starts from.

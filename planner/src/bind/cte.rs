@@ -6,7 +6,6 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::LogicalPlan;
 use sqlparser::ast::{self, SetExpr};
 use staddle_catalog::{Result, bail};
@@ -17,6 +16,7 @@ use super::from::alias_columns;
 use super::scope::Relation;
 use super::spool::{Spooled, reads};
 use crate::parse::{name_parts, normalize};
+use crate::plans::has_limit;
 use crate::resources::Need;
 
 #[derive(Clone)]
@@ -112,9 +112,8 @@ impl Binder<'_> {
         } else {
             let steps = self.steps.len();
             let rows = self.query(query)?;
-            let has_limit = rows.plan.exists(|node| Ok(matches!(node, LogicalPlan::Limit(_)))).unwrap_or(true);
             let must_be_shared = is_volatile(&rows.plan)
-                || (has_limit || self.steps.len() > steps) && outer_columns(&rows.plan).is_empty();
+                || (has_limit(&rows.plan) || self.steps.len() > steps) && outer_columns(&rows.plan).is_empty();
             if !(must_be_shared && self.resources.shared.contains(&cte.name)) {
                 self.needs.extend((must_be_shared && cte.uses > 1).then(|| Need::Sharing(cte.name.clone())));
                 return Ok((rows, cte.state.clone()));

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use datafusion::common::JoinType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr, FetchType, Join, Limit, LogicalPlan, Operator, SkipType, lit};
+use datafusion::logical_expr::{Expr, Join, Limit, LogicalPlan, Operator, lit};
 use staddle_catalog::{Error, Result};
 use staddle_engine::error::ForClient;
 
@@ -177,9 +177,7 @@ impl Domain {
     fn new(mut source: &LogicalPlan, names: Names, other_domains: &Names) -> Result<Self> {
         let is_domain =
             |node: &LogicalPlan| plans::column_names(node).next().is_some_and(|name| other_domains.contains(name));
-        let depends_on_chance = |plan: &LogicalPlan| {
-            is_volatile(plan) || plan.exists(|node| Ok(matches!(node, LogicalPlan::Limit(_)))).unwrap_or(true)
-        };
+        let depends_on_chance = |plan: &LogicalPlan| is_volatile(plan) || plans::has_limit(plan);
         while depends_on_chance(source) || source.exists(|node| Ok(is_domain(node))).for_client()? {
             let inputs = match source {
                 LogicalPlan::Join(join) if join.join_type == JoinType::Full => Vec::new(),
@@ -329,11 +327,7 @@ impl Binder<'_> {
     }
 
     fn push_into_limit(&mut self, limit: &Limit, domain: &Domain) -> Result<WithDomain> {
-        let (SkipType::Literal(skip), FetchType::Literal(fetch)) =
-            (limit.get_skip_type().for_client()?, limit.get_fetch_type().for_client()?)
-        else {
-            return Err(Error::internal("a limit that is not a constant"));
-        };
+        let (skip, fetch) = plans::skip_and_fetch(limit)?;
         let order = if let LogicalPlan::Sort(sort) = limit.input.as_ref() { sort.expr.clone() } else { Vec::new() };
         let (input, copy) = self.push(&limit.input, domain)?;
         let (numbered, number) = self.number_rows(input, copy.clone(), order, false)?;

@@ -1,7 +1,6 @@
 //! `GROUP BY`, with grouping sets.
 
 use datafusion::common::JoinType;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use sqlparser::ast::{self, GroupByExpr};
 use staddle_catalog::{Error, Result, bail, error};
@@ -270,7 +269,7 @@ impl Binder<'_> {
             && calls.iter().all(|call| call.distinct || combiner(&call.function).is_some())
             && keys.iter().all(|key| column_name(key).is_some())
             && self.can_copy(&plan, calls.iter().filter(|call| call.distinct).count())
-            && !plan.exists(|node| Ok(matches!(node, LogicalPlan::Limit(_)))).unwrap_or(true)
+            && !plans::has_limit(&plan)
         {
             let own: Vec<AggregateCall> =
                 calls.extract_if(.., |call| call.distinct && call.arguments == value).collect();

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use datafusion::common::JoinType;
-use datafusion::logical_expr::{FetchType, LogicalPlan, SkipType};
+use datafusion::logical_expr::LogicalPlan;
 use sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
 use staddle_catalog::{Error, Numeric, NumericStyle, Result, SqlType, bail, error};
 use staddle_engine::functions::cast::Context;
@@ -152,11 +152,7 @@ impl Binder<'_> {
         else {
             return Ok(());
         };
-        let (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(Some(fetch)))) =
-            (limit.get_skip_type(), limit.get_fetch_type())
-        else {
-            return Ok(());
-        };
+        let (skip, Some(fetch)) = plans::skip_and_fetch(limit)? else { return Ok(()) };
         let Some(of_round) = of_latest_round(&limit.input, recursion)?.filter(|plan| !is_volatile(plan)) else {
             return Ok(());
         };

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use datafusion::logical_expr::{FetchType, Limit, LogicalPlan, SkipType, Sort, SortExpr};
+use datafusion::logical_expr::{Limit, LogicalPlan, Sort, SortExpr};
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 
-use staddle_catalog::{Error, Result};
-use staddle_engine::error::ForClient;
+use staddle_catalog::Result;
 use staddle_engine::join::FilterId;
 use staddle_engine::sort::{Sieve, SortKey};
 
@@ -127,11 +126,7 @@ impl Planner<'_> {
 
     /// No join's filter may pass a limit: dropping a row below it would let another through.
     pub(super) fn limit(&mut self, limit: &Limit, needed: &Names, estimate: f64) -> Result<Rows> {
-        let (SkipType::Literal(skip), FetchType::Literal(fetch)) =
-            (limit.get_skip_type().for_client()?, limit.get_fetch_type().for_client()?)
-        else {
-            return Err(Error::internal("a limit that is not a constant"));
-        };
+        let (skip, fetch) = plans::skip_and_fetch(limit)?;
         let top = fetch.map(|count| count.saturating_add(skip));
         let rows = match limit.input.as_ref() {
             input if is_ungrouped_aggregate(input) && (skip, fetch) == (0, Some(1)) => {
