@@ -84,6 +84,12 @@ pub fn as_binary(expr: &Expr) -> Option<(&Expr, Operator, &Expr)> {
     Some((left, *op, right))
 }
 
+/// Like [`as_binary`], but a constant on the left changes sides.
+pub fn with_constant_last(expr: &Expr) -> Option<(&Expr, Operator, &Expr)> {
+    let (left, operator, right) = as_binary(expr)?;
+    Some(if left.as_literal().is_some() { (right, operator.swap()?, left) } else { (left, operator, right) })
+}
+
 /// Whether it calls no function, and so is cheap and cannot fail.
 pub fn is_simple(expr: &Expr) -> bool {
     !expr.exists(|expr| Ok(matches!(expr, Expr::ScalarFunction(_)))).unwrap_or(true)

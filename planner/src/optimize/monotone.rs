@@ -17,7 +17,7 @@ use staddle_engine::values::Zone;
 use staddle_engine::values::datetime::MICROS_PER_DAY;
 use staddle_storage::types::{arrow_type, native_array};
 
-use crate::plans::{as_binary, as_function, column, column_name};
+use crate::plans::{as_function, column, column_name, with_constant_last};
 use crate::source::{Origin, Source, schema_of};
 
 const PROBES: i128 = 256;
@@ -101,9 +101,7 @@ pub fn as_ranges(condition: Expr, scan: &TableScan) -> Vec<Expr> {
 
 fn ranges(condition: &Expr, scan: &TableScan) -> Option<(Vec<Expr>, bool)> {
     use Operator::{Eq, Gt, GtEq, Lt, LtEq};
-    let (left, operator, right) = as_binary(condition)?;
-    let (value, operator, constant) =
-        if left.as_literal().is_some() { (right, operator.swap()?, left) } else { (left, operator, right) };
+    let (value, operator, constant) = with_constant_last(condition)?;
     as_function(value).and(constant.as_literal())?;
     let source = Source::of(scan).ok()?;
     let Origin::Table { manifest, .. } = &source.origin else { return None };

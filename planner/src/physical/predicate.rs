@@ -9,15 +9,13 @@ use staddle_storage::hot::MAX_RUNS;
 use staddle_storage::prune::Condition;
 use staddle_storage::stats::Bound;
 
-use crate::plans::{as_binary, as_integer, column_name, columns_in, replace, visit};
+use crate::plans::{as_binary, as_integer, column_name, columns_in, replace, visit, with_constant_last};
 
 pub type Ranges = Vec<RangeInclusive<i128>>;
 
 /// As `column operator constant`, whichever way round it is written.
 fn column_comparison(condition: &Expr) -> Option<(&str, Operator, &Expr)> {
-    let (left, operator, right) = as_binary(condition)?;
-    let (column, operator, constant) =
-        if left.as_literal().is_some() { (right, operator.swap()?, left) } else { (left, operator, right) };
+    let (column, operator, constant) = with_constant_last(condition)?;
     Some((column_name(column)?, operator, constant))
 }
 

@@ -23,7 +23,7 @@ use super::aggregate::{argument, filters_on, names_of, native, native_call};
 use super::sort::{describe, sort_keys};
 use super::{JoinFilter, Planner, Rows, expression};
 use crate::explain::list;
-use crate::plans::{Names, as_binary, as_function, as_integer, column_name, columns_in, has_column};
+use crate::plans::{Names, as_function, as_integer, column_name, columns_in, has_column, with_constant_last};
 
 type Call = (String, Box<WindowFunction>);
 
@@ -81,9 +81,7 @@ fn running(call: &WindowFunction, input: &Rows) -> Option<RunningCall> {
 
 /// The most rows of a partition, ties aside, that can pass a condition such as `row_number() <= 3`.
 fn top(condition: &Expr, calls: &[Call]) -> Option<usize> {
-    let (left, operator, right) = as_binary(condition)?;
-    let (mut value, operator, limit) =
-        if left.as_literal().is_some() { (right, operator.swap()?, left) } else { (left, operator, right) };
+    let (mut value, operator, limit) = with_constant_last(condition)?;
     while let Some((function, [operand])) = as_function(value) {
         let is_widening = function.name == "$cast"
             && function.returns.is_integer()
