@@ -85,6 +85,10 @@ impl Source {
         object.as_table().and_then(|table| table.columns.get(position)).map_or(ROW_ID, |column| column.id)
     }
 
+    pub fn id_of(&self, name: &str) -> Option<ColumnId> {
+        Some(self.column_id(self.position(name)?))
+    }
+
     pub fn paths(&self) -> &[PathColumn] {
         if let Origin::Table { paths, .. } = &self.origin { paths } else { &[] }
     }

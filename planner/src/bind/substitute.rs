@@ -38,7 +38,7 @@ const FEW_ROWS: u64 = 10_000;
 fn rows_after_pruning(shape: &Shape) -> u64 {
     let rows = |scan: &TableScan| {
         let (source, (_, manifest)) = Source::of(scan).ok().zip(table_scanned(scan))?;
-        let id_of = |name: &str| Some(source.column_id(source.position(name)?));
+        let id_of = |name: &str| source.id_of(name);
         let prune = Condition::All(shape.conditions.iter().map(|each| pruning_condition(each, &id_of)).collect());
         let kept = manifest.partitions.iter().filter(|it| prune.may_hold(&|column| it.columns.get(&column).cloned()));
         Some(kept.map(|it| it.file.rows).sum::<u64>())

@@ -69,7 +69,7 @@ impl Planner<'_> {
     fn note_filterings(&mut self, table: ObjectId, scan: &LogicalScan, source: &Source, joins: &[JoinFilter]) {
         // What a join's filter will keep is not known, and it may be everything.
         const JOIN_GAIN: f64 = 0.1;
-        let id_of = |name: &str| Some(source.column_id(source.position(name)?));
+        let id_of = |name: &str| source.id_of(name);
         let mut shares = BTreeMap::<ColumnId, f64>::new();
         for filter in scan.filters.iter().filter(|filter| pruning_condition(filter, &id_of).can_fail()) {
             if let [name] = Vec::from_iter(columns_in([filter])).as_slice()
@@ -128,7 +128,7 @@ impl Planner<'_> {
         };
         let join_filters: Vec<_> = join_filters.iter().filter_map(|(id, name)| Some((*id, slot_of(name)?))).collect();
         let filters = self.scan_filters(&scan.filters, source, &mut slot_of)?;
-        let id_of = |name: &str| Some(source.column_id(source.position(name)?));
+        let id_of = |name: &str| source.id_of(name);
         let prune = Condition::All(scan.filters.iter().map(|filter| pruning_condition(filter, &id_of)).collect());
         let (mut shares, mut kept) = (vec![Vec::new(); workers], 0);
         let paths = source.paths();
