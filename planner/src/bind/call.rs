@@ -1,6 +1,5 @@
 //! Function calls, and the functions that the binder itself works out.
 
-use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
 use sqlparser::ast;
 use sqlparser::ast::{FunctionArg, FunctionArgExpr, FunctionArguments};
@@ -271,9 +270,8 @@ impl Binder<'_> {
 
     /// The functions that are written without parentheses.
     pub(super) fn niladic(&mut self, name: &str) -> Result<Option<Typed>> {
-        let now = ScalarValue::TimestampMicrosecond(Some(self.environment.transaction_micros), Some("UTC".into()));
-        let now_as =
-            |binder: &mut Self, to| binder.coerce(Typed::literal(now, SqlType::TimestampTz), to, Context::Explicit);
+        let now = Typed::instant(self.environment.transaction_micros);
+        let now_as = |binder: &mut Self, to| binder.coerce(now, to, Context::Explicit);
         match name {
             "current_timestamp" => now_as(self, SqlType::TimestampTz),
             "localtimestamp" => now_as(self, SqlType::Timestamp),
@@ -296,9 +294,7 @@ impl Binder<'_> {
             "now" => self.niladic("current_timestamp"),
             "statement_timestamp" => {
                 self.reading.varies = true;
-                let now =
-                    ScalarValue::TimestampMicrosecond(Some(self.environment.statement_micros), Some("UTC".into()));
-                Ok(Some(Typed::literal(now, SqlType::TimestampTz)))
+                Ok(Some(Typed::instant(self.environment.statement_micros)))
             }
             "last_query_id" => {
                 self.reading.varies = true;

@@ -13,7 +13,7 @@ use staddle_storage::stage::{Load, StagedFile, Tally};
 use super::Binder;
 use super::iceberg::iceberg_groups;
 use super::scope::{Named, Relation, Scope, Typed};
-use super::stage::{DataFiles, instant};
+use super::stage::DataFiles;
 use super::staged::{Described, Groups, Shape};
 use super::write::table_of;
 use crate::parse::CopyInto;
@@ -154,7 +154,7 @@ impl Binder<'_> {
                     let Load { file, role, loaded_micros, tally } = load;
                     let names =
                         [schema.name.as_str(), &table.name, &file.url(), environment.role_name(*role)].map(Typed::text);
-                    let row = |rest: &[Typed]| [&names[..], &[instant(*loaded_micros)], rest].concat();
+                    let row = |rest: &[Typed]| [&names[..], &[Typed::instant(*loaded_micros)], rest].concat();
                     if !shows_errors {
                         let [bytes, loaded, rejected] =
                             [file.bytes, tally.rows, tally.rejected].map(|count| Typed::int8(count as i64));

@@ -73,6 +73,10 @@ impl Typed {
         Self::new(lit(value), SqlType::Int8)
     }
 
+    pub fn instant(micros: i64) -> Self {
+        Self::literal(ScalarValue::TimestampMicrosecond(Some(micros), Some("UTC".into())), SqlType::TimestampTz)
+    }
+
     pub fn as_text(&self) -> Option<&str> {
         self.expr.as_literal()?.try_as_str()?
     }

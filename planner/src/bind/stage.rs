@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use datafusion::common::ScalarValue;
 use staddle_catalog::{
     Definition, Error, FileFormat, FileKind, Integration, Kind, Privilege, Result, S3Access, SqlType, Stage, bail,
     error,
@@ -75,10 +74,6 @@ fn resolved(url: &Url) -> String {
     format!("{}/", real.as_ref().unwrap_or(url).as_str().trim_end_matches('/'))
 }
 
-pub fn instant(micros: i64) -> Typed {
-    Typed::literal(ScalarValue::TimestampMicrosecond(Some(micros), Some("UTC".into())), SqlType::TimestampTz)
-}
-
 impl<'a> Binder<'a> {
     pub(super) fn check_reach(&self, url: &Url, integration: Option<&Integration>) -> Result<()> {
         let (reached, own) = (resolved(url), resolved(self.environment.storage_url));
@@ -135,7 +130,7 @@ impl<'a> Binder<'a> {
 
     pub(super) fn list(&mut self, path: &StagePath, pattern: Option<&str>) -> Result<Relation> {
         let row = |file: &StagedFile| {
-            vec![Typed::text(file.url()), Typed::int8(file.bytes as i64), instant(file.modified_micros)]
+            vec![Typed::text(file.url()), Typed::int8(file.bytes as i64), Typed::instant(file.modified_micros)]
         };
         let columns = [("name", SqlType::Text), ("size", SqlType::Int8), ("last_modified", SqlType::TimestampTz)];
         let (location, stage) = self.locate(path, Privilege::Usage)?;
