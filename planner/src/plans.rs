@@ -10,8 +10,8 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, JoinConstraint, JoinType, NullEquality, ScalarValue};
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{
-    Aggregate, BinaryExpr, EmptyRelation, Expr, FetchType, Filter, Join, Limit, LogicalPlan, Operator, Projection,
-    SkipType, Sort, SortExpr, Union, Window, binary_expr, lit,
+    Aggregate, BinaryExpr, EmptyRelation, Expr, ExprSchemable, FetchType, Filter, Join, Limit, LogicalPlan, Operator,
+    Projection, SkipType, Sort, SortExpr, Union, Window, binary_expr, lit,
 };
 use staddle_catalog::SqlType::{Date, Timestamp, TimestampTz};
 use staddle_catalog::{Error, Result};
@@ -173,6 +173,11 @@ pub fn not_distinct(left: Expr, right: Expr) -> Expr {
 
 pub fn null_of(data_type: &arrow::datatypes::DataType) -> Result<Expr> {
     ScalarValue::try_new_null(data_type).map(lit).for_client()
+}
+
+/// A NULL of the type that `value` has over the plan's rows.
+pub fn null_like(value: &Expr, plan: &LogicalPlan) -> Result<Expr> {
+    null_of(&value.get_type(plan.schema()).for_client()?)
 }
 
 /// A count that is NULL for want of a matching group is 0.

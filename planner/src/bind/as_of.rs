@@ -3,17 +3,16 @@
 //! The two sides' times are sorted together, so that a running maximum carries the latest right time
 //! to each left row. An ordinary join on that time then fetches the right row.
 
-use datafusion::common::{JoinType, ScalarValue};
+use datafusion::common::JoinType;
 use datafusion::functions_aggregate::min_max;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
 use sqlparser::ast::{self, JoinConstraint};
 use staddle_catalog::{Result, error};
-use staddle_engine::error::ForClient;
 
 use super::Binder;
 use super::scope::{Relation, Scope};
 use crate::parse::marker;
-use crate::plans::{self, as_binary, column, has_column, operands};
+use crate::plans::{self, as_binary, column, has_column, null_like, operands};
 
 /// A condition as `left value, operator, right value`.
 fn oriented(condition: &Expr, left: &LogicalPlan, right: &LogicalPlan) -> Option<(Expr, Operator, Expr)> {
@@ -25,10 +24,6 @@ fn oriented(condition: &Expr, left: &LogicalPlan, right: &LogicalPlan) -> Option
     let (ours, operator, theirs) =
         readings.into_iter().find(|(ours, _, theirs)| is_of(ours, left) && is_of(theirs, right))?;
     Some((ours.clone(), operator, theirs.clone()))
-}
-
-fn null_like(value: &Expr, plan: &LogicalPlan) -> Result<Expr> {
-    value.get_type(plan.schema()).and_then(|data_type| ScalarValue::try_new_null(&data_type)).map(lit).for_client()
 }
 
 impl Binder<'_> {

@@ -2,9 +2,8 @@
 
 use datafusion::common::JoinType;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use staddle_catalog::{Result, SqlType};
-use staddle_engine::error::ForClient;
 
 use super::Binder;
 use super::aggregate::AggregateCall;
@@ -71,7 +70,6 @@ impl Binder<'_> {
             .zip(&results)
             .map(|(call, name)| AggregateCall { name: name.clone(), ..call.clone() }.into_expr());
         let finest = plans::aggregate(plan, all.iter().map(column).collect(), finest.collect())?;
-        let types = std::sync::Arc::clone(finest.schema());
         let mut levels = vec![Level { plan: finest, keys: all, results }];
         let outputs: Vec<String> =
             keys.iter().map(|key| self.fresh_name(column_name(key).unwrap_or_default())).collect();
@@ -96,10 +94,8 @@ impl Binder<'_> {
             let mut values = vec![lit(index).alias(&number)];
             for (key, output) in keys.iter().zip(&outputs) {
                 let is_in_set = column_name(key).is_some_and(|name| level.keys.contains(name));
-                values.push(
-                    if is_in_set { key.clone() } else { plans::null_of(&key.get_type(&types).for_client()?)? }
-                        .alias(output),
-                );
+                values
+                    .push(if is_in_set { key.clone() } else { plans::null_like(key, &levels[0].plan)? }.alias(output));
             }
             let result = |(call, name): (&AggregateCall, &String)| {
                 if call.counts() { or_zero(column(name)) } else { column(name) }.alias(&call.name)
@@ -141,12 +137,9 @@ impl Binder<'_> {
         for set in (0..).zip(sets).filter(|(_, set)| set.is_empty()).map(|(set, _): (i32, _)| set) {
             let value = |name: &String| match column(name) {
                 column if column == number => Ok(lit(set).alias(name)),
-                column => {
-                    Ok(lit(datafusion::common::ScalarValue::try_new_null(&column.get_type(branches[0].schema())?)?)
-                        .alias(name))
-                }
+                column => plans::null_like(&column, &branches[0]).map(|null| null.alias(name)),
             };
-            let row = used.iter().map(value).collect::<datafusion::common::Result<_>>().for_client()?;
+            let row = used.iter().map(value).collect::<Result<_>>()?;
             branches.push(plans::project(plans::single_row(), row)?);
         }
         Ok((plans::union(branches)?, number))
