@@ -18,7 +18,7 @@ use crate::parse::{
     ColumnDefinition, ConstraintDefinition, CreateTable, RuleDefinition, SequenceOptions, TableElement, columns_named,
     name_parts, rename_columns,
 };
-use crate::{Lock, Tag, quote_identifier};
+use crate::{Lock, Step, Tag, quote_identifier};
 
 pub struct Design {
     /// Its definition is out of date.
@@ -117,7 +117,10 @@ impl Binder<'_> {
         match source {
             Some(source) if create.with_data => {
                 self.tag = Some(Tag::Counted("SELECT"));
-                self.fill(&object, source)
+                let targets = table_of(&object)?.columns[..source.scope.0.len()].to_vec();
+                let write = self.load(&object, source, targets)?;
+                self.steps.push(Step::Write(Box::new(write)));
+                Ok(())
             }
             Some(_) => {
                 self.set_tag("CREATE TABLE", "as");

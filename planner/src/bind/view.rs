@@ -1,15 +1,11 @@
 //! Creating views.
 
-use std::sync::Arc;
-
 use sqlparser::ast::{ObjectName, Query};
-use staddle_catalog::{Change, Definition, Kind, Object, ROOT, Result, SqlType, View, bail, error};
+use staddle_catalog::{Change, Definition, Kind, ROOT, Result, SqlType, View, bail, error};
 
 use super::design::check_column_names;
 use super::scope::{Relation, Scope};
-use super::write::table_of;
 use super::{Binder, refuse};
-use crate::Step;
 use crate::parse::{IfExists, Written};
 
 impl Binder<'_> {
@@ -73,14 +69,6 @@ impl Binder<'_> {
             bail!(InvalidTableDefinition, "cannot drop, rename or retype columns of view \"{}\"", object.name);
         }
         self.replace(object.with(Definition::View(View { column_comments: old.column_comments.clone(), ..view })));
-        Ok(())
-    }
-
-    /// Adds the step that writes a query's columns into the table's first.
-    pub(super) fn fill(&mut self, object: &Arc<Object>, rows: Relation) -> Result<()> {
-        let targets = table_of(object)?.columns[..rows.scope.0.len()].to_vec();
-        let write = self.load(object, rows, targets)?;
-        self.steps.push(Step::Write(Box::new(write)));
         Ok(())
     }
 }
