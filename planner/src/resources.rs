@@ -87,7 +87,7 @@ impl Resources {
 
 /// Stops binding until what is needed has been fetched. It never reaches a client.
 pub fn not_fetched() -> Error {
-    Error::internal("a stage was not listed")
+    Error::internal("something that binding needs was not fetched")
 }
 
 /// A `PATTERN` must match a file's whole path.

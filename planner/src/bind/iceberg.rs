@@ -11,7 +11,7 @@ use staddle_storage::stage::{Location, StagedFile};
 
 use super::Binder;
 use super::scope::Relation;
-use super::staged::{Described, Groups, Shape};
+use super::staged::{Described, Groups, ScanColumns};
 use crate::parse::StagePath;
 use crate::resources::{Need, not_fetched};
 use crate::source::StagedInput;
@@ -26,7 +26,7 @@ pub fn iceberg_groups(table: &IcebergTable, files: Described, names: &[String]) 
             return Err(Error::internal("not a data file of its table"));
         };
         let sources = table.sources(&table.files[index], &stored.columns, &stored.field_ids)?;
-        let (mut shape, mut columns, mut folders) = (Shape::default(), Vec::new(), Vec::new());
+        let (mut shape, mut columns, mut folders) = (ScanColumns::default(), Vec::new(), Vec::new());
         for ((name, column), source) in names.iter().zip(&table.columns).zip(sources) {
             let named = (name.clone(), Some(column.sql_type));
             match source {
@@ -70,7 +70,7 @@ impl Binder<'_> {
         let mut groups = iceberg_groups(table, files, &names)?;
         if groups.all.is_empty() {
             let columns = names.iter().cloned().zip(table.columns.iter().map(|column| Some(column.sql_type)));
-            groups.all.push((Shape { columns: columns.collect(), folders: Vec::new() }, Vec::new()));
+            groups.all.push((ScanColumns { columns: columns.collect(), folders: Vec::new() }, Vec::new()));
         }
         self.query_groups(location, groups, path, &names)
     }

@@ -14,7 +14,7 @@ use super::Binder;
 use super::iceberg::iceberg_groups;
 use super::scope::{Named, Relation, Scope, Typed};
 use super::stage::DataFiles;
-use super::staged::{Described, Groups, Shape};
+use super::staged::{Described, Groups, ScanColumns};
 use super::write::table_of;
 use crate::parse::CopyInto;
 use crate::plans::{self, single_row};
@@ -43,7 +43,7 @@ fn grouped(files: Described, table: &[Target]) -> Result<Groups> {
     for file in files {
         let names = target_names(file.1.names(), table, &file.0.url())?;
         let given: HashSet<&String> = names.iter().collect();
-        let columns = match Shape::parquet_columns(&file.1) {
+        let columns = match ScanColumns::parquet_columns(&file.1) {
             Some(columns) => names.iter().cloned().zip(columns.into_iter().map(|column| column.1)).collect(),
             None => (table.iter().filter(|target| given.contains(&target.name)))
                 .map(|target| (target.name.clone(), Some(target.sql_type)))

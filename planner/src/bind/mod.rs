@@ -257,6 +257,7 @@ struct Binder<'a> {
     pinned_sequence: Option<Arc<Object>>,
     /// By table, the columns that the statement gives values.
     assigned: HashMap<ObjectId, BTreeSet<ColumnId>>,
+    /// As [`signal::signals_in`] gives them.
     signals: Vec<(usize, Signal, usize)>,
 }
 

@@ -53,7 +53,7 @@ pub struct Reading {
     pub policies_applied: usize,
     pub is_restricted: bool,
     pub reads_journals: bool,
-    /// The result depends on more than those.
+    /// The result depends on more than the tables and views that it reads.
     pub varies: bool,
     pub uses_zone: std::cell::Cell<bool>,
     /// Inside `FOR UPDATE`.

@@ -18,13 +18,13 @@ pub type Described = Vec<(StagedFile, Arc<Description>)>;
 
 /// The columns of a scan. One that can only be NULL has no type.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Shape {
+pub struct ScanColumns {
     pub columns: Vec<(String, Option<SqlType>)>,
     /// These follow, from the names of folders.
     pub folders: Vec<(String, Option<SqlType>)>,
 }
 
-impl Shape {
+impl ScanColumns {
     /// A Parquet file's values keep their own types until after the scan.
     pub fn parquet_columns(description: &Description) -> Option<Vec<(String, Option<SqlType>)>> {
         let Description::Parquet(parquet) = description else { return None };
@@ -35,8 +35,8 @@ impl Shape {
 /// Files, by the columns that they give.
 #[derive(Default)]
 pub struct Groups {
-    pub all: Vec<(Shape, Vec<StagedInput>)>,
-    positions: HashMap<Shape, usize>,
+    pub all: Vec<(ScanColumns, Vec<StagedInput>)>,
+    positions: HashMap<ScanColumns, usize>,
 }
 
 impl Groups {
@@ -62,10 +62,13 @@ impl Groups {
             Description::Parquet(_) => (0..columns.len()).map(Some).collect(),
             Description::Text { .. } => columns.iter().map(|(name, _)| places.get(name).copied()).collect(),
         };
-        self.insert(Shape { columns, folders }, StagedInput { file, description, columns: positions, folders: values });
+        self.insert(
+            ScanColumns { columns, folders },
+            StagedInput { file, description, columns: positions, folders: values },
+        );
     }
 
-    pub fn insert(&mut self, shape: Shape, input: StagedInput) {
+    pub fn insert(&mut self, shape: ScanColumns, input: StagedInput) {
         let group = *self.positions.entry(shape.clone()).or_insert(self.all.len());
         if group == self.all.len() {
             self.all.push((shape, Vec::new()));
@@ -96,7 +99,7 @@ impl Binder<'_> {
     pub(super) fn scan_files(
         &mut self,
         location: &Location,
-        (shape, files): (Shape, Vec<StagedInput>),
+        (shape, files): (ScanColumns, Vec<StagedInput>),
         path: &StagePath,
         purpose: Purpose,
         table: &[Column],
@@ -150,7 +153,7 @@ impl Binder<'_> {
             let is_read = |(name, _): &&(String, Option<SqlType>)| {
                 !folder_types.contains_key(name.as_str()) || names.contains(name)
             };
-            let columns = Shape::parquet_columns(&file.1)
+            let columns = ScanColumns::parquet_columns(&file.1)
                 .unwrap_or_else(|| text_columns.iter().filter(is_read).cloned().collect());
             groups.add(file, columns, &names, |name| folder_types.get(name).copied());
         }

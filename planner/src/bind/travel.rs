@@ -72,7 +72,7 @@ impl<'a> Binder<'a> {
         })
     }
 
-    /// The entries from `start` on, each with its place.
+    /// The entries from `start` on, each as its run and its position there.
     fn entries(&mut self, history: &History, start: Place) -> Result<Vec<(Run, usize)>> {
         // Every missing run is asked for before the first error is returned.
         let runs: Vec<Result<Run>> = (start.run..=history.archived.len()).map(|run| self.run(history, run)).collect();
@@ -230,7 +230,7 @@ impl<'a> Binder<'a> {
         Ok(Table { protections: protecting_past(object, &past)?, ..past })
     }
 
-    /// From `start` to the table as this statement sees it.
+    /// From the first of the entries to the table as this statement sees it.
     fn spans(&mut self, object: &Object, entries: &[(Run, usize)]) -> Result<Vec<Span>> {
         let (now, mut spans) = (table_of(object)?, Vec::new());
         let cause = |(run, position): &(Run, usize)| run[*position].cause;

@@ -78,7 +78,7 @@ struct Classes {
 /// A plan's class, and its inputs'.
 struct Classified(usize, Vec<Classified>);
 
-fn table_of(scan: &TableScan) -> Option<String> {
+fn table_identity(scan: &TableScan) -> Option<String> {
     let source = Source::of(scan).ok()?;
     let Origin::Table { object, manifest, .. } = &source.origin else { return None };
     Some(format!("{} {:p} {} {:?}", object.id, Arc::as_ptr(manifest), source.columns.len(), source.movement))
@@ -93,7 +93,7 @@ impl Classes {
         let exprs = plan.expressions().into_iter().map(|expr| plans::replace(expr.unalias(), position));
         let exprs: Vec<Expr> = exprs.collect::<Result<_>>()?;
         let details = match plan {
-            LogicalPlan::TableScan(scan) => table_of(scan),
+            LogicalPlan::TableScan(scan) => table_identity(scan),
             LogicalPlan::Join(join) => Some(join.join_type.to_string()),
             LogicalPlan::Aggregate(aggregate) => Some(aggregate.group_expr.len().to_string()),
             LogicalPlan::Sort(sort) => {
@@ -177,7 +177,7 @@ fn is_worth_sharing(plan: &LogicalPlan) -> Result<bool> {
 /// Whether it reads only what can be told to be the same in two copies of it.
 pub fn is_shared_if_repeated(plan: &LogicalPlan) -> bool {
     let is_unknown = |node: &LogicalPlan| match node {
-        LogicalPlan::TableScan(scan) => Ok(table_of(scan).is_none()),
+        LogicalPlan::TableScan(scan) => Ok(table_identity(scan).is_none()),
         other => Ok(matches!(other, LogicalPlan::Extension(_))),
     };
     !plan.exists(is_unknown).unwrap_or(true)
@@ -186,7 +186,9 @@ pub fn is_shared_if_repeated(plan: &LogicalPlan) -> bool {
 fn scans_a_table_twice(plan: &LogicalPlan) -> bool {
     let mut seen = HashSet::new();
     let is_repeat = |node: &LogicalPlan| {
-        Ok(matches!(node, LogicalPlan::TableScan(scan) if table_of(scan).is_some_and(|table| !seen.insert(table))))
+        Ok(
+            matches!(node, LogicalPlan::TableScan(scan) if table_identity(scan).is_some_and(|table| !seen.insert(table))),
+        )
     };
     plan.exists(is_repeat).unwrap_or(false)
 }
