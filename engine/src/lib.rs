@@ -31,3 +31,10 @@ pub mod write;
 
 pub use codec::{Codec, pack_deep_subtrees};
 pub use expression::Expression;
+
+/// For property tests: the same cases on every run, and no file of past failures.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
