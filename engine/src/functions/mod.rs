@@ -9,6 +9,7 @@ mod binary;
 mod calendar;
 pub mod cast;
 pub(crate) mod conditional;
+mod date_part;
 mod distinct;
 mod formatting;
 mod guards;
@@ -40,7 +41,7 @@ use staddle_catalog::{Error, Result, SqlType};
 use staddle_storage::types::arrow_type;
 
 pub(crate) use self::arithmetic::float_overflow;
-pub use self::calendar::extract_scale;
+pub use self::date_part::extract_scale;
 use self::kernel::Call;
 pub use self::quoting::quote_identifier;
 use crate::error::ForDataFusion;
@@ -127,6 +128,7 @@ static BUILTINS: LazyLock<HashMap<&str, Vec<Builtin>>> = LazyLock::new(|| {
         calendar::all(),
         cast::all(),
         conditional::all(),
+        date_part::all(),
         formatting::all(),
         guards::all(),
         interval_parts::all(),
