@@ -3,18 +3,16 @@
 use std::num::IntErrorKind;
 use std::sync::Arc;
 
-use arrow::array::{
-    ArrayRef, AsArray, BinaryViewArray, BooleanArray, FixedSizeBinaryArray, NullBufferBuilder, StringViewArray,
-};
+use arrow::array::{ArrayRef, BinaryViewArray, BooleanArray, FixedSizeBinaryArray, NullBufferBuilder, StringViewArray};
 use arrow::buffer::{MutableBuffer, ScalarBuffer};
-use arrow::datatypes::{ArrowNativeType, DataType, Decimal128Type};
+use arrow::datatypes::{ArrowNativeType, DataType};
 use datafusion::common::ScalarValue;
 use staddle_catalog::{Error, Numeric, Result, SqlType, bail, error};
 use staddle_storage::types::{arrow_type, canonical, native_array};
 
 use super::array::ArrayBuilder;
 use super::datetime::{self, MICROS_PER_DAY};
-use super::decimal::{Decimal, digit_count, power_of_ten, refuses_rounding};
+use super::decimal::{Decimal, power_of_ten, refuses_rounding};
 use super::interval::Interval;
 use super::views::Views;
 use super::{BINARY_EPOCH_DAYS, BINARY_JSON_VERSION, Zone, json};
@@ -24,7 +22,7 @@ const MAX_STRING_BYTES: usize = 1 << 30;
 
 /// Builds a column of any SQL type. A value that is refused leaves the column as it was.
 pub struct ColumnBuilder {
-    sql_type: SqlType,
+    pub(super) sql_type: SqlType,
     zone: Zone,
     /// Of one value in `fixed`.
     width: usize,
@@ -284,7 +282,7 @@ impl ColumnBuilder {
     }
 
     /// Takes the one value pushed so far.
-    pub fn finish_scalar(&mut self) -> Result<ScalarValue> {
+    pub(super) fn finish_scalar(&mut self) -> Result<ScalarValue> {
         ScalarValue::try_from_array(&self.finish(), 0).map_err(Error::internal)
     }
 }
@@ -306,57 +304,6 @@ pub fn client_text(bytes: &[u8]) -> Result<&str> {
         Ok(text) if memchr::memchr(0, bytes).is_none() => Ok(text),
         _ => bail!(CharacterNotInRepertoire, "invalid byte sequence for encoding \"UTF8\""),
     }
-}
-
-/// An array of plain `numeric`, with as many decimals as its elements need and have room for.
-fn exact_numerics(bytes: &[u8], is_binary: bool, zone: Zone) -> Result<(SqlType, ScalarValue)> {
-    let at_scale = |scale| {
-        let mut builder = ColumnBuilder::new(SqlType::Numeric(Numeric { scale, ..Numeric::BARE }).array(), zone);
-        if is_binary { builder.push_binary(bytes) } else { builder.push_text_bytes(bytes) }?;
-        Ok::<_, Error>((builder.sql_type, builder.finish_scalar()?))
-    };
-    let finest = (Numeric::BARE.scale + 1..=Numeric::MAX_PRECISION)
-        .rev()
-        .find_map(|scale| Some((scale, at_scale(scale).ok()?.1)));
-    let Some((scale, ScalarValue::List(list))) = finest else { return at_scale(Numeric::BARE.scale) };
-    let digits = list.values().as_primitive::<Decimal128Type>();
-    let is_enough = |fewer: &u8| digits.iter().flatten().all(|value| value % 10i128.pow((scale - fewer).into()) == 0);
-    at_scale((Numeric::BARE.scale..scale).find(is_enough).unwrap_or(scale))
-}
-
-/// A numeric constant, typed with just the digits it has.
-pub fn exact_numeric(value: Decimal) -> Result<(SqlType, ScalarValue)> {
-    let mut builder =
-        ColumnBuilder::new(SqlType::Numeric(Numeric::computed(digit_count(value.digits), value.scale)), Zone::UTC);
-    builder.push_decimal(value)?;
-    Ok((builder.sql_type, builder.finish_scalar()?))
-}
-
-/// A statement's parameter as a client sends it, and the type that holds it exactly.
-pub fn parse_parameter(
-    bytes: Option<&[u8]>,
-    is_binary: bool,
-    sql_type: SqlType,
-    zone: Zone,
-) -> Result<(SqlType, ScalarValue)> {
-    let mut builder = ColumnBuilder::new(sql_type, zone);
-    match (bytes, is_binary, sql_type) {
-        (None, ..) => builder.push_null(),
-        (Some(bytes), true, SqlType::Numeric(_)) => return exact_numeric(Decimal::parse_binary(bytes, None)?),
-        (Some(bytes), false, SqlType::Numeric(_)) => {
-            return exact_numeric(Decimal::parse(&String::from_utf8_lossy(bytes), None)?);
-        }
-        (Some(bytes), _, SqlType::Array(element)) if element.sql_type() == SqlType::NUMERIC => {
-            return exact_numerics(bytes, is_binary, zone);
-        }
-        // A name, which only the planner can look up.
-        (Some(_), false, SqlType::Oid(_)) if sql_type != SqlType::OID => {
-            return Ok((sql_type, parse_parameter(bytes, false, SqlType::Text, zone)?.1));
-        }
-        (Some(bytes), true, _) => builder.push_binary(bytes)?,
-        (Some(bytes), false, _) => builder.push_text_bytes(bytes)?,
-    }
-    Ok((sql_type, builder.finish_scalar()?))
 }
 
 fn exactly<const N: usize>(bytes: &[u8]) -> Result<[u8; N]> {

@@ -8,12 +8,14 @@ mod input;
 pub mod interval;
 pub mod json;
 mod output;
+mod parameter;
 mod views;
 mod zone;
 
 pub use csv_field::CsvQuoting;
-pub use input::{ColumnBuilder, client_text, exact_numeric, fit_text, parse_bool, parse_parameter, parse_scalar};
+pub use input::{ColumnBuilder, client_text, fit_text, parse_bool, parse_scalar};
 pub use output::{ValueWriter, binary_writer, text_of, text_writer};
+pub use parameter::{exact_numeric, parse_parameter};
 pub use zone::Zone;
 
 /// Days from 1970-01-01, Arrow's epoch, to 2000-01-01, that of PostgreSQL's binary forms.
