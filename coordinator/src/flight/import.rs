@@ -12,7 +12,7 @@ use arrow::datatypes::{DataType, Decimal128Type, Field, Float32Type, Float64Type
 use arrow::error::ArrowError;
 use staddle_catalog::{Error, Numeric, NumericStyle, Result, SqlType, bail, error};
 use staddle_engine::functions::cast::{Context, assign, required_context};
-use staddle_engine::scan::check_values;
+use staddle_engine::load::check_values;
 use staddle_engine::values::Zone;
 use staddle_storage::stage::plain_type;
 use staddle_storage::types::{arrow_type, canonical, list_array, used_elements};

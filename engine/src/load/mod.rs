@@ -27,6 +27,7 @@ mod quick;
 mod records;
 mod spelling;
 mod total;
+mod valid;
 mod window;
 
 use std::sync::Arc;
@@ -38,6 +39,7 @@ pub use self::describe::{Description, Target, describe};
 pub use self::infer::{common_columns, folder_type};
 pub use self::part::{Extent, Field, Part, Purpose, Reading};
 use self::spelling::Spelling;
+pub use self::valid::check_values;
 
 /// As many as a table can have.
 pub const MAX_COLUMNS: usize = 4000;

@@ -25,9 +25,8 @@ use super::csv::Tokenizer;
 use super::records::Records;
 use super::spelling::Spelling;
 use super::window::{MAX_RECORD_BYTES, Window, count_lines, too_long};
-use super::{Layout, Syntax, exact};
+use super::{Layout, Syntax, check_values, exact};
 use crate::error::ForClient;
-use crate::scan::check_values;
 use crate::values::Zone;
 
 /// The rejected rows that one worker keeps for one statement, and how much of each. All are counted.

@@ -12,7 +12,7 @@ mod values;
 pub use filter::{ScanFilter, Share};
 pub use path::{FIRST_PATH_ID, PathColumn, path_column};
 pub use series::Series;
-pub use stage::{StageScan, check_values};
+pub use stage::StageScan;
 pub use table::{ROW_ID, ScanFile, TableScan};
 pub use unnest::Unnest;
 pub use values::Values;

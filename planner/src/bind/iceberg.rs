@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use staddle_catalog::{Error, Result};
+use staddle_engine::load::check_values;
 use staddle_engine::load::{Description, fold_names};
-use staddle_engine::scan::check_values;
 use staddle_engine::values::{Zone, text_of};
 use staddle_storage::iceberg::{IcebergTable, Source};
 use staddle_storage::stage::{Location, StagedFile};
