@@ -9,7 +9,7 @@ use staddle_storage::types::canonical;
 use super::kernel::{Call, rowwise};
 use super::{Builtin, builtin};
 use crate::values::decimal::Decimal;
-use crate::values::{ColumnBuilder, interval, text_of};
+use crate::values::{interval, text_of};
 
 pub(super) fn all() -> Vec<Builtin> {
     let span = SqlType::Numeric(Numeric::computed(Numeric::MAX_PRECISION, 0));
@@ -78,8 +78,7 @@ fn raise(call: &Call<'_>) -> Result<ArrayRef> {
 
 /// A row's text, as in `(1,"a b",)`.
 fn record(call: &Call<'_>) -> Result<ArrayRef> {
-    let mut column = ColumnBuilder::new(Text, call.zone);
-    for row in 0..call.rows {
+    call.each_row(|row| {
         let field =
             |index: usize| match text_of(&call.arrays[index], call.row_of(index, row), call.types[index], call.zone) {
                 Some(text)
@@ -90,9 +89,8 @@ fn record(call: &Call<'_>) -> Result<ArrayRef> {
                 }
                 plain => plain.unwrap_or_default(),
             };
-        column.push_string(&format!("({})", (0..call.arrays.len()).map(field).collect::<Vec<_>>().join(",")))?;
-    }
-    Ok(column.finish())
+        Ok(format!("({})", (0..call.arrays.len()).map(field).collect::<Vec<_>>().join(",")))
+    })
 }
 
 /// One of the values that [`record`] was given, as text.

@@ -6,15 +6,16 @@ use staddle_catalog::SqlType::{self, Float8, Int4, Text, TimestampTz};
 
 use super::calendar::make_timestamp;
 use super::kernel::{Call, LastUsed, rowwise};
-use super::math::generate;
 use super::{Builtin, builtin};
 use crate::values::Zone;
 use crate::values::interval::Interval;
 
 pub(super) fn all() -> Vec<Builtin> {
     let mut all = vec![
-        builtin("clock_timestamp", &[], TimestampTz, |call| generate(call, || chrono::Utc::now().timestamp_micros()))
-            .volatile(),
+        builtin("clock_timestamp", &[], TimestampTz, |call| {
+            call.each_row(|_| Ok(chrono::Utc::now().timestamp_micros()))
+        })
+        .volatile(),
         builtin(
             "make_timestamptz",
             &[Int4, Int4, Int4, Int4, Int4, Float8],

@@ -6,9 +6,8 @@ use staddle_catalog::{Result, bail};
 use staddle_storage::types::native_values;
 
 use super::calendar::parse_unit;
-use super::kernel::{Call, Output, rowwise};
+use super::kernel::{Call, rowwise};
 use super::{Builtin, builtin};
-use crate::values::ColumnBuilder;
 use crate::values::datetime::{MICROS_PER_DAY, MICROS_PER_MINUTE, out_of_range};
 use crate::values::interval::{Interval, Unit};
 
@@ -88,16 +87,14 @@ fn truncate(name: &str, span: Interval) -> Result<Interval> {
 
 fn overlaps(call: &Call<'_>) -> Result<ArrayRef> {
     let values: Vec<_> = call.arrays.iter().map(|array| native_values::<i64>(array)).collect();
-    let mut column = ColumnBuilder::new(Bool, call.zone);
-    for row in 0..call.rows {
+    call.each_row(|row| {
         let end = |index: usize| {
             let row = call.row_of(index, row);
             call.arrays[index].is_valid(row).then(|| values[index][row])
         };
         let periods = Period::new(end(0), end(1)).zip(Period::new(end(2), end(3)));
-        periods.and_then(|(left, right)| left.overlaps(right)).push(&mut column)?;
-    }
-    Ok(column.finish())
+        Ok(periods.and_then(|(left, right)| left.overlaps(right)))
+    })
 }
 
 /// Holds its start but not its end, unless the two are equal.

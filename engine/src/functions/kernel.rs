@@ -53,6 +53,15 @@ impl<'a> Call<'a> {
         Ok(column.finish())
     }
 
+    /// Runs `function` on the number of each row, for a kernel that reads its own arguments.
+    pub fn each_row<R: Output>(&self, mut function: impl FnMut(usize) -> Result<R>) -> Result<ArrayRef> {
+        let mut column = ColumnBuilder::new(self.returns, self.zone);
+        for row in 0..self.rows {
+            function(row)?.push(&mut column)?;
+        }
+        Ok(column.finish())
+    }
+
     /// Runs `function` on every row of two primitive arguments, NULL or not, in a loop that vectorizes.
     /// It also says whether it failed; then the result is `None`, and [`Self::map`] should find out if
     /// that was on a real value.

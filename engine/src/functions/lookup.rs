@@ -12,11 +12,10 @@ use staddle_catalog::SqlType::{self, Bool, Int4, Text};
 use staddle_catalog::{Kind, OidKind, Result, error};
 use staddle_storage::types::arrow_type;
 
-use super::kernel::{self, Call, rowwise};
+use super::kernel::{Call, rowwise};
 use super::quoting::quote_identifier;
 use super::{Builtin, Parameter, builtin, generic};
 use crate::error::ForClient;
-use crate::values::ColumnBuilder;
 
 const OID: SqlType = SqlType::OID;
 const UTF8: i32 = 6;
@@ -120,15 +119,13 @@ pub fn settle_oid(found: Option<i64>, text: &str, kind: OidKind) -> Result<i64> 
 fn settle_oids(call: &Call<'_>) -> Result<ArrayRef> {
     let kind = if let SqlType::Oid(kind) = call.returns { kind } else { OidKind::Plain };
     let (found, texts) = (call.arrays[0].as_primitive::<Int64Type>(), call.arrays[1].as_string_view());
-    let mut column = ColumnBuilder::new(call.returns, call.zone);
-    for row in 0..call.rows {
+    call.each_row(|row| {
         let [oid, text, must_exist] = [0, 1, 2].map(|index| call.row_of(index, row));
         let known = found.is_valid(oid).then(|| found.value(oid));
         let settled = texts.is_valid(text).then(|| settle_oid(known, texts.value(text), kind)).transpose();
         let must_exist = call.arrays[2].as_boolean().value(must_exist);
-        kernel::Output::push(if must_exist { settled? } else { settled.unwrap_or_default() }, &mut column)?;
-    }
-    Ok(column.finish())
+        if must_exist { settled } else { Ok(settled.unwrap_or_default()) }
+    })
 }
 
 pub struct TypeFacts {
@@ -225,14 +222,11 @@ fn type_name(oid: i64, modifier: Option<i32>) -> Option<String> {
 
 fn format_types(call: &Call<'_>) -> Result<ArrayRef> {
     let (oids, modifiers) = (call.arrays[0].as_primitive::<Int64Type>(), call.arrays[1].as_primitive::<Int32Type>());
-    let mut column = ColumnBuilder::new(Text, call.zone);
-    for row in 0..call.rows {
+    call.each_row(|row| {
         let [oid, modifier] = [0, 1].map(|index| call.row_of(index, row));
         let modifier = modifiers.is_valid(modifier).then(|| modifiers.value(modifier));
-        let name = oids.is_valid(oid).then(|| type_name(oids.value(oid), modifier).unwrap_or_else(|| "???".to_owned()));
-        kernel::Output::push(name, &mut column)?;
-    }
-    Ok(column.finish())
+        Ok(oids.is_valid(oid).then(|| type_name(oids.value(oid), modifier).unwrap_or_else(|| "???".to_owned())))
+    })
 }
 
 #[cfg(test)]

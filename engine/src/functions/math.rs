@@ -5,9 +5,8 @@ use staddle_catalog::{Numeric, NumericStyle, Result, bail};
 use uuid::Uuid;
 
 use super::arithmetic::{float_overflow, numeric, out_of_range};
-use super::kernel::{Call, Output, rowwise};
+use super::kernel::{Call, rowwise};
 use super::{Builtin, builtin};
-use crate::values::ColumnBuilder;
 use crate::values::decimal::{Decimal, division_by_zero, overflow, power_of_ten};
 
 const NUMERIC: SqlType = SqlType::NUMERIC;
@@ -40,7 +39,7 @@ pub(super) fn all() -> Vec<Builtin> {
     let to_places =
         |name, kernel| builtin(name, &[NUMERIC, Int4], NUMERIC, kernel).with_defaults(&["0"]).typed_by(rounded_type);
     let random_uuid = |name| {
-        builtin(name, &[], SqlType::Uuid, |call| generate(call, || Uuid::new_v4().as_bytes().to_vec())).volatile()
+        builtin(name, &[], SqlType::Uuid, |call| call.each_row(|_| Ok(Uuid::new_v4().as_bytes().to_vec()))).volatile()
     };
     let mut all = vec![
         to_places("round", |call| round(call, false)),
@@ -83,13 +82,14 @@ pub(super) fn all() -> Vec<Builtin> {
             Int4,
             rowwise!(|value: f64, low: f64, high: f64, count: i32| width_bucket(value, low, high, count)?),
         ),
-        builtin("pi", &[], Float8, |call| generate(call, || std::f64::consts::PI)),
-        builtin("random", &[], Float8, |call| generate(call, rand::random::<f64>)).volatile(),
+        builtin("pi", &[], Float8, |call| call.each_row(|_| Ok(std::f64::consts::PI))),
+        builtin("random", &[], Float8, |call| call.each_row(|_| Ok(rand::random::<f64>()))).volatile(),
         builtin("random", &[Int4, Int4], Int4, rowwise!(|low: Decimal, high: Decimal| random(low, high)?)).volatile(),
         builtin("random", &[Int8, Int8], Int8, rowwise!(|low: Decimal, high: Decimal| random(low, high)?)).volatile(),
         random_uuid("gen_random_uuid"),
         random_uuid("uuidv4"),
-        builtin("uuidv7", &[], SqlType::Uuid, |call| generate(call, || Uuid::now_v7().as_bytes().to_vec())).volatile(),
+        builtin("uuidv7", &[], SqlType::Uuid, |call| call.each_row(|_| Ok(Uuid::now_v7().as_bytes().to_vec())))
+            .volatile(),
         builtin(
             "factorial",
             &[Int8],
@@ -120,12 +120,6 @@ pub(super) fn all() -> Vec<Builtin> {
     });
     all.push(of_numerics);
     all
-}
-
-pub(super) fn generate<T: Output>(call: &Call<'_>, next: impl Fn() -> T) -> Result<arrow::array::ArrayRef> {
-    let mut column = ColumnBuilder::new(call.returns, call.zone);
-    (0..call.rows).try_for_each(|_| next().push(&mut column))?;
-    Ok(column.finish())
 }
 
 /// The scale is the number of places asked for, if that is a constant.

@@ -7,10 +7,10 @@ use arrow::array::ArrayRef;
 use staddle_catalog::SqlType::{self, Text};
 use staddle_catalog::{Result, bail, error};
 
-use super::kernel::{self, Call, rowwise};
+use super::kernel::{Call, rowwise};
 use super::strings::fits;
 use super::{Builtin, Parameter, builtin, generic};
-use crate::values::{ColumnBuilder, text_of};
+use crate::values::text_of;
 
 /// The keywords that PostgreSQL refuses as a name in at least one place.
 const RESERVED_WORDS: &str = "\
@@ -33,7 +33,7 @@ pub(super) fn all() -> Vec<Builtin> {
         builtin("quote_ident", &[Text], Text, rowwise!(|name: &str| bounded(quote_identifier(name))?)),
         of_any("quote_literal", |call| quote_values(call, None)),
         of_any("quote_nullable", |call| quote_values(call, Some("NULL"))).sees_nulls(),
-        builtin("format", &[Text], Text, |call| each_row(call, |row| format_row(call, row))).variadic().sees_nulls(),
+        builtin("format", &[Text], Text, |call| call.each_row(|row| format_row(call, row))).variadic().sees_nulls(),
     ]
 }
 
@@ -56,16 +56,10 @@ fn bounded(text: String) -> Result<String> {
     fits(text.len()).map(|()| text)
 }
 
-fn each_row(call: &Call<'_>, text: impl Fn(usize) -> Result<Option<String>>) -> Result<ArrayRef> {
-    let mut column = ColumnBuilder::new(Text, call.zone);
-    (0..call.rows).try_for_each(|row| kernel::Output::push(text(row)?, &mut column))?;
-    Ok(column.finish())
-}
-
 /// Quotes what a cast to text gives, which for booleans and `char(n)` is not what clients are sent.
 fn quote_values(call: &Call<'_>, null: Option<&str>) -> Result<ArrayRef> {
     let sql_type = if call.types[0].is_text() { Text } else { call.types[0] };
-    each_row(call, |row| match text_of(&call.arrays[0], call.row_of(0, row), sql_type, call.zone) {
+    call.each_row(|row| match text_of(&call.arrays[0], call.row_of(0, row), sql_type, call.zone) {
         None => Ok(null.map(str::to_owned)),
         Some(text) if sql_type == SqlType::Bool => Ok(Some(format!("'{}'", text == "t"))),
         Some(text) => bounded(quote_literal(&text)).map(Some),

@@ -10,7 +10,7 @@ use staddle_catalog::SqlType::{Bool, Bytea, Char, Int4, Int8, Text};
 use staddle_catalog::{Result, bail};
 
 use super::arithmetic::out_of_range;
-use super::kernel::{Call, Output, rowwise};
+use super::kernel::{Call, rowwise};
 use super::{Builtin, Parameter, builtin, generic};
 use crate::values::{ColumnBuilder, text_writer};
 
@@ -250,11 +250,10 @@ fn overlay(text: &str, new: &str, start: i32, count: i32) -> Result<String> {
 fn input_is_valid(call: &Call<'_>) -> Result<ArrayRef> {
     let texts = call.arrays[0].as_string_view();
     let mut parsed = ColumnBuilder::new(call.types[1], call.zone);
-    let mut column = ColumnBuilder::new(Bool, call.zone);
-    for row in (0..call.rows).map(|row| call.row_of(0, row)) {
-        texts.is_valid(row).then(|| parsed.push_text(texts.value(row)).is_ok()).push(&mut column)?;
-    }
-    Ok(column.finish())
+    call.each_row(|row| {
+        let at = call.row_of(0, row);
+        Ok(texts.is_valid(at).then(|| parsed.push_text(texts.value(at)).is_ok()))
+    })
 }
 
 fn initcap(text: &str) -> String {

@@ -11,7 +11,7 @@ use crate::functions::{Builtin, Parameter, builtin, generic};
 use crate::values::array::Texts;
 use crate::values::decimal::Decimal;
 use crate::values::json::{self, Number, Tree};
-use crate::values::{ColumnBuilder, Zone, text_of, text_writer};
+use crate::values::{Zone, text_of, text_writer};
 
 pub(super) fn all() -> Vec<Builtin> {
     let texts = Text.array();
@@ -107,37 +107,25 @@ fn converters<'a>(call: &Call<'a>) -> Vec<Converter<'a>> {
     call.arrays.iter().zip(call.types).map(|(array, sql_type)| converter(array, *sql_type, call.zone)).collect()
 }
 
-/// `build` gives `None` for NULL.
-fn each_row<'a>(call: &Call<'_>, build: impl Fn(usize) -> Result<Option<Tree<'a>>>) -> Result<ArrayRef> {
-    let mut column = ColumnBuilder::new(Jsonb, call.zone);
-    for row in 0..call.rows {
-        match build(row)? {
-            Some(tree) => column.push_bytes(&tree.encode()?)?,
-            None => column.push_null(),
-        }
-    }
-    Ok(column.finish())
-}
-
 fn to_jsonb(call: &Call<'_>) -> Result<ArrayRef> {
     let convert = converter(&call.arrays[0], call.types[0], call.zone);
-    each_row(call, |row| {
+    call.each_row(|row| {
         let at = call.row_of(0, row);
-        call.arrays[0].is_valid(at).then(|| convert(at)).transpose()
+        call.arrays[0].is_valid(at).then(|| convert(at)?.encode()).transpose()
     })
 }
 
 fn build_array(call: &Call<'_>) -> Result<ArrayRef> {
     let arguments = converters(call);
-    each_row(call, |row| {
+    call.each_row(|row| {
         let elements = arguments.iter().enumerate().map(|(index, convert)| convert(call.row_of(index, row)));
-        Ok(Some(Tree::Array(elements.collect::<Result<Vec<_>>>()?)))
+        Tree::Array(elements.collect::<Result<Vec<_>>>()?).encode()
     })
 }
 
 fn build_object(call: &Call<'_>) -> Result<ArrayRef> {
     let arguments = converters(call);
-    each_row(call, |row| {
+    call.each_row(|row| {
         if !arguments.len().is_multiple_of(2) {
             bail!(InvalidParameterValue, "argument list must have even number of elements");
         }
@@ -155,6 +143,6 @@ fn build_object(call: &Call<'_>) -> Result<ArrayRef> {
             };
             members.push((key, arguments[index + 1](call.row_of(index + 1, row))?));
         }
-        Ok(Some(Tree::object(members)))
+        Tree::object(members).encode()
     })
 }
