@@ -12,8 +12,8 @@ pub(crate) mod conditional;
 mod date_part;
 mod distinct;
 mod formatting;
-mod guards;
 mod instants;
+mod internal;
 mod interval_parts;
 mod intervals;
 mod json;
@@ -130,7 +130,7 @@ static BUILTINS: LazyLock<HashMap<&str, Vec<Builtin>>> = LazyLock::new(|| {
         conditional::all(),
         date_part::all(),
         formatting::all(),
-        guards::all(),
+        internal::all(),
         interval_parts::all(),
         math::all(),
         pattern::all(),

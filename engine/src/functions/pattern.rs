@@ -9,9 +9,9 @@ use regex::{Captures, Regex, RegexBuilder};
 use staddle_catalog::SqlType::{Bool, Int4, Text};
 use staddle_catalog::{Error, Result, bail, error};
 
-use super::kernel::{self, Arguments, Call, LastUsed, rowwise};
+use super::kernel::{self, Arguments, Call, LastUsed};
 use super::like::matches_like;
-use super::strings::{after, first, fits, padding};
+use super::strings::{after, first, fits};
 use super::{Builtin, builtin};
 use crate::values::array::ArrayBuilder;
 
@@ -92,12 +92,6 @@ pub(super) fn all() -> Vec<Builtin> {
                 Ok(groups.and_then(|groups| groups.get(usize::from(groups.len() > 1))).map(|found| found.as_str()))
             })
         }),
-        builtin(
-            "$pad",
-            &[Text, Int4],
-            Text,
-            rowwise!(|text: &str, length: i32| text.to_owned() + &padding(text, length, " ")?),
-        ),
     ]
 }
 

@@ -80,6 +80,12 @@ pub(super) fn all() -> Vec<Builtin> {
                 first(text, length.into()).to_owned() + &padding(text, length, fill)?
             }),
         ),
+        builtin(
+            "$pad",
+            &[Text, Int4],
+            Text,
+            rowwise!(|text: &str, length: i32| text.to_owned() + &padding(text, length, " ")?),
+        ),
         builtin("substr", &[Text, Int4], Text, rowwise!(|text: &str, start: i32| after(text, i64::from(start) - 1))),
         builtin(
             "substr",
@@ -230,7 +236,7 @@ pub(super) fn after(text: &str, count: i64) -> &str {
     &text[first(text, count).len()..]
 }
 
-pub(super) fn padding(text: &str, length: i32, fill: &str) -> Result<String> {
+fn padding(text: &str, length: i32, fill: &str) -> Result<String> {
     let missing = (length.max(0) as usize).saturating_sub(text.chars().count());
     fits(missing)?;
     Ok(fill.chars().cycle().take(missing).collect())
