@@ -1,7 +1,7 @@
 //! Rows that an operator puts aside: in memory while the worker has plenty, and then on its disk.
 
 use std::fs::File;
-use std::io::{Cursor, Write};
+use std::io::Write;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -9,13 +9,12 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::error::ArrowError;
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_plan::metrics::Count;
 use futures::TryStreamExt;
-use staddle_catalog::{Error, Result};
+use staddle_catalog::Result;
 use staddle_storage::hash::mix;
+use staddle_storage::ipc;
 use staddle_storage::types::{compact, used_bytes};
 
 use crate::concat::concat_rows;
@@ -55,8 +54,7 @@ impl Piece {
         };
         let mut bytes = vec![0; (range.end - range.start) as usize];
         file.read_exact_at(&mut bytes, range.start).map_err(ArrowError::from).for_client()?;
-        let mut reader = StreamReader::try_new(Cursor::new(bytes), None).for_client()?;
-        reader.next().ok_or_else(|| Error::internal("spilled rows are missing"))?.for_client()
+        ipc::decode(&bytes).for_client()
     }
 }
 
@@ -122,9 +120,7 @@ impl Stash {
     }
 
     fn spill(&mut self, rows: &RecordBatch) -> Result<Place, ArrowError> {
-        let mut writer = StreamWriter::try_new(Vec::new(), rows.schema_ref())?;
-        writer.write(rows)?;
-        let bytes = writer.into_inner()?;
+        let bytes = ipc::encode(rows)?;
         let file = self.file.take().map_or_else(|| self.run.spill_file().map(Arc::new), Ok)?;
         (&**self.file.insert(Arc::clone(&file))).write_all(&bytes)?;
         self.spilled.add(bytes.len());
