@@ -12,13 +12,13 @@ use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility,
 };
-use staddle_catalog::{Numeric, error};
+use staddle_catalog::Numeric;
 use staddle_storage::stats::integer_extremes;
 use staddle_storage::types::{Integer, canonical, native_array, native_values};
 use staddle_storage::with_integers;
 
 use crate::error::ForDataFusion;
-use crate::values::decimal::power_of_ten;
+use crate::values::decimal::{power_of_ten, sum_overflow};
 
 pub fn exact_sum() -> Arc<AggregateUDF> {
     static SUM: LazyLock<Arc<AggregateUDF>> = LazyLock::new(SumOf::<i128>::udf);
@@ -153,7 +153,7 @@ impl Total for f64 {
 }
 
 fn overflow<T>() -> Result<T> {
-    Err(error!(NumericValueOutOfRange, "value out of range: overflow in a sum")).for_datafusion()
+    Err(sum_overflow()).for_datafusion()
 }
 
 fn add<T: Total>(totals: &mut [T], array: &ArrayRef, rows: impl Iterator<Item = (usize, usize)>) -> Result<()> {

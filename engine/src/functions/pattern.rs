@@ -13,7 +13,7 @@ use super::kernel::{self, Arguments, Call, LastUsed};
 use super::like::matches_like;
 use super::strings::{after, first, fits};
 use super::{Builtin, builtin};
-use crate::values::array::ArrayBuilder;
+use crate::values::array::{ArrayBuilder, quoted_element};
 
 const MAX_REGEX_BYTES: usize = 4 << 20;
 /// What an element of an array takes besides its text.
@@ -221,11 +221,10 @@ fn first_match(regex: &Regex, text: &str, is_global: bool, push: PushElement<'_>
 
 /// Arrays have one dimension, so each match's groups are given as an array literal.
 fn every_match(regex: &Regex, text: &str, is_global: bool, push: PushElement<'_>) -> Result<()> {
-    let quote = |group: &str| format!("\"{}\"", group.replace('\\', "\\\\").replace('"', "\\\""));
     for groups in matches_from(regex, text, 0).take(most_matches(is_global)) {
         let texts = group_texts(&groups);
         fits(texts.iter().flatten().map(|group| group.len()).sum())?;
-        let quoted: Vec<String> = texts.into_iter().map(|group| group.map_or("NULL".into(), quote)).collect();
+        let quoted: Vec<String> = texts.into_iter().map(|group| group.map_or("NULL".into(), quoted_element)).collect();
         let literal = format!("{{{}}}", quoted.join(","));
         push(Some(literal.as_str()))?;
     }

@@ -10,6 +10,7 @@ use staddle_catalog::{Error, Result, SqlType, bail, error};
 use super::infer::is_code;
 use super::spelling::{Mark, Spelling};
 use super::{Cell, Field, Form, Purpose, Reading, Syntax, csv, exact, json, quick};
+use crate::values::array::quoted_element;
 use crate::values::datetime::{iso_date, parse_timestamp};
 use crate::values::decimal::power_of_ten;
 use crate::values::json::read_string;
@@ -239,14 +240,13 @@ impl<'a> Converter<'a> {
 /// A JSON array in the form of a SQL one.
 fn array_literal(array: &str, holds_json: bool) -> Result<String> {
     let elements: Vec<&RawValue> = serde_json::from_str(array).map_err(|cause| json::malformed(cause.to_string()))?;
-    let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
     let mut written = Vec::new();
     for element in elements {
         let mut text = element.get();
         written.push(match text {
             "null" => "NULL".to_owned(),
-            _ if text.starts_with('"') && !holds_json => quoted(&read_string(&mut text)?),
-            _ => quoted(text),
+            _ if text.starts_with('"') && !holds_json => quoted_element(&read_string(&mut text)?),
+            _ => quoted_element(text),
         });
     }
     Ok(format!("{{{}}}", written.join(",")))

@@ -190,6 +190,11 @@ pub fn text_writer(array: &ArrayRef, element: SqlType, zone: Zone) -> ValueWrite
     })
 }
 
+/// For an array's text that is read back and never shown, so that quotes do no harm.
+pub(crate) fn quoted_element(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
 /// Quotes the element at the end of `out`, if it would not read back as it is.
 fn quote_from(start: usize, out: &mut Vec<u8>) {
     let text = &out[start..];

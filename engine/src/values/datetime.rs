@@ -313,7 +313,7 @@ pub fn write_time(micros: u64, out: &mut Vec<u8>) {
     }
 }
 
-pub fn write_offset(east_seconds: i32, out: &mut Vec<u8>) {
+fn write_offset(east_seconds: i32, out: &mut Vec<u8>) {
     let seconds = east_seconds.unsigned_abs();
     out.push(if east_seconds < 0 { b'-' } else { b'+' });
     write_two_digits(seconds / 3600, out);

@@ -44,6 +44,10 @@ pub fn overflow() -> Error {
     error!(NumericValueOutOfRange, "value overflows numeric format").detail("A numeric has at most 38 digits.")
 }
 
+pub(crate) fn sum_overflow() -> Error {
+    error!(NumericValueOutOfRange, "value out of range: overflow in a sum")
+}
+
 pub fn division_by_zero() -> Error {
     error!(DivisionByZero, "division by zero")
 }

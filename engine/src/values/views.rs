@@ -1,9 +1,9 @@
 //! Building a column of strings or bytes. Arrow's own builder has a case for each short length, and so
 //! mispredicts a branch for most values.
 
+use arrow::array::MAX_INLINE_VIEW_LEN;
 use arrow::buffer::{Buffer, ScalarBuffer};
 
-const MAX_INLINE_BYTES: usize = 12;
 const FIRST_BLOCK_BYTES: usize = 16 << 10;
 const MAX_BLOCK_BYTES: usize = 2 << 20;
 
@@ -38,7 +38,7 @@ impl Views {
     /// The value must be shorter than 4 GiB.
     #[inline(always)]
     pub fn push(&mut self, value: &[u8]) {
-        let rest = if value.len() <= MAX_INLINE_BYTES {
+        let rest = if value.len() <= MAX_INLINE_VIEW_LEN as usize {
             short_word(value)
         } else {
             if self.block.capacity() - self.block.len() < value.len() {

@@ -13,7 +13,7 @@ use datafusion::logical_expr::Operator;
 use futures::future::ready;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
-use staddle_catalog::{Numeric, Result, error};
+use staddle_catalog::{Numeric, Result};
 use staddle_storage::types::{Integer, native_array, native_values};
 use staddle_storage::with_integers;
 
@@ -23,7 +23,7 @@ use crate::error::ForClient;
 use crate::functions::conditional::compare;
 use crate::operator::{Batches, Run, in_batches};
 use crate::stash::{Piece, Stash};
-use crate::values::decimal::power_of_ten;
+use crate::values::decimal::{power_of_ten, sum_overflow};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RunningWindow {
@@ -167,8 +167,7 @@ impl RunningCall {
         (value, number): &mut (Option<i128>, i128),
         returns: &DataType,
     ) -> Result<ArrayRef> {
-        let (count, overflow) =
-            (marked.rows.num_rows(), || error!(NumericValueOutOfRange, "value out of range: overflow in a sum"));
+        let count = marked.rows.num_rows();
         let argument = self.argument.as_ref().map(|argument| argument.evaluate(&marked.rows)).transpose()?;
         let nulls = argument.as_ref().and_then(|argument| argument.logical_nulls());
         let inputs: Vec<i128> = match argument.filter(|_| self.function != Running::Count) {
@@ -198,7 +197,7 @@ impl RunningCall {
                 (Running::Min, Some(least)) => Some(least.min(input)),
                 (Running::Max, Some(greatest)) => Some(greatest.max(input)),
                 (_, Some(sum)) => {
-                    Some(sum.checked_add(input).filter(|sum| sum.unsigned_abs() < limit).ok_or_else(overflow)?)
+                    Some(sum.checked_add(input).filter(|sum| sum.unsigned_abs() < limit).ok_or_else(sum_overflow)?)
                 }
             };
             values.push(*value);
