@@ -5,13 +5,13 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::array::ArrayRef;
 use quick_cache::sync::Cache;
-use regex::{Captures, Regex, RegexBuilder};
+use regex::{Captures, Match, Regex, RegexBuilder};
 use staddle_catalog::SqlType::{Bool, Int4, Text};
 use staddle_catalog::{Error, Result, bail, error};
 
 use super::kernel::{self, Arguments, Call, LastUsed};
 use super::like::matches_like;
-use super::strings::{after, first, fits};
+use super::strings::fits;
 use super::{Builtin, builtin};
 use crate::values::array::{ArrayBuilder, quoted_element};
 
@@ -41,7 +41,7 @@ pub(super) fn all() -> Vec<Builtin> {
         builtin("regexp_replace", &[Text, Text, Text, Text], Text, |call| {
             let mut regexes = LastUsed::default();
             call.map::<(&str, &str, &str, &str), _>(|(text, pattern, replacement, flags)| {
-                let found = matches_from(regexes.regex(pattern, flags)?, text, 0);
+                let found = matches_from(regexes.regex(pattern, flags)?, text, Some(0));
                 replace(text, found.take(most_matches(flags.contains('g'))), replacement)
             })
         })
@@ -49,7 +49,7 @@ pub(super) fn all() -> Vec<Builtin> {
         builtin("regexp_replace", &[Text, Text, Text, Int4, Int4, Text], Text, |call| {
             let mut regexes = LastUsed::default();
             call.map::<(&str, &str, &str, i32, i32, &str), _>(|(text, pattern, replacement, start, nth, flags)| {
-                let offset = first(text, index_from("start", start)? as i64).len();
+                let offset = offset_of(text, start)?;
                 let skipped = if nth == 0 { 0 } else { index_from("n", nth)? };
                 let found = matches_from(regexes.regex(pattern, flags)?, text, offset);
                 replace(text, found.skip(skipped).take(most_matches(nth == 0)), replacement)
@@ -62,26 +62,31 @@ pub(super) fn all() -> Vec<Builtin> {
         builtin("regexp_count", &[Text, Text, Int4, Text], Int4, |call| {
             let mut regexes = LastUsed::default();
             call.map::<(&str, &str, i32, &str), _>(|(text, pattern, start, flags)| {
-                Ok(regexes.regex(pattern, flags)?.find_iter(after(text, index_from("start", start)? as i64)).count()
-                    as i32)
+                let offset = offset_of(text, start)?;
+                Ok(spans_from(regexes.regex(pattern, flags)?, text, offset).count() as i32)
             })
         })
         .with_defaults(&["1", ""]),
         builtin("regexp_instr", &[Text, Text, Int4, Int4], Int4, |call| {
             let mut regexes = LastUsed::default();
             call.map::<(&str, &str, i32, i32), _>(|(text, pattern, start, nth)| {
-                let rest = after(text, index_from("start", start)? as i64);
-                let found = regexes.regex(pattern, "")?.find_iter(rest).nth(index_from("n", nth)?);
-                Ok(found.map_or(0, |found| rest[..found.start()].chars().count() as i32 + start))
+                let offset = offset_of(text, start)?;
+                let found = spans_from(regexes.regex(pattern, "")?, text, offset).nth(index_from("n", nth)?);
+                Ok(found.map_or(0, |found| text[..found.start()].chars().count() as i32 + 1))
             })
         })
         .with_defaults(&["1", "1"]),
         builtin("regexp_substr", &[Text, Text, Int4, Int4, Text, Int4], Text, |call| {
             let mut regexes = LastUsed::default();
             call.map::<(&str, &str, i32, i32, &str, i32), _>(|(text, pattern, start, nth, flags, group)| {
-                let rest = after(text, index_from("start", start)? as i64);
-                let found = regexes.regex(pattern, flags)?.captures_iter(rest).nth(index_from("n", nth)?);
-                Ok(found.and_then(|groups| groups.get(group as usize)).map(|found| found.as_str()))
+                if group < 0 {
+                    bail!(InvalidParameterValue, "invalid value for parameter \"subexpr\": {group}");
+                }
+                let (offset, regex) = (offset_of(text, start)?, regexes.regex(pattern, flags)?);
+                // A pattern without groups counts as its own first.
+                let group = if group == 1 && regex.captures_len() == 1 { 0 } else { group as usize };
+                let found = matches_from(regex, text, offset).nth(index_from("n", nth)?);
+                Ok(found.and_then(|groups| groups.get(group)).map(|found| found.as_str()))
             })
         })
         .with_defaults(&["1", "1", "", "0"]),
@@ -100,6 +105,12 @@ fn index_from(parameter: &str, position: i32) -> Result<usize> {
         bail!(InvalidParameterValue, "invalid value for parameter \"{parameter}\": {position}");
     }
     Ok(position as usize - 1)
+}
+
+/// The byte at which a search from the character `start` begins. `None` if that is past the end of the text.
+fn offset_of(text: &str, start: i32) -> Result<Option<usize>> {
+    let skipped = index_from("start", start)?;
+    Ok(text.char_indices().map(|(at, _)| at).chain([text.len()]).nth(skipped))
 }
 
 impl<'a> LastUsed<(&'a str, &'a str), Regex> {
@@ -158,14 +169,27 @@ fn from_postgres(pattern: &str) -> Result<String> {
     Ok(regex)
 }
 
-/// Unlike the regex crate's iterators, finds an empty match right after another match, as PostgreSQL does.
-fn matches_from<'a>(regex: &Regex, text: &'a str, offset: usize) -> impl Iterator<Item = Captures<'a>> {
-    let mut next = Some(offset);
+/// Where the search goes on. Unlike the regex crate's iterators, PostgreSQL finds an empty match right after another.
+fn offset_after(text: &str, found: Match<'_>) -> Option<usize> {
+    let end = found.end();
+    if found.is_empty() { text[end..].chars().next().map(|skipped| end + skipped.len_utf8()) } else { Some(end) }
+}
+
+/// Anchors and word boundaries still see the text before `offset`.
+fn matches_from<'a>(regex: &Regex, text: &'a str, mut offset: Option<usize>) -> impl Iterator<Item = Captures<'a>> {
     std::iter::from_fn(move || {
-        let groups = regex.captures_at(text, next?)?;
-        let (end, is_empty) = (groups.get_match().end(), groups.get_match().is_empty());
-        next = if is_empty { text[end..].chars().next().map(|skipped| end + skipped.len_utf8()) } else { Some(end) };
+        let groups = regex.captures_at(text, offset?)?;
+        offset = offset_after(text, groups.get_match());
         Some(groups)
+    })
+}
+
+/// [`matches_from`] without the groups, which are slow to find.
+fn spans_from<'a>(regex: &Regex, text: &'a str, mut offset: Option<usize>) -> impl Iterator<Item = Match<'a>> {
+    std::iter::from_fn(move || {
+        let found = regex.find_at(text, offset?)?;
+        offset = offset_after(text, found);
+        Some(found)
     })
 }
 
@@ -221,7 +245,7 @@ fn first_match(regex: &Regex, text: &str, is_global: bool, push: PushElement<'_>
 
 /// Arrays have one dimension, so each match's groups are given as an array literal.
 fn every_match(regex: &Regex, text: &str, is_global: bool, push: PushElement<'_>) -> Result<()> {
-    for groups in matches_from(regex, text, 0).take(most_matches(is_global)) {
+    for groups in matches_from(regex, text, Some(0)).take(most_matches(is_global)) {
         let texts = group_texts(&groups);
         fits(texts.iter().flatten().map(|group| group.len()).sum())?;
         let quoted: Vec<String> = texts.into_iter().map(|group| group.map_or("NULL".into(), quoted_element)).collect();
