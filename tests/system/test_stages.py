@@ -369,6 +369,13 @@ def test_what_sql_cannot_hold_is_refused(
         db.execute("SELECT * FROM @files")
 
 
+def test_the_negation_of_infinity_is_minus_infinity(db: Connection, tmp_path: Path) -> None:
+    days, micros = pa.array([1 - 2**31], pa.date32()), pa.array([1 - 2**63], pa.timestamp("us"))
+    (tmp_path / "endless.parquet").write_bytes(parquet(d=days, t=micros))
+    db.execute(f"CREATE STAGE files URL = 'file://{tmp_path}/'")
+    assert rows(db, "SELECT d = '-infinity', t = '-infinity' FROM @files") == [(True, True)]
+
+
 def test_a_path_with_ignored_characters_cannot_leave_its_stage(db: Connection, tmp_path: Path) -> None:
     (tmp_path / "outside.parquet").write_bytes(parquet(n=[1]))
     (tmp_path / "inner").mkdir()

@@ -32,7 +32,7 @@ pub fn check_values(array: &ArrayRef) -> Result<()> {
         DataType::Date32 => {
             let dates = array.as_primitive::<Date32Type>().iter().flatten();
             dates
-                .filter(|days| days.unsigned_abs() < i32::MAX as u32)
+                .filter(|days| !matches!(*days, i32::MIN | i32::MAX))
                 .try_for_each(|days| checked_date(days.into()).map(drop))
         }
         DataType::Timestamp(..) => {

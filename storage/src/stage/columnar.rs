@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
-    DataType, Field, Float32Type, Float64Type, Schema, SchemaRef, Time64MicrosecondType, Time64NanosecondType,
-    TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
+    ArrowNativeType, DataType, Field, Float32Type, Float64Type, Schema, SchemaRef, Time64MicrosecondType,
+    Time64NanosecondType, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
 };
 use bytes::Bytes;
 use futures::future::BoxFuture;
@@ -26,7 +26,7 @@ use staddle_catalog::{Error, Numeric, NumericStyle, Result, SqlType, bail, error
 use super::{StageReader, StagedFile};
 use crate::BATCH_ROWS;
 use crate::bucket::failure;
-use crate::types::{canonical, list_array};
+use crate::types::{canonical, list_array, native_array, native_values};
 
 /// What a Parquet file's footer says.
 #[derive(Clone, Debug)]
@@ -154,12 +154,24 @@ fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, arrow::error
             array.as_primitive::<Float32Type>().unary::<_, Float32Type>(|value| canonical(value.into()) as f32),
         ),
         DataType::Float64 => Arc::new(array.as_primitive::<Float64Type>().unary::<_, Float64Type>(canonical)),
+        // DuckDB writes -infinity as the negation of infinity, which is one above ours.
+        DataType::Date32 => replaced(array, -i32::MAX, i32::MIN),
+        DataType::Timestamp(..) => replaced(array, -i64::MAX, i64::MIN),
         DataType::List(element) => {
             let lists = array.as_list::<i32>();
             list_array(lists.offsets().clone(), convert(lists.values(), element.data_type())?, lists.nulls().cloned())
         }
         _ => array,
     })
+}
+
+fn replaced<T: ArrowNativeType>(array: ArrayRef, from: T, to: T) -> ArrayRef {
+    let values = native_values::<T>(array.as_ref());
+    if !values.contains(&from) {
+        return array;
+    }
+    let values: Vec<T> = values.iter().map(|&value| if value == from { to } else { value }).collect();
+    native_array::<T>(values, array.nulls().cloned(), array.data_type())
 }
 
 fn sql_type(field: &Field) -> Result<SqlType> {
