@@ -103,14 +103,16 @@ fn shift(micros: i64, seconds: i32) -> i64 {
 /// `+5`, `-08`, `+0530`, `5:30` or `+05:30:15`, as seconds.
 pub(super) fn parse_offset(text: &str) -> Option<i32> {
     let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let mut parts = digits.split(':').map(|part| part.parse::<u16>().ok().map(i32::from));
+    let mut parts =
+        digits.split(':').map(|part| part.parse::<u16>().ok().filter(|_| !part.starts_with('+')).map(i32::from));
     let (mut hours, mut minutes) = (parts.next()??, parts.next().unwrap_or(Some(0))?);
     let seconds = parts.next().unwrap_or(Some(0))?;
     if !digits.contains(':') && digits.len() > 2 {
         (hours, minutes) = (hours / 100, hours % 100);
     }
     let sign = if text.starts_with('-') { -1 } else { 1 };
-    (hours < 16 && minutes < 60 && seconds < 60).then_some(sign * (hours * 3600 + minutes * 60 + seconds))
+    let is_valid = hours < 16 && minutes < 60 && seconds < 60 && parts.next().is_none();
+    is_valid.then_some(sign * (hours * 3600 + minutes * 60 + seconds))
 }
 
 impl From<Zone> for String {

@@ -295,7 +295,9 @@ struct Fields {
     clock: [i64; 3],
     micros: i64,
     is_afternoon: Option<bool>,
+    /// Without its sign, which `-00:30` could not keep in its hours.
     offset_seconds: Option<i64>,
+    is_west: bool,
     zone: Option<Zone>,
 }
 
@@ -329,7 +331,7 @@ impl Fields {
             }
             _ => {}
         }
-        let sign = if field == "TZH" && take(rest, "+").is_none() && take(rest, "-").is_some() { -1 } else { 1 };
+        self.is_west |= field == "TZH" && take(rest, "+").is_none() && take(rest, "-").is_some();
         let (digits, after) =
             rest.split_at(rest.bytes().take(most_digits.min(9)).take_while(u8::is_ascii_digit).count());
         let Ok(number) = digits.parse::<i64>() else { return Ok(None) };
@@ -356,10 +358,8 @@ impl Fields {
             "MS" | "US" | "FF1" | "FF2" | "FF3" | "FF4" | "FF5" | "FF6" => {
                 self.micros = number * MICROS_PER_SECOND / 10i64.pow(digits.len() as u32)
             }
-            "TZH" => self.offset_seconds = Some(sign * number * 3600),
-            "TZM" => {
-                self.offset_seconds = self.offset_seconds.map(|hours| hours + if hours < 0 { -60 } else { 60 } * number)
-            }
+            "TZH" => self.offset_seconds = Some(number * 3600),
+            "TZM" => self.offset_seconds = self.offset_seconds.map(|hours| hours + 60 * number),
             "Q" | "D" => {}
             _ => return Err(Error::unsupported(format_args!("reading \"{field}\" in a date pattern"))),
         }
@@ -386,13 +386,12 @@ impl Fields {
     fn resolve(&self) -> Option<(i64, Option<Zone>)> {
         let [hour, minute, second] = self.clock;
         let hour = self.is_afternoon.map_or(hour, |is_afternoon| hour % 12 + 12 * i64::from(is_afternoon));
-        let is_valid = hour < 24
-            && minute < 60
-            && second < 60
-            && self.offset_seconds.is_none_or(|offset| offset.abs() < 16 * 3600);
+        let is_valid =
+            hour < 24 && minute < 60 && second < 60 && self.offset_seconds.is_none_or(|offset| offset < 16 * 3600);
         let time = is_valid.then(|| ((hour * 60 + minute) * 60 + second) * MICROS_PER_SECOND + self.micros)?;
         let days = datetime::checked_date(self.days()?).ok()?;
-        let zone = self.offset_seconds.map(|offset| Zone::Fixed(offset as i32)).or(self.zone);
+        let sign = if self.is_west { -1 } else { 1 };
+        let zone = self.offset_seconds.map(|offset| Zone::Fixed(sign * offset as i32)).or(self.zone);
         Some((datetime::date_to_timestamp(days) + time, zone))
     }
 }
