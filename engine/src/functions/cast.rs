@@ -11,7 +11,7 @@ use super::{Builtin, builtin};
 use crate::values::array::map_elements;
 use crate::values::datetime::{MICROS_PER_DAY, date_to_timestamp, is_infinite, timestamp_to_date};
 use crate::values::decimal::{Decimal, power_of_ten};
-use crate::values::{ColumnBuilder, fit_text, interval, json, text_writer};
+use crate::values::{BINARY_EPOCH_DAYS, ColumnBuilder, fit_text, interval, json, text_writer};
 
 /// Where a conversion may happen, from the least to the most permissive.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -107,9 +107,11 @@ pub(super) fn all() -> Vec<Builtin> {
             ROUND_SECONDS,
             &[],
             Timestamp,
-            rowwise!(|micros: i64, digits: i32| {
-                let rounded = Decimal { digits: micros.into(), scale: 6 }.round(digits, false)?;
-                if is_infinite(micros) { micros } else { rounded.digits as i64 }
+            rowwise!(call, |micros: i64, digits: i32| {
+                // A half goes away from PostgreSQL's epoch, not from ours.
+                let epoch = i128::from(if call.returns == Time { 0 } else { date_to_timestamp(BINARY_EPOCH_DAYS) });
+                let rounded = Decimal { digits: i128::from(micros) - epoch, scale: 6 }.round(digits, false)?;
+                if is_infinite(micros) { micros } else { (rounded.digits + epoch) as i64 }
             }),
         ),
     ]

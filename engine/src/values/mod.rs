@@ -19,5 +19,5 @@ pub use parameter::{exact_numeric, parse_parameter};
 pub use zone::Zone;
 
 /// Days from 1970-01-01, Arrow's epoch, to 2000-01-01, that of PostgreSQL's binary forms.
-const BINARY_EPOCH_DAYS: i32 = 10_957;
+pub(crate) const BINARY_EPOCH_DAYS: i32 = 10_957;
 const BINARY_JSON_VERSION: u8 = 1;
