@@ -9,6 +9,7 @@ use staddle_catalog::{Error, Result, bail, error};
 use super::kernel::rowwise;
 use super::strings::fits;
 use super::{Builtin, builtin};
+use crate::values::bytea;
 
 const BASE64: GeneralPurpose =
     GeneralPurpose::new(&alphabet::STANDARD, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));
@@ -105,30 +106,14 @@ fn encode(bytes: &[u8], format: &str) -> Result<String> {
 }
 
 fn decode(text: &str, format: &str) -> Result<Vec<u8>> {
-    let packed = || text.replace([' ', '\t', '\n', '\r'], "");
+    let packed = || bytea::without_space(text);
     let invalid = |cause: String| error!(InvalidParameterValue, "invalid {format} data").detail(cause);
     match format.to_ascii_lowercase().as_str() {
         "hex" => hex::decode(packed()).map_err(|cause| invalid(cause.to_string())),
         "base64" => BASE64.decode(packed()).map_err(|cause| invalid(cause.to_string())),
-        "escape" => unescape(text.as_bytes()),
+        "escape" => bytea::unescape(text)
+            .ok_or_else(|| error!(InvalidTextRepresentation, "invalid input syntax for type bytea")),
         _ => Err(unknown_format(format)),
-    }
-}
-
-fn unescape(mut rest: &[u8]) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    loop {
-        let (byte, length) = match *rest {
-            [] => return Ok(bytes),
-            [b'\\', b'\\', ..] => (b'\\', 2),
-            [b'\\', high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7', ..] => {
-                ((high - b'0') * 64 + (middle - b'0') * 8 + (low - b'0'), 4)
-            }
-            [b'\\', ..] => bail!(InvalidTextRepresentation, "invalid input syntax for type bytea"),
-            [byte, ..] => (byte, 1),
-        };
-        bytes.push(byte);
-        rest = &rest[length..];
     }
 }
 

@@ -15,7 +15,7 @@ use super::datetime::{self, MICROS_PER_DAY};
 use super::decimal::{Decimal, power_of_ten, refuses_rounding};
 use super::interval::Interval;
 use super::views::Views;
-use super::{BINARY_EPOCH_DAYS, BINARY_JSON_VERSION, Zone, json};
+use super::{BINARY_EPOCH_DAYS, BINARY_JSON_VERSION, Zone, bytea, json};
 
 /// Batches are outside the memory pool, so one must not be able to exhaust the process.
 const MAX_STRING_BYTES: usize = 1 << 30;
@@ -190,7 +190,7 @@ impl ColumnBuilder {
             SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record(_) | SqlType::Vector { .. } => {
                 self.push_string(text)?
             }
-            SqlType::Bytea => self.push_bytes(&parse_bytea(text).ok_or_else(invalid)?)?,
+            SqlType::Bytea => self.push_bytes(&bytea::parse(text).ok_or_else(invalid)?)?,
             SqlType::Date => self.push_native(datetime::parse_date(text)?),
             SqlType::Time => self.push_native(datetime::parse_time(text)?),
             SqlType::Timestamp => self.push_native(datetime::parse_timestamp(text, None)?),
@@ -342,23 +342,6 @@ pub fn fit_text(text: &str, sql_type: SqlType, truncate: bool) -> Result<&str> {
         kept = &text[..end];
     }
     Ok(if matches!(sql_type, SqlType::Char(_)) { kept.trim_end_matches(' ') } else { kept })
-}
-
-fn parse_bytea(text: &str) -> Option<Vec<u8>> {
-    if let Some(digits) = text.strip_prefix("\\x") {
-        return hex::decode(digits.replace(' ', "")).ok();
-    }
-    let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
-    loop {
-        let (byte, length) = match rest {
-            [] => return Some(bytes),
-            [b'\\', b'\\', ..] => (b'\\', 2),
-            [b'\\', octal @ ..] => (u8::from_str_radix(std::str::from_utf8(octal.get(..3)?).ok()?, 8).ok()?, 4),
-            [byte, ..] => (*byte, 1),
-        };
-        bytes.push(byte);
-        rest = &rest[length..];
-    }
 }
 
 /// Braces may enclose it, and a hyphen may follow any four digits.

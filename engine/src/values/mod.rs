@@ -1,6 +1,7 @@
 //! Values as PostgreSQL reads and writes them, in its text and binary forms.
 
 pub mod array;
+pub(crate) mod bytea;
 mod csv_field;
 pub mod datetime;
 pub mod decimal;
