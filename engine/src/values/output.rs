@@ -1,6 +1,7 @@
 //! Writing values for clients.
 
 use std::io::Write;
+use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::ArrowNativeType;
@@ -41,8 +42,8 @@ pub fn text_writer(array: &ArrayRef, sql_type: SqlType, zone: Zone) -> ValueWrit
         SqlType::Int8 | SqlType::Oid(_) => each::<i64>(array, write_integer),
         SqlType::Jsonb => Box::new(|row, out| json::write_text(array.as_binary_view().value(row), out)),
         SqlType::Array(element) => super::array::text_writer(array, element.sql_type(), zone),
-        SqlType::Float4 => each::<f32>(array, |value, out| write_float(value, 1e6, out)),
-        SqlType::Float8 => each::<f64>(array, |value, out| write_float(value, 1e15, out)),
+        SqlType::Float4 => each::<f32>(array, |value, out| write_float(value, f64::from(1e-4f32)..1e6, out)),
+        SqlType::Float8 => each::<f64>(array, |value, out| write_float(value, 1e-4..1e15, out)),
         SqlType::Numeric(numeric) => each_decimal(array, numeric, Decimal::write_text),
         SqlType::Text | SqlType::Varchar(_) | SqlType::Char(_) | SqlType::Record(_) | SqlType::Vector { .. } => {
             let strings = array.as_string_view();
@@ -81,8 +82,8 @@ pub fn text_of(array: &ArrayRef, row: usize, sql_type: SqlType, zone: Zone) -> O
     })
 }
 
-/// The shortest digits that read back as `value`, with an exponent if it is tiny or at least `plain_below`.
-fn write_float<F: ryu::Float + Into<f64> + std::fmt::LowerExp>(value: F, plain_below: f64, out: &mut Vec<u8>) {
+/// The shortest digits that read back as `value`, with an exponent unless its size is zero or within `plain`.
+fn write_float<F: ryu::Float + Into<f64> + std::fmt::LowerExp>(value: F, plain: Range<f64>, out: &mut Vec<u8>) {
     let wide: f64 = value.into();
     let mut buffer = ryu::Buffer::new();
     if !wide.is_finite() {
@@ -93,7 +94,7 @@ fn write_float<F: ryu::Float + Into<f64> + std::fmt::LowerExp>(value: F, plain_b
         } else {
             b"-Infinity"
         });
-    } else if wide == 0.0 || (f64::from(1e-4f32)..plain_below).contains(&wide.abs()) {
+    } else if wide == 0.0 || plain.contains(&wide.abs()) {
         let text = buffer.format_finite(value);
         out.extend_from_slice(text.strip_suffix(".0").unwrap_or(text).as_bytes());
     } else if let Some((digits, exponent)) = format!("{value:e}").split_once('e') {
