@@ -202,7 +202,7 @@ pub(crate) fn fits(bytes: usize) -> Result<()> {
 
 /// The first `count` characters.
 #[inline]
-pub(super) fn first(text: &str, count: i64) -> &str {
+fn first(text: &str, count: i64) -> &str {
     let count = count.max(0) as usize;
     match text.get(..count.min(text.len())) {
         Some(start) if start.is_ascii() => start,
@@ -232,7 +232,7 @@ fn with_bytes_changed(call: &Call<'_>, change: impl Fn(&mut [u8])) -> ArrayRef {
 
 /// All but the first `count` characters.
 #[inline]
-pub(super) fn after(text: &str, count: i64) -> &str {
+fn after(text: &str, count: i64) -> &str {
     &text[first(text, count).len()..]
 }
 
