@@ -159,6 +159,15 @@ def test_a_transaction_is_one_version_and_a_rollback_none(db: Connection) -> Non
     assert ordered(db, f"t BEFORE (STATEMENT => '{statement}')") == BEFORE
 
 
+def test_a_version_names_no_statement_that_was_rolled_back(db: Connection) -> None:
+    make(db)
+    commit_each(db, "BEGIN", "INSERT INTO t VALUES (3, 'c')")
+    statement = value(db, "SELECT last_query_id()")
+    commit_each(db, "SAVEPOINT s", "DELETE FROM t", "ROLLBACK TO s", "COMMIT")
+    latest = rows(db, "SHOW VERSIONS FOR TABLE t")[0]
+    assert (latest[2], str(latest[4])) == ("INSERT", str(statement))
+
+
 @ON_BOTH
 def test_each_version_has_the_columns_that_it_had(db: Connection) -> None:
     commit_each(db, "CREATE TABLE t (k int, v text) DISTRIBUTED BY (k)", "INSERT INTO t VALUES (1, 'a'), (2, 'b')")

@@ -15,6 +15,8 @@ use crate::execution::Batches;
 pub struct Cursor {
     columns: Vec<OutputColumn>,
     unread: Arc<Mutex<Unread>>,
+    /// Among those of its transaction, from 1.
+    pub number: u64,
     pub with_hold: bool,
     /// Its transaction has committed.
     pub is_held: bool,
@@ -64,7 +66,9 @@ impl Session {
             return Err(Error::internal("a query gave no rows"));
         };
         let unread = Arc::new(Mutex::new(Unread { rest: None, batches: batches.fuse().boxed() }));
-        self.cursors.insert(name.into(), Cursor { columns, unread, with_hold, is_held: false });
+        self.transaction().cursors_declared += 1;
+        let number = self.transaction().cursors_declared;
+        self.cursors.insert(name.into(), Cursor { columns, unread, number, with_hold, is_held: false });
         Ok("DECLARE CURSOR")
     }
 

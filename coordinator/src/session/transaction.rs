@@ -52,6 +52,7 @@ pub(super) struct Transaction {
     marks: Vec<Mark>,
     /// Once `SET LOCAL` is used: the settings to keep after a commit.
     pub lasting_settings: Option<Settings>,
+    pub cursors_declared: u64,
 }
 
 #[derive(Clone)]
@@ -60,6 +61,9 @@ struct Mark {
     changes: usize,
     expectations: usize,
     locks: usize,
+    cursors_declared: u64,
+    read_only: bool,
+    work: BTreeMap<ObjectId, (String, Vec<uuid::Uuid>)>,
     settings: Settings,
     lasting_settings: Option<Settings>,
 }
@@ -86,10 +90,14 @@ impl Session {
                 changes: 0,
                 expectations: 0,
                 locks: 0,
+                cursors_declared: 0,
+                read_only: self.settings.starts_read_only,
+                work: BTreeMap::new(),
                 settings: self.settings.clone(),
                 lasting_settings: None,
             }],
             lasting_settings: None,
+            cursors_declared: 0,
         })
     }
 
@@ -257,18 +265,25 @@ impl Session {
                     changes: transaction.changes.len(),
                     expectations: transaction.expectations.len(),
                     locks: transaction.locks.count(),
+                    cursors_declared: transaction.cursors_declared,
+                    read_only: transaction.read_only,
+                    work: transaction.work.clone(),
                     settings,
                     lasting_settings,
                 });
                 "SAVEPOINT"
             }
             Release(name) => {
-                let position = self.transaction().savepoint(name)?;
-                self.transaction().marks.truncate(position);
+                let transaction = self.transaction();
+                let position = transaction.savepoint(name)?;
+                transaction.read_only = transaction.marks[position].read_only;
+                transaction.marks.truncate(position);
                 "RELEASE"
             }
             RollbackTo(name) => {
                 self.settings = self.transaction().return_to(name)?;
+                let declared = self.transaction().cursors_declared;
+                self.cursors.retain(|_, cursor| cursor.is_held || cursor.number <= declared);
                 "ROLLBACK"
             }
         })
@@ -362,7 +377,9 @@ impl Transaction {
         self.changes.truncate(mark.changes);
         self.expectations.truncate(mark.expectations);
         self.locks.keep_first(mark.locks);
+        (self.cursors_declared, self.read_only, self.work) = (mark.cursors_declared, mark.read_only, mark.work);
         (self.status, self.lasting_settings) = (Status::InBlock, mark.lasting_settings);
-        self.refresh_view().map(|()| mark.settings)
+        self.refresh_view()?;
+        Ok(mark.settings)
     }
 }
