@@ -124,6 +124,10 @@ pub struct Expectation {
 }
 
 impl Change {
+    pub fn as_append(&self) -> Option<&Append> {
+        if let Self::Append(append) = self { Some(append) } else { None }
+    }
+
     /// The object whose rows or columns it may change, and how.
     pub fn effect_on_table(&self) -> Option<(ObjectId, Cause)> {
         Some(match self {

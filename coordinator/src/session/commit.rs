@@ -113,11 +113,7 @@ impl Session {
     /// Stores its small files and its manifests. Gives each table that it wrote to, with the new files.
     pub(super) async fn store_writes(&mut self) -> Result<Vec<(ObjectId, HashSet<Uuid>)>> {
         let is_held = |append: &&Append| Held::is_held(&append.manifest);
-        let appends = self
-            .transaction()
-            .changes
-            .iter()
-            .filter_map(|change| if let Change::Append(append) = change { Some(append) } else { None });
+        let appends = self.transaction().changes.iter().filter_map(Change::as_append);
         let (tables, catalog) =
             (appends.filter(is_held).map(|append| append.table).collect::<BTreeSet<_>>(), self.current_view()?);
         let mut written = Vec::new();
@@ -170,7 +166,7 @@ impl Session {
         let expectations =
             std::mem::take(&mut transaction.expectations).into_iter().chain(expectations).map(Change::Expect);
         let changes: Vec<Change> = expectations.chain(std::mem::take(&mut transaction.changes)).collect();
-        if changes.iter().any(|change| matches!(change, Change::Append(append) if Held::is_held(&append.manifest))) {
+        if changes.iter().filter_map(Change::as_append).any(|append| Held::is_held(&append.manifest)) {
             return Err(Error::internal("a commit refers to a manifest that is not stored"));
         }
         let appended: Vec<ObjectId> =

@@ -326,20 +326,14 @@ impl Transaction {
 
     /// Its writes to a table, from its change `since` on.
     pub fn appends(&self, table: ObjectId, since: usize) -> impl Iterator<Item = &Append> {
-        self.changes[since..].iter().filter_map(move |change| match change {
-            Change::Append(append) if append.table == table => Some(append),
-            _ => None,
-        })
+        self.changes[since..].iter().filter_map(Change::as_append).filter(move |append| append.table == table)
     }
 
     pub fn forget_appends(&mut self, table: ObjectId, since: usize) {
         let is_own = |change: &mut Change| matches!(change, Change::Append(append) if append.table == table);
         self.changes.extract_if(since.., is_own).for_each(drop);
         // A clone may have the same write.
-        let paths = self
-            .changes
-            .iter()
-            .filter_map(|change| if let Change::Append(append) = change { Some(&append.manifest.path) } else { None });
+        let paths = self.changes.iter().filter_map(Change::as_append).map(|append| &append.manifest.path);
         let used: HashSet<&String> = paths.collect();
         self.held.retain(|held| used.contains(&held.reference.path));
     }
