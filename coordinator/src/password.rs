@@ -56,7 +56,7 @@ fn derive(password: &str, salt: Vec<u8>, iterations: usize) -> Result<PasswordVe
 
 /// One that no password matches, with a salt that stays the same for the name.
 pub fn unmatched(catalog: &Catalog, user: &str) -> PasswordVerifier {
-    let key = hmac::Key::new(hmac::HMAC_SHA256, catalog.warehouse_id().unwrap_or_default().as_bytes());
+    let key = hmac::Key::new(hmac::HMAC_SHA256, catalog.identity().unwrap_or_default().as_bytes());
     let salt = hmac::sign(&key, user.as_bytes()).as_ref()[..SALT_BYTES].to_vec();
     PasswordVerifier {
         salt,

@@ -64,7 +64,7 @@ async fn persist<T, F: Future<Output = Result<T>>>(coordinator: &Coordinator, at
 /// That of its catalog, which the bucket must share. One that has yet to join takes the bucket's.
 async fn identity(metadata: &Metadata, bucket: &Bucket) -> Result<Uuid> {
     let catalog = metadata.latest();
-    if let Some(own) = catalog.warehouse_id() {
+    if let Some(own) = catalog.identity() {
         let is_new = metadata.status().members.len() == 1 && catalog.objects().next().is_none();
         return bucket.claim(own, is_new).await.map(|()| own);
     }

@@ -56,7 +56,8 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn warehouse_id(&self) -> Option<Uuid> {
+    /// Shared with the bucket that it owns. Absent until it has joined a group.
+    pub fn identity(&self) -> Option<Uuid> {
         self.warehouse_id
     }
 
@@ -65,8 +66,8 @@ impl Catalog {
     }
 
     /// As the catalog of a new cluster, and newer than any version that an earlier one may yet write.
-    pub fn with_identity(self, warehouse_id: Uuid) -> Self {
-        Self { warehouse_id: Some(warehouse_id), version: self.version + (1 << 40), ..self }
+    pub fn with_identity(self, identity: Uuid) -> Self {
+        Self { warehouse_id: Some(identity), version: self.version + (1 << 40), ..self }
     }
 
     pub fn usage(&self, warehouse: ObjectId) -> Usage {
