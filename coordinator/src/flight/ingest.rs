@@ -6,6 +6,7 @@ use arrow_flight::sql::{CommandStatementIngest, TableExistsOption, TableNotExist
 use staddle_catalog::{Column, Error, Result, bail, error};
 use staddle_engine::values::Zone;
 use staddle_planner::parse::parse_one;
+use staddle_storage::BATCH_ROWS;
 use staddle_storage::types::{compact, used_bytes};
 
 use super::import::{column_type, import};
@@ -14,9 +15,6 @@ use super::status::malformed;
 use super::upload::Upload;
 use crate::copy::COPY_CHUNK_BYTES;
 use crate::session::{Outcome, Session};
-
-/// A client's batch can be its whole table.
-const BATCH_ROWS: usize = 8192;
 
 /// Gives the number of rows loaded.
 pub async fn ingest(session: &mut Session, command: CommandStatementIngest, mut upload: Upload) -> Result<i64> {
@@ -38,6 +36,7 @@ pub async fn ingest(session: &mut Session, command: CommandStatementIngest, mut 
     };
     let (mut held, mut held_bytes, mut rows) = (Vec::new(), 0, 0);
     while let Some(batch) = upload.next_batch().await? {
+        // A client's batch can be its whole table.
         for start in (0..batch.num_rows()).step_by(BATCH_ROWS) {
             let slice = batch.slice(start, BATCH_ROWS.min(batch.num_rows() - start));
             let converted = convert(&slice, &columns, session.settings.zone)?;

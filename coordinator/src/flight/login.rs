@@ -6,8 +6,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::http::request::Parts;
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
 use staddle_catalog::{Error, Result, bail, error};
 use staddle_worker::Origin;
@@ -16,7 +14,7 @@ use tonic::Request;
 use super::client::Client;
 use super::status::malformed;
 use crate::activity::Peer;
-use crate::login::{Authorization, Credential};
+use crate::login::{Authorization, Credential, random_text};
 use crate::session::{Session, Settings, caller_gone};
 use crate::{Coordinator, FIRST_NAME};
 
@@ -90,7 +88,7 @@ impl Logins {
             Settings::default(),
             peer_of(origin),
         )?;
-        let (token, mut logins) = (URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>()), self.by_token.lock());
+        let (token, mut logins) = (random_text(), self.by_token.lock());
         if logins.len() >= MAX_SESSIONS {
             bail!(TooManyConnections, "sorry, too many clients already");
         }
