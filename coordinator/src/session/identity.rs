@@ -26,7 +26,6 @@ pub(super) fn admit(catalog: &Catalog, credential: &Credential, database: &str) 
 }
 
 impl Session {
-    /// Worked out for each statement, so that a revoke holds from the next.
     /// A `REPEATABLE READ` transaction keeps its rows, but not what has been taken from its user since.
     pub(super) fn check_access_holds(&mut self, program: &Program) -> Result<()> {
         let (latest, transaction) = (self.coordinator.metadata.latest(), self.transaction());
@@ -46,6 +45,7 @@ impl Session {
         Ok(())
     }
 
+    /// Worked out for each statement, so that a revoke holds from the next.
     pub(super) fn identity(&self, catalog: &Catalog) -> Result<Identity> {
         self.credential.check(catalog)?;
         let own = Rights::of(self.credential.role, catalog);

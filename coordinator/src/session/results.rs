@@ -49,20 +49,14 @@ pub(super) fn strings(values: impl IntoIterator<Item = String>) -> ArrayRef {
     Arc::new(StringViewArray::from_iter_values(values))
 }
 
-impl Rows {
-    fn table(columns: &[(&str, SqlType)], arrays: Vec<ArrayRef>, tag: String) -> Result<Self> {
+impl Outcome {
+    pub(super) fn table(columns: &[(&str, SqlType)], arrays: Vec<ArrayRef>, tag: String) -> Result<Self> {
         let batch = RecordBatch::try_from_iter(arrays.into_iter().map(|array| ("", array))).map_err(Error::internal)?;
-        Ok(Self {
+        Ok(Self::Rows(Rows {
             columns: describe(columns),
             batches: futures::stream::iter([Ok(batch)]).boxed(),
             tag: Tag::Plain(tag),
-        })
-    }
-}
-
-impl Outcome {
-    pub(super) fn table(columns: &[(&str, SqlType)], arrays: Vec<ArrayRef>, tag: String) -> Result<Self> {
-        Rows::table(columns, arrays, tag).map(Self::Rows)
+        }))
     }
 
     pub(super) fn unloaded(files: &[WrittenFile]) -> Result<Self> {

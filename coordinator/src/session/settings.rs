@@ -128,7 +128,7 @@ impl Settings {
     }
 
     pub fn warehouse(&self) -> &str {
-        self.values.get("warehouse").map_or(DEFAULT_WAREHOUSE, String::as_str)
+        self.text("warehouse")
     }
 
     /// Whether `client_min_messages` lets a notice or warning through.
