@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion_distributed::{ChannelResolver, GetWorkerInfoRequest, LocalWorkerContext};
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use staddle_catalog::{Change, DEFAULT_WAREHOUSE, Error, Kind, ROOT, Result, Warehouse};
+use staddle_catalog::{Change, DEFAULT_WAREHOUSE, Error, Kind, ROOT, Result, Usage, Warehouse};
 use staddle_planner::{Cluster, Listing};
 use staddle_proto::membership_server::Membership;
 use staddle_proto::{JoinReply, JoinRequest};
@@ -48,6 +48,13 @@ pub struct Count {
     pub processes: usize,
     /// With the embedded one, if it is used.
     pub all: usize,
+}
+
+impl Count {
+    /// The embedded one never stops, but does not count while its warehouse is suspended.
+    pub fn running(&self, usage: Usage) -> usize {
+        if usage.clusters == 0 { self.processes } else { self.all }
+    }
 }
 
 impl Workers {

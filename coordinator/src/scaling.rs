@@ -111,8 +111,7 @@ impl Coordinator {
             (watch.demand, watch.demand_since) = (usage.demand, now);
         }
         let (workers, elapsed) =
-            (self.workers.count_in(&warehouse.name), now - std::mem::replace(&mut watch.ticked, now));
-        let workers = if usage.clusters == 0 { workers.processes } else { workers.all };
+            (self.workers.count_in(&warehouse.name).running(usage), now - std::mem::replace(&mut watch.ticked, now));
         let due = self.admission.of(warehouse.id).unreported(|activity| {
             activity.worker_millis += if is_leader { elapsed.as_millis() as u64 * workers as u64 } else { 0 };
             // A warehouse that cannot change its size needs no entry in the log for each busy moment.
@@ -121,7 +120,7 @@ impl Coordinator {
             activity.busy_clusters *= u16::from(limit.is_some());
             let is_urgent = activity.wanted_clusters > 0 || activity.busy_clusters > 0;
             let is_due = is_urgent || now - watch.reported > METER_INTERVAL && *activity != Activity::default();
-            is_due.then(|| std::mem::take(activity))
+            is_due.then(|| take(activity))
         });
         if let Some(activity) = due {
             watch.reported = now;

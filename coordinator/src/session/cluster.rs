@@ -43,9 +43,8 @@ impl Session {
         let catalog = self.coordinator.metadata.latest();
         for object in catalog.children(ROOT, Kind::Warehouse).filter(|it| rights.may_see(it)) {
             let (Some(warehouse), usage) = (object.as_warehouse(), catalog.usage(object.id)) else { continue };
-            let (load, workers) =
-                (self.coordinator.admission.of(object.id).load(), self.coordinator.workers.count_in(&object.name));
-            let workers = if usage.clusters == 0 { workers.processes } else { workers.all };
+            let load = self.coordinator.admission.of(object.id).load();
+            let workers = self.coordinator.workers.count_in(&object.name).running(usage);
             let state = match (usage.clusters, workers) {
                 (0, _) => "SUSPENDED",
                 (_, 0) => "RESUMING",
