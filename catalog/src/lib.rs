@@ -6,6 +6,7 @@
 mod access;
 mod change;
 mod error;
+mod external;
 mod file_format;
 pub mod format;
 mod history;
@@ -20,6 +21,7 @@ mod warehouse;
 pub use access::*;
 pub use change::{Append, Change, Command, Expectation};
 pub use error::{Error, Field, Report, Result, SqlState};
+pub use external::*;
 pub use file_format::{Compression, DateOrder, FileFormat, FileKind};
 pub use history::*;
 pub use lineage::*;
