@@ -1,6 +1,9 @@
 """The folder that holds everything generated. `./run` chooses the same one."""
 
 import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -13,6 +16,13 @@ def folder(*names: str) -> Path:
     path = root().joinpath(*names)
     path.mkdir(parents=True, exist_ok=True)
     return path
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A new folder, which is removed afterwards."""
+    with tempfile.TemporaryDirectory(dir=folder("scratch")) as name:
+        yield Path(name)
 
 
 def binary(profile: str) -> Path:

@@ -6,7 +6,6 @@ one-row UPDATEs follow, and then the table is compared with what DuckDB expects.
 
 import statistics
 import sys
-import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,15 +58,15 @@ class Timings:
 def check_changes(dataset: Dataset, binary: Path, memory_limit_bytes: int) -> bool:
     def timings(*, has_key: bool) -> Timings:
         with (
-            tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as folder,
-            Server(binary, Path(folder), memory_limit_bytes).start() as session,
+            cache.scratch() as folder,
+            Server(binary, folder, memory_limit_bytes).start() as session,
         ):
             measured = time_changes(session, workload, has_key=has_key)
         print(f"{'with' if has_key else 'without'} a primary key: {measured}", flush=True)
         return measured
 
-    with tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as scratch:
-        workload = prepare(dataset, Path(scratch), memory_limit_bytes)
+    with cache.scratch() as scratch:
+        workload = prepare(dataset, scratch, memory_limit_bytes)
         plain, keyed = timings(has_key=False), timings(has_key=True)
 
     merge_share = keyed.merge_seconds / keyed.load_seconds

@@ -1,6 +1,5 @@
 """Checks every answer of a suite, untimed, in each way of running Staddle and each table layout."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -52,7 +51,7 @@ class Check:
     @contextmanager
     def _server(self, deployment: str) -> Iterator[Server]:
         with ExitStack() as stack:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=cache.folder("scratch"))))
+            folder = stack.enter_context(cache.scratch())
             if deployment == "embedded":
                 yield Server(self.binary, folder, self.memory_limit_bytes)
             else:

@@ -1,7 +1,6 @@
 """Measures what one commit, one worker and one file cost a coordinator, for docs/sizing.md."""
 
 import statistics
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -24,16 +23,16 @@ SHUFFLING = "SELECT count(*) FROM (SELECT n % 100 FROM t GROUP BY 1) AS groups"
 
 
 def print_costs(binary: Path) -> bool:
-    with tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as scratch:
+    with cache.scratch() as scratch:
         for coordinators in (1, 3):
-            _commits(binary, Path(scratch) / f"group-{coordinators}", coordinators)
+            _commits(binary, scratch / f"group-{coordinators}", coordinators)
         for workers in WORKER_COUNTS:
-            with Server(binary, Path(scratch) / f"workers-{workers}", 512 * MIB * workers, workers).start() as session:
+            with Server(binary, scratch / f"workers-{workers}", 512 * MIB * workers, workers).start() as session:
                 session.execute("CREATE TABLE t AS SELECT n FROM generate_series(1, 1000) AS s (n)")
                 print(
                     f"a tiny query with one shuffle, {workers} workers: {_millis(session.connection, SHUFFLING):.2f} ms"
                 )
-        _files(binary, Path(scratch) / "files")
+        _files(binary, scratch / "files")
     return True
 
 

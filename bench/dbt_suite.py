@@ -9,7 +9,6 @@ import os
 import secrets
 import subprocess
 import sys
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,8 +37,8 @@ def run_dbt_suite(binary: Path, memory_limit_bytes: int, systems: Collection[str
     @contextmanager
     def staddle() -> Iterator[str]:
         with (
-            tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as scratch,
-            Server(binary, Path(scratch), memory_limit_bytes).launch() as running,
+            cache.scratch() as scratch,
+            Server(binary, scratch, memory_limit_bytes).launch() as running,
         ):
             yield without_result_cache(running.dsn)
 
@@ -82,8 +81,8 @@ def _prepare(dsn: str) -> dict[str, str]:
 def _run_tests(settings: dict[str, str], keywords: str, log: Path) -> dict[str, bool]:
     python = dbt.program("python")
     [package] = python.parents[1].glob("lib/python*/site-packages/dbt/tests/adapter")
-    with tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as name, log.open("w") as output:
-        scratch, outcomes = Path(name), Path(name) / "outcomes.json"
+    with cache.scratch() as scratch, log.open("w") as output:
+        outcomes = scratch / "outcomes.json"
         command: list[str | Path] = [
             *(python, "-m", "pytest", package, "-k", keywords, "--verbose", "--tb=short", "--disable-warnings"),
             *("-c", os.devnull, f"--rootdir={scratch}", f"--basetemp={scratch / 'projects'}"),

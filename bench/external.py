@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,8 +24,8 @@ def run_suites(folder: Path, binary: Path, memory_limit_bytes: int) -> bool:
     @contextmanager
     def warehouse(workers: int | None) -> Iterator[Running]:
         with (
-            tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as scratch,
-            Server(binary, Path(scratch), memory_limit_bytes, workers).launch() as running,
+            cache.scratch() as scratch,
+            Server(binary, scratch, memory_limit_bytes, workers).launch() as running,
         ):
             yield running
 

@@ -3,7 +3,6 @@
 import base64
 import http.client
 import json
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -119,7 +118,7 @@ def check_features(rows: int, binary: Path, memory_limit_bytes: int) -> bool:
 
 def _time_all(rows: int, binary: Path, memory_limit_bytes: int) -> dict[str, dict[str, float]]:
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=cache.folder("scratch"))))
+        folder = stack.enter_context(cache.scratch())
         running = stack.enter_context(Server(binary, folder / "staddle", memory_limit_bytes).launch())
         wire = stack.enter_context(open_session(running.service, running.dsn)).execute
         peer = partial(fetch, stack.enter_context(connect(str(folder / FILE_NAME), folder, memory_limit_bytes)))

@@ -2,7 +2,6 @@
 
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -62,8 +61,8 @@ def check_history(sizes: Sizes, binary: Path, memory_limit_bytes: int, only: lis
     }
     verdicts = []
     for part in only:
-        with tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as scratch:
-            verdicts.append(checks[part](Server(binary, Path(scratch), memory_limit_bytes)))
+        with cache.scratch() as scratch:
+            verdicts.append(checks[part](Server(binary, scratch, memory_limit_bytes)))
     return all(verdicts)
 
 

@@ -1,6 +1,5 @@
 """Shows that a one-month filter on a clustered table reads a small share of it from a cold cache."""
 
-import tempfile
 from pathlib import Path
 
 from bench import cache
@@ -23,8 +22,8 @@ def check_pruning(dataset: Dataset, binary: Path, memory_limit_bytes: int) -> bo
     query = f"SELECT count(*), {maxima} FROM lineitem WHERE {ONE_MONTH}"
     answer = reference_answers(dataset, {1: query}, memory_limit_bytes)[1]
 
-    with tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as scratch:
-        server = Server(binary, Path(scratch), memory_limit_bytes)
+    with cache.scratch() as scratch:
+        server = Server(binary, scratch, memory_limit_bytes)
         with server.start() as session:
             session.execute_all([create_stage(dataset), LOAD])
         stored_bytes = server.stored_bytes()

@@ -5,7 +5,6 @@ same work where it can be timed. Every answer is compared with DuckDB's.
 """
 
 import statistics
-import tempfile
 from pathlib import Path
 
 from bench import cache
@@ -53,8 +52,8 @@ def check_views(dataset: Dataset, binary: Path, memory_limit_bytes: int) -> bool
 
     answers = reference_answers(dataset, {count: after(count) for count in range(APPENDS + 2)}, memory_limit_bytes)
     with (
-        tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as scratch,
-        Server(binary, Path(scratch), memory_limit_bytes).start() as session,
+        cache.scratch() as scratch,
+        Server(binary, scratch, memory_limit_bytes).start() as session,
     ):
         loads = [f"CREATE TABLE {table} AS SELECT * FROM @src/{table}.parquet" for table in TABLES]
         # A compaction would take the cores from whatever is being timed.

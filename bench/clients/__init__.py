@@ -1,6 +1,5 @@
 """Times what clients wait for, on Staddle and on PostgreSQL with its default durability, and checks the answers."""
 
-import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
@@ -19,8 +18,8 @@ def check_clients(
 ) -> bool:
     """Unless `embedded`, the one worker is a process of its own, so that the coordinator's memory can be seen."""
     with (
-        tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as scratch,
-        Server(binary, Path(scratch), memory_limit_bytes, None if embedded else 1).launch() as running,
+        cache.scratch() as scratch,
+        Server(binary, scratch, memory_limit_bytes, None if embedded else 1).launch() as running,
         postgres(durable=True) as reference,
     ):
         pair = Pair(running, reference)
@@ -32,7 +31,7 @@ def check_clients(
             verdicts.append(writing.insert_batch(pair, min(rows, writing.BATCH_ROWS)))
         if any(part in parts for part in ("copy", "flight", "wire")):
             orders = Orders(rows)
-            loaded_in_time = writing.copy_in(pair, orders, Path(scratch))
+            loaded_in_time = writing.copy_in(pair, orders, scratch)
             verdicts.append(loaded_in_time or "copy" not in parts)
             if "flight" in parts or "wire" in parts:
                 verdicts.append(reading.data_frames(pair, orders, flight="flight" in parts, wire="wire" in parts))
