@@ -104,7 +104,11 @@ def family(pid: int) -> list[int]:
 
 def peak_memory_bytes(pid: int) -> int:
     """The high-water marks of resident memory, summed over a process and its descendants."""
-    return sum(_status(member, "VmHWM") for member in family(pid)) * 1024
+    return sum(map(own_peak_bytes, family(pid)))
+
+
+def own_peak_bytes(pid: int) -> int:
+    return _status(pid, "VmHWM") * 1024
 
 
 def _status(pid: int, field: str) -> int:

@@ -3,7 +3,6 @@
 pandas and ADBC are imported only there, as no other benchmark installs them.
 """
 
-import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from pathlib import Path
 from bench.clients.orders import COLUMNS, Orders
 from bench.clients.pair import POSTGRESQL, STADDLE, Pair, connect, duration, judge_speedup
 from bench.errors import BenchError
-from bench.processes import LOOPBACK, isolated
+from bench.processes import LOOPBACK, isolated, own_peak_bytes
 from bench.sizes import format_size
 
 QUERY = "SELECT * FROM orders"
@@ -35,14 +34,14 @@ def data_frames(pair: Pair, orders: Orders, *, flight: bool, wire: bool) -> bool
         pid = pair.staddle.service.pid
         # Resets the high-water mark, which the load has raised.
         Path(f"/proc/{pid}/clear_refs").write_text("5")
-        before = _own_peak_bytes(pid)
+        before = own_peak_bytes(pid)
         measured = isolated(read)
         what = f"{orders.count:,} rows into a DataFrame, {transport}"
         is_met = judge_speedup(what, {STADDLE: measured.seconds, POSTGRESQL: reference.seconds}, at_least=speedup)
         print(
             f"  until received: {STADDLE} {duration(measured.received_seconds)},"
             f" {POSTGRESQL} {duration(reference.received_seconds)}\n"
-            f"  coordinator's memory: {format_size(before)} before, {format_size(_own_peak_bytes(pid))} at its peak"
+            f"  coordinator's memory: {format_size(before)} before, {format_size(own_peak_bytes(pid))} at its peak"
         )
         return is_met
 
@@ -86,9 +85,3 @@ def _over_flight(url: str, password: str, orders: Orders) -> Read:
         raise BenchError(f"Flight SQL failed: {error}") from None
     orders.check_frame(frame, "Flight SQL")
     return read
-
-
-def _own_peak_bytes(pid: int) -> int:
-    """Unlike `peak_memory_bytes`, leaves out the workers that the process started."""
-    [kibibytes] = re.findall(r"^VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE)
-    return int(kibibytes) * 1024
