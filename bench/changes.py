@@ -6,7 +6,6 @@ one-row UPDATEs follow, and then the table is compared with what DuckDB expects.
 
 import statistics
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -108,11 +107,6 @@ def prepare(dataset: Dataset, folder: Path, memory_limit_bytes: int) -> Workload
 
 
 def time_changes(session: Session, workload: Workload, *, has_key: bool) -> Timings:
-    def seconds(sql: str) -> float:
-        started = time.perf_counter()
-        session.execute_all([sql])
-        return time.perf_counter() - started
-
     source = workload.dataset.files["lineitem"]
     key = f", PRIMARY KEY ({KEY})" if has_key else ""
     session.execute_all(
@@ -124,10 +118,12 @@ def time_changes(session: Session, workload: Workload, *, has_key: bool) -> Timi
         ]
     )
     _read_into_page_cache(source)
-    load = seconds(f"COPY INTO lineitem FROM @src/{source.name}")
-    merge = seconds(_merge(list(columns(source))))
+    load = session.seconds(f"COPY INTO lineitem FROM @src/{source.name}")
+    merge = session.seconds(_merge(list(columns(source))))
     updates = [
-        seconds(f"UPDATE lineitem SET l_quantity = l_quantity + 1 WHERE l_orderkey = {order} AND l_linenumber = 1")
+        session.seconds(
+            f"UPDATE lineitem SET l_quantity = l_quantity + 1 WHERE l_orderkey = {order} AND l_linenumber = 1"
+        )
         for order in workload.orders
     ]
     if (found := session.execute(f"SELECT {CHECKSUM} FROM lineitem")) != workload.checksum:

@@ -77,7 +77,7 @@ def _check_clones(dataset: Dataset, server: Server) -> bool:
     # Restarted, so that the first clone finds nothing in a cache.
     with server.start() as session:
         for kind, source in (("DATABASE", "staddle"), ("SCHEMA", "public"), ("TABLE", "lineitem")):
-            seconds = [_seconds(session, f"CREATE {kind} {kind}_{run} CLONE {source}") for run in range(CLONES)]
+            seconds = [session.seconds(f"CREATE {kind} {kind}_{run} CLONE {source}") for run in range(CLONES)]
             print(f"cloning a {kind.lower()}: {_ms(statistics.median(seconds))}, and at worst {_ms(max(seconds))}")
             slowest = max(slowest, *seconds)
         for clone in ("database_0.public.lineitem", "schema_0.lineitem", "table_0"):
@@ -174,9 +174,9 @@ def _check_versions(count: int, server: Server) -> bool:
         old, young = _in_turns(session, [(insert("old", key), insert("young", key)) for key in keys])
         [settled] = _in_turns(session, [[plan()]] * QUERY_RUNS)
         _, changed = _in_turns(session, [(insert("old", -1 - run), plan()) for run in range(QUERY_RUNS)])
-        past = _seconds(session, plan(f"old AT (VERSION => {count // 2})"))
+        past = session.seconds(plan(f"old AT (VERSION => {count // 2})"))
     with server.start() as session:
-        cold = _seconds(session, plan())
+        cold = session.seconds(plan())
 
     planning = max(settled, changed)
     print(f"{files} files and {version} versions: planning takes {_ms(settled)}, and {_ms(changed)} after a commit")
@@ -209,14 +209,8 @@ def _describe(session: Session, table: str, columns: str) -> Sequence[object]:
 
 def _in_turns(session: Session, rounds: Sequence[Sequence[str]]) -> list[float]:
     """The median time of each place in a round. Taking turns spreads the machine's noise evenly."""
-    seconds = [[_seconds(session, sql) for sql in statements] for statements in rounds]
+    seconds = [[session.seconds(sql) for sql in statements] for statements in rounds]
     return [statistics.median(place) for place in zip(*seconds, strict=True)]
-
-
-def _seconds(session: Session, sql: str) -> float:
-    started = time.perf_counter()
-    session.execute_all([sql])
-    return time.perf_counter() - started
 
 
 def _ms(seconds: float) -> str:

@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -59,6 +60,11 @@ class Session:
                 self.execute(statement)
             except QueryError as error:
                 raise QueryError(f"{error}\nin: {statement}") from None
+
+    def seconds(self, sql: str) -> float:
+        started = time.perf_counter()
+        self.execute_all([sql])
+        return time.perf_counter() - started
 
     def explain(self, sql: str, *options: str) -> dict[str, Any]:
         [(explained,)] = self.execute(f"EXPLAIN ({', '.join([*options, 'FORMAT JSON'])}) {sql}")
