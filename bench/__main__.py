@@ -56,6 +56,10 @@ def size(text: str) -> int:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
+def absolute(text: str) -> Path:
+    return Path(text).resolve()
+
+
 def numbers(text: str) -> list[int]:
     return [int(number) for number in text.split(",")]
 
@@ -118,7 +122,9 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     serving = [*reusing, check, pruning, changes, history, views, elasticity, files, suites, clients, dbt_suite]
     serving.append(features)
     for command in (*serving, costs):
-        command.add_argument("--binary", type=Path, default=cache.binary("release"), help="default: a release build")
+        command.add_argument(
+            "--binary", type=absolute, default=str(cache.binary("release")), help="default: a release build"
+        )
     for command in serving:
         command.add_argument(
             "--memory-limit", type=size, default="10GiB", help="for each engine; workers share it (default: 10GiB)"
@@ -162,27 +168,27 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
 
 
 def setup_of(options: argparse.Namespace, dataset: Dataset) -> Setup:
-    return Setup(dataset, options.memory_limit, options.binary.resolve(), options.layout, options.workers)
+    return Setup(dataset, options.memory_limit, options.binary, options.layout, options.workers)
 
 
 def run(options: argparse.Namespace) -> bool:
     if options.command == "suites":
-        return run_suites(options.folder, options.binary.resolve(), options.memory_limit)
+        return run_suites(options.folder, options.binary, options.memory_limit)
     if options.command == "costs":
-        return print_costs(options.binary.resolve())
+        return print_costs(options.binary)
     if options.command == "files":
-        binary, limit = options.binary.resolve(), options.memory_limit
-        return check_files(options.scale, options.json_bytes, binary, limit, options.runs)
+        return check_files(options.scale, options.json_bytes, options.binary, options.memory_limit, options.runs)
     if options.command == "features":
-        return check_features(options.rows, options.binary.resolve(), options.memory_limit)
+        return check_features(options.rows, options.binary, options.memory_limit)
     if options.command == "clients":
-        binary, limit = options.binary.resolve(), options.memory_limit
-        return check_clients(binary, limit, options.only, options.rows, options.tables, embedded=options.embedded)
+        return check_clients(
+            options.binary, options.memory_limit, options.only, options.rows, options.tables, embedded=options.embedded
+        )
     if options.command == "history":
         sizes = Sizes(Dataset(SUITES["tpch"], options.scale), options.commits, options.versions)
-        return check_history(sizes, options.binary.resolve(), options.memory_limit, options.only)
+        return check_history(sizes, options.binary, options.memory_limit, options.only)
     if options.command == "dbt-suite":
-        return run_dbt_suite(options.binary.resolve(), options.memory_limit, options.systems, options.keywords)
+        return run_dbt_suite(options.binary, options.memory_limit, options.systems, options.keywords)
 
     factor = options.rows / ROWS_PER_SCALE if options.command == "changes" else options.scale
     dataset = Dataset(SUITES[options.suite], factor)
@@ -191,13 +197,12 @@ def run(options: argparse.Namespace) -> bool:
         print(dataset.folder)
         return True
 
-    binary = options.binary.resolve()
     if options.command == "pruning":
-        return check_pruning(dataset, binary, options.memory_limit)
+        return check_pruning(dataset, options.binary, options.memory_limit)
     if options.command == "changes":
-        return check_changes(dataset, binary, options.memory_limit)
+        return check_changes(dataset, options.binary, options.memory_limit)
     if options.command == "views":
-        return check_views(dataset, binary, options.memory_limit)
+        return check_views(dataset, options.binary, options.memory_limit)
     if options.command == "careless":
         return check_careless(setup_of(options, dataset), reuse=options.reuse)
     if options.command == "policies":
@@ -208,9 +213,9 @@ def run(options: argparse.Namespace) -> bool:
     queries = read_queries(dataset.suite, options.queries)
     answers = isolated(partial(reference_answers, dataset, queries, options.memory_limit))
     if options.command == "elasticity":
-        return check_elasticity(dataset, queries, answers, binary, options.memory_limit, options.only)
+        return check_elasticity(dataset, queries, answers, options.binary, options.memory_limit, options.only)
     if options.command == "check":
-        return Check(dataset, queries, answers, binary, options.memory_limit).run(options.deployments)
+        return Check(dataset, queries, answers, options.binary, options.memory_limit).run(options.deployments)
 
     setup = setup_of(options, dataset)
     if options.command == "scale-out":
