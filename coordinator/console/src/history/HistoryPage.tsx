@@ -4,6 +4,7 @@ import { bytes, count, duration, moment } from "../format";
 import { link } from "../shell/route";
 import { createStore } from "../store";
 import { Icon } from "../ui/Icon";
+import { Search } from "../ui/inputs";
 import { type Column, Listing } from "../ui/Listing";
 import { Await, Bar, Page, Status } from "../ui/parts";
 import { Select } from "../ui/Select";
@@ -86,13 +87,7 @@ export function HistoryPage() {
       }
     >
       <div class="row wrap">
-        <input
-          type="search"
-          aria-label="Search the SQL"
-          placeholder="Search the SQL"
-          value={typed}
-          onInput={(event) => setTyped(event.currentTarget.value)}
-        />
+        <Search label="Search the SQL" value={typed} onChange={setTyped} />
         <Select label="User" value={filters.user} options={choices("user_name")} onChange={(user) => set({ user })} />
         <Select label="Tag" value={filters.tag} options={choices("query_tag")} onChange={(tag) => set({ tag })} />
         <Select

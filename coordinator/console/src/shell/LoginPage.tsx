@@ -1,6 +1,7 @@
 import { useState } from "preact/hooks";
 import { logIn } from "../api";
 import { Logo } from "../ui/Icon";
+import { Field } from "../ui/inputs";
 import { FailureBox } from "../ui/parts";
 import { useAction } from "../ui/useAction";
 
@@ -19,34 +20,15 @@ export function LoginPage() {
         <Logo />
         <h1>Log in to Staddle</h1>
         <p class="muted">Use the same name and password as in any SQL client.</p>
-        <label>
-          User
-          <input
-            required
-            autocomplete="username"
-            autocapitalize="none"
-            value={user}
-            onInput={(event) => setUser(event.currentTarget.value)}
-          />
-        </label>
-        <label>
-          Password
-          <input
-            type="password"
-            autocomplete="current-password"
-            value={password}
-            onInput={(event) => setPassword(event.currentTarget.value)}
-          />
-        </label>
-        <label>
-          Database
-          <input
-            placeholder="staddle"
-            autocapitalize="none"
-            value={database}
-            onInput={(event) => setDatabase(event.currentTarget.value)}
-          />
-        </label>
+        <Field label="User" required autocomplete="username" autocapitalize="none" value={user} onChange={setUser} />
+        <Field
+          label="Password"
+          type="password"
+          autocomplete="current-password"
+          value={password}
+          onChange={setPassword}
+        />
+        <Field label="Database" placeholder="staddle" autocapitalize="none" value={database} onChange={setDatabase} />
         <FailureBox failure={failure} />
         <button type="submit" class="primary" disabled={isBusy}>
           Log in

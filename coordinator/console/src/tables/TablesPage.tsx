@@ -2,6 +2,7 @@ import { useMemo, useState } from "preact/hooks";
 import type { Row } from "../api";
 import { bytes, count, moment } from "../format";
 import { tableLink } from "../shell/route";
+import { Search } from "../ui/inputs";
 import { type Column, Listing } from "../ui/Listing";
 import { Await, Page } from "../ui/parts";
 import { useRows } from "../useRows";
@@ -52,15 +53,7 @@ export function TablesPage({ database }: { database: string }) {
     <Page
       title="Tables"
       lead={`Tables and views in the database ${database}.`}
-      actions={
-        <input
-          type="search"
-          aria-label="Search tables"
-          placeholder="Search tables"
-          value={search}
-          onInput={(event) => setSearch(event.currentTarget.value)}
-        />
-      }
+      actions={<Search label="Search tables" value={search} onChange={setSearch} />}
     >
       <div class="card">
         <Await query={tables}>

@@ -2,6 +2,7 @@ import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { type Loaded, loadFile } from "../api";
 import { bytes, plural } from "../format";
 import { retyped } from "../names";
+import { Field } from "../ui/inputs";
 import { FailureBox } from "../ui/parts";
 import { useAction } from "../ui/useAction";
 import { openInWorksheet } from "./sheets";
@@ -57,14 +58,7 @@ export function LoadDialog({ file, database, onLoaded, onClose }: Props) {
             <p class="muted">
               {bytes(file.size)}. A new table gets its columns from the file. An existing one has the rows added.
             </p>
-            <label>
-              Table
-              <input
-                placeholder="Named after the file"
-                value={table}
-                onInput={(event) => setTable(event.currentTarget.value)}
-              />
-            </label>
+            <Field label="Table" placeholder="Named after the file" value={table} onChange={setTable} />
             <label>
               Format options, one on each line
               <textarea

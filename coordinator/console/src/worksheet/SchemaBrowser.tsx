@@ -3,6 +3,7 @@ import { count } from "../format";
 import { typed, typedTable } from "../names";
 import { tableLink } from "../shell/route";
 import { Icon, IconButton } from "../ui/Icon";
+import { Search } from "../ui/inputs";
 import { Await } from "../ui/parts";
 import type { Rows } from "../useRows";
 import type { Catalog, CatalogTable } from "./catalog";
@@ -31,13 +32,7 @@ export function SchemaBrowser({ catalog, query, onInsert, onDescribe }: Props) {
   return (
     <aside class="schema" aria-label="Schema browser">
       <div class="row">
-        <input
-          type="search"
-          aria-label="Find a table or column"
-          placeholder="Find a table or column"
-          value={search}
-          onInput={(event) => setSearch(event.currentTarget.value)}
-        />
+        <Search label="Find a table or column" value={search} onChange={setSearch} />
         <IconButton icon="refresh" label="Refresh schema" onClick={query.reload} />
       </div>
       <div class="schema-tree">
