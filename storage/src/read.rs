@@ -247,7 +247,11 @@ fn parse_footer(file: &FileRef, bytes: &[u8]) -> Result<Footer> {
         .map_while(|hex| u64::from_str_radix(hex, 16).ok())
         .collect();
     if let Some(version) = version.filter(|version| **version != format::VERSION.to_string()) {
-        bail!(FeatureNotSupported, "micro-partition \"{}\" has the newer format version {version}", file.path);
+        bail!(
+            FeatureNotSupported,
+            "micro-partition \"{}\" has the format version {version}, which this Staddle does not know",
+            file.path
+        );
     }
     let fields = metadata.file_metadata().schema().get_fields().iter().map(|field| field.get_basic_info());
     let ids = fields.enumerate().filter(|(_, field)| field.has_id());

@@ -1,11 +1,21 @@
 //! Counting distinct values in a kilobyte, with HyperLogLog. The error is about 3%.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter;
 use serde::{Deserialize, Serialize};
+use staddle_catalog::{Error, Result};
+
+use crate::hash::{hash_column, mix};
+use crate::types::{Integer, view_slot};
+use crate::with_integers;
 
 const INDEX_BITS: u32 = 10;
 const REGISTERS: usize = 1 << INDEX_BITS;
+/// Stands for NULL, and keeps 0 from hashing to 0, which has every trailing zero.
+const SALT: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -23,9 +33,47 @@ impl Default for Sketch {
     }
 }
 
+/// Leaves out most strings whose view has come before, which is quicker than hashing them.
+fn without_repeats(array: &ArrayRef) -> Result<ArrayRef> {
+    let Some(strings) = array.as_string_view_opt() else {
+        return Ok(Arc::clone(array));
+    };
+    let (views, mut seen) = (strings.views(), [u128::MAX; 256]);
+    let is_new = BooleanBuffer::collect_bool(views.len(), |row| {
+        std::mem::replace(&mut seen[view_slot(views[row], 8)], views[row]) != views[row]
+    });
+    filter(array, &BooleanArray::new(is_new, None)).map_err(Error::internal)
+}
+
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512vl+avx512dq", "x86_64+avx2"))]
+fn hashes_of<T: Integer>(values: &[T]) -> Vec<u64> {
+    let mut hashes = vec![0; values.len()];
+    hashes.iter_mut().zip(values).for_each(|(hash, value)| *hash = mix(value.low_bits() as u64 ^ SALT));
+    hashes
+}
+
 impl Sketch {
-    /// Uses the low bits, because a file of a distributed table fixes the high ones.
-    pub fn add(&mut self, hashes: &[u64]) {
+    pub fn add_column(&mut self, array: &ArrayRef) -> Result<()> {
+        let present = match array.nulls().filter(|nulls| nulls.null_count() > 0) {
+            Some(nulls) => {
+                self.add(&[SALT]);
+                filter(array, &BooleanArray::new(nulls.inner().clone(), None)).map_err(Error::internal)?
+            }
+            None => Arc::clone(array),
+        };
+        with_integers!(
+            &present,
+            |values| self.add_integers(values),
+            self.add(&hash_column(&without_repeats(&present)?)?)
+        );
+        Ok(())
+    }
+
+    pub(crate) fn add_integers<T: Integer>(&mut self, values: &[T]) {
+        self.add(&hashes_of(values));
+    }
+
+    fn add(&mut self, hashes: &[u64]) {
         self.estimate.take();
         for hash in hashes {
             let (register, rank) =
@@ -61,7 +109,6 @@ impl Sketch {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::hash::mix;
 
     #[test]
     fn estimates_are_close_and_overlap_counts_once() {

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::{filter, take_record_batch};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use serde::{Deserialize, Serialize};
@@ -21,7 +20,7 @@ use crate::manifest::{Arrangement, FileRef, Manifest, MicroPartition};
 use crate::sample::Sampler;
 use crate::shred::{ChooseShredder, Shredding};
 use crate::stored::stored_type;
-use crate::types::{used_bytes, view_slot};
+use crate::types::used_bytes;
 
 pub const ROW_GROUP_ROWS: usize = 128 * 1024;
 pub(crate) const FILE_ROWS: u64 = 8 * ROW_GROUP_ROWS as u64;
@@ -80,18 +79,6 @@ struct OpenFile {
     bytes: usize,
 }
 
-/// Leaves out most strings whose view has come before, which is quicker than hashing them.
-fn without_repeats(array: &ArrayRef) -> Result<ArrayRef> {
-    let Some(strings) = array.as_string_view_opt().filter(|strings| strings.null_count() == 0) else {
-        return Ok(Arc::clone(array));
-    };
-    let (views, mut seen) = (strings.views(), [u128::MAX; 256]);
-    let is_new = BooleanBuffer::collect_bool(views.len(), |row| {
-        std::mem::replace(&mut seen[view_slot(views[row], 8)], views[row]) != views[row]
-    });
-    filter(array, &BooleanArray::new(is_new, None)).map_err(Error::internal)
-}
-
 impl TableWriter {
     pub fn new(bucket: Arc<Bucket>, layout: Layout, choose_shredder: ChooseShredder) -> Self {
         let field =
@@ -117,7 +104,7 @@ impl TableWriter {
         let batch = RecordBatch::try_new(Arc::clone(&self.sample_schema), columns.to_vec()).map_err(Error::internal)?;
         for (column, array) in self.layout.columns.iter().zip(columns) {
             let summary = self.manifest.columns.entry(column.id).or_default();
-            summary.distinct.add(&hash_column(&without_repeats(array)?)?);
+            summary.distinct.add_column(array)?;
         }
         self.sampler.add(batch.clone())?;
         for (range, mut rows) in self.split(batch)? {
@@ -163,12 +150,12 @@ impl TableWriter {
     fn start_file(&self, first_rows: &RecordBatch) -> Result<OpenFile> {
         let mut shredding = Shredding::new(&self.layout.columns, first_rows, self.choose_shredder);
         let shredded = shredding.extract(&first_rows.slice(0, first_rows.num_rows().min(ROW_GROUP_ROWS)), 0);
-        let columns = self.layout.columns.iter().map(|column| (column.name.clone(), column.id, column.sql_type, false));
-        let shreds = shredding.shreds.iter().map(|shred| (shred.field_name(), shred.id, shred.sql_type, true));
-        let input = |((name, id, sql_type, is_shred), first_values): ((String, ColumnId, _, _), _)| {
+        let columns = self.layout.columns.iter().map(|column| (column.name.clone(), column.id, column.sql_type));
+        let shreds = shredding.shreds.iter().map(|shred| (shred.field_name(), shred.id, shred.sql_type));
+        let input = |((name, id, sql_type), first_values): ((String, ColumnId, _), _)| {
             let id = HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())]);
             let field = Arc::new(Field::new(name, stored_type(sql_type), true).with_metadata(id));
-            Input { field, sql_type, is_shred, first_values }
+            Input { field, sql_type, first_values }
         };
         let inputs = columns.chain(shreds).zip([first_rows.columns(), &shredded].concat()).map(input);
         let encoder = FileEncoder::new(inputs.collect()).map_err(Error::internal)?;

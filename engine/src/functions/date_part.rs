@@ -15,7 +15,7 @@ use crate::values::interval::{Interval, Unit};
 const INTERVAL: SqlType = SqlType::Interval;
 
 pub(super) fn all() -> Vec<Builtin> {
-    let mut all = Vec::new();
+    let mut all: Vec<Builtin> = Vec::new();
     for source in [Date, Time, Timestamp, TimestampTz, INTERVAL] {
         // The planner passes the field's scale, since the result's type depends on the field.
         let typed = |_: &[SqlType], constants: &[Option<i64>]| match constants[2] {

@@ -165,8 +165,8 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + '
 /// One batch at a time, so that dropping the stream stops the work.
 fn stream(part: TextPart, report: impl FnOnce(PartReport) + Send + 'static) -> BoxStream<'static, Result<Columns>> {
     let batches = futures::stream::try_unfold((part, report), |(mut part, report)| async move {
-        let (batch, part) = blocking(move || Ok((part.next_batch()?, part))).await?;
-        let Some(batch) = batch else {
+        // On this thread, whose cache then has the rows when they are written.
+        let Some(batch) = tokio::task::block_in_place(|| part.next_batch())? else {
             report(part.into_report());
             return Ok(None);
         };

@@ -72,13 +72,9 @@ pub struct Chunk {
     bytes: Vec<u8>,
 }
 
-/// Stops at the first row for which `visit` gives `None`.
 #[inline(always)]
-fn each_present(rows: usize, nulls: Option<&NullBuffer>, visit: impl FnMut(usize) -> Option<()>) -> Option<()> {
-    match nulls {
-        None => (0..rows).try_for_each(visit),
-        Some(nulls) => nulls.valid_indices().try_for_each(visit),
-    }
+fn present_rows(rows: usize, nulls: Option<&NullBuffer>) -> impl Iterator<Item = usize> {
+    (0..rows).filter(move |&row| nulls.is_none_or(|nulls| nulls.is_valid(row)))
 }
 
 impl Chunk {
@@ -119,7 +115,7 @@ impl Chunk {
             return Ok(has_new);
         }
         let mut first = 0;
-        for row in (0..rows).filter(|&row| nulls.is_none_or(|nulls| nulls.is_valid(row))) {
+        for row in present_rows(rows, nulls) {
             let value = value(row);
             self.numbers.push(value.len() as i64);
             self.bytes.extend_from_slice(value);
@@ -146,7 +142,15 @@ impl Chunk {
         let Self { dictionary, numbers, .. } = self;
         let (values, entries, bytes) = (numbers.len(), dictionary.entries, dictionary.page.len());
         numbers.reserve(rows);
-        if each_present(rows, nulls, |row| code(dictionary, row).map(|code| numbers.push(code.into()))).is_some() {
+        let mut fits = true;
+        for row in present_rows(rows, nulls) {
+            let Some(code) = code(dictionary, row) else {
+                fits = false;
+                break;
+            };
+            numbers.push(code.into());
+        }
+        if fits {
             self.end_rows(0..rows, nulls, compressor)?;
             return Ok(Some(self.dictionary.entries > entries));
         }

@@ -24,7 +24,6 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use self::chunk::{Chunk, Compressor, Effort};
 use self::dictionary::Dictionary;
-use crate::hash::hash_column;
 use crate::sketch::Sketch;
 use crate::stats::{ColumnStats, integer_extremes};
 use crate::stored::{parquet_schema, to_stored, variant_parts};
@@ -46,7 +45,6 @@ pub struct FileEncoder {
 pub struct Input {
     pub field: FieldRef,
     pub sql_type: SqlType,
-    pub is_shred: bool,
     pub first_values: ArrayRef,
 }
 
@@ -63,7 +61,7 @@ struct Column {
 /// Whether integers take few of the values in their range. If not, a dictionary saves little and is slow to make.
 fn is_sparse(values: &ArrayRef) -> bool {
     let (mut distinct, (min, max)) = (Sketch::default(), integer_extremes(values).unwrap_or_default());
-    distinct.add(&hash_column(values).unwrap_or_default());
+    with_integers!(values, |integers| distinct.add_integers(integers), ());
     let distinct = distinct.estimate();
     2.0 * distinct < values.len() as f64 && (max - min) as f64 > 4.0 * distinct
 }
@@ -128,14 +126,13 @@ impl FileEncoder {
         let schema = file.schema_descr();
         let mut leaves = schema.columns().iter().enumerate().peekable();
         let mut columns = Vec::with_capacity(inputs.len());
-        for (position, Input { field, sql_type, is_shred, first_values }) in inputs.into_iter().enumerate() {
+        for (position, Input { field, sql_type, first_values }) in inputs.into_iter().enumerate() {
             let own = std::iter::from_fn(|| leaves.next_if(|(leaf, _)| schema.get_column_root_idx(*leaf) == position));
             let own: Vec<_> = own.map(|(_, descriptor)| Arc::clone(descriptor)).collect();
             let manner = match (field.data_type(), own[0].physical_type()) {
                 (DataType::List(_), _) => None,
                 // Packed integers have little left for zstd to find.
                 (_, Type::INT32 | Type::INT64) => Some((Effort::Quick, is_sparse(&first_values))),
-                (_, Type::BYTE_ARRAY) if is_shred || sql_type == SqlType::Jsonb => Some((Effort::Quick, true)),
                 (_, Type::BYTE_ARRAY) => Some((Effort::Thorough, true)),
                 _ => None,
             };
@@ -265,7 +262,6 @@ mod tests {
             let input = |(sql_type, values): &(SqlType, ArrayRef)| Input {
                 field: Arc::new(Field::new(sql_type.to_string(), stored_type(*sql_type), true)),
                 sql_type: *sql_type,
-                is_shred: false,
                 first_values: values.slice(0, rows.min(5000)),
             };
             let (mut encoder, mut at) = (FileEncoder::new(columns.iter().map(input).collect()).unwrap(), 0);

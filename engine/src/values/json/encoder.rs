@@ -393,12 +393,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 128,
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(128))]
 
         #[test]
         fn bytes_are_those_of_the_tree(documents in vec(documents(), 1..5)) {
