@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use staddle_catalog::{Error, Power, Result, SqlType};
+use staddle_catalog::{Error, Power, Result, SqlType, bail};
 use staddle_planner::parse::{SessionCommand, Statement};
 use staddle_planner::{Parameter, bind_arguments, bind_type};
 
 use super::results::strings;
 use super::transaction::Transaction;
-use super::{Outcome, Session};
+use super::{Outcome, Session, Status};
 
 fn isolation(repeatable_read: bool) -> &'static str {
     if repeatable_read { "repeatable read" } else { "read committed" }
@@ -51,6 +51,9 @@ impl Session {
                 "SET"
             }
             SessionCommand::Needless(tag) => tag,
+            SessionCommand::DiscardAll if self.status() == Status::InBlock => {
+                bail!(ActiveSqlTransaction, "DISCARD ALL cannot run inside a transaction block")
+            }
             SessionCommand::ResetAll | SessionCommand::DiscardAll => {
                 let role = self.named_setting("role")?.1;
                 (self.settings, self.transaction().lasting_settings) = (self.first_settings.clone(), None);

@@ -330,7 +330,7 @@ impl Session {
             max_bytes_scanned: self.settings.max_bytes_scanned,
             options: staddle_planner::Options {
                 analyze: analyze || self.settings.is_on("query_profile"),
-                native: self.settings.native_operators,
+                native: self.settings.is_on("native_operators"),
             },
             recording: self.recording.as_ref(),
             is_background: self.is_background,

@@ -73,7 +73,6 @@ pub struct Settings {
     /// Inside a transaction block.
     pub idle_timeout: Option<Duration>,
     pub max_bytes_scanned: Option<ByteSize>,
-    pub native_operators: bool,
     pub starts_read_only: bool,
     pub starts_repeatable_read: bool,
 }
@@ -88,7 +87,6 @@ impl Default for Settings {
             lock_timeout: None,
             idle_timeout: None,
             max_bytes_scanned: None,
-            native_operators: true,
             starts_read_only: false,
             starts_repeatable_read: false,
         }
@@ -175,7 +173,6 @@ impl Settings {
                     hours.map_or_else(|| Zone::parse(&value), |hours| Ok(Zone::Fixed((hours * 3600.0) as i32)))?;
                 value = self.zone.into();
             }
-            "native_operators" => self.native_operators = value == "on",
             "default_transaction_read_only" => self.starts_read_only = value == "on",
             "default_transaction_isolation" => {
                 value.make_ascii_lowercase();

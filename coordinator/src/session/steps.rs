@@ -67,7 +67,7 @@ impl Session {
         let key = may_cache
             .then(|| program.result_key())
             .flatten()
-            .map(|key| (key, self.settings.native_operators, self.settings.max_bytes_scanned));
+            .map(|key| (key, self.settings.is_on("native_operators"), self.settings.max_bytes_scanned));
         let run = self.run_steps(&program.steps, false).await?;
         let tag = program.tag.map(|tag| tag.text(run.rows_written));
         let Some(query) = program.result else { return Ok(Outcome::Done(tag.unwrap_or_default())) };
