@@ -27,3 +27,11 @@ def scratch() -> Iterator[Path]:
 
 def binary(profile: str) -> Path:
     return Path(os.environ.get("CARGO_TARGET_DIR") or root() / "target") / profile / "staddle"
+
+
+def warm(path: Path) -> None:
+    """Reads a file into the page cache. Otherwise the first of two loads alone might wait for the disk."""
+    with path.open("rb", buffering=0) as file:
+        buffer = bytearray(2**20)
+        while file.readinto(buffer):
+            pass

@@ -16,7 +16,6 @@ from bench.engines.duckdb import attach_parquet, connect
 from bench.errors import BenchError
 from bench.loading import columns, create_stage, definitions
 from bench.server import Server, Session
-from bench.sizes import MIB
 
 ROWS_PER_SCALE = 6_000_000
 MERGED_ROWS = 100_000
@@ -117,7 +116,7 @@ def time_changes(session: Session, workload: Workload, *, has_key: bool) -> Timi
             f"CREATE TABLE lineitem ({definitions(source)}{key}) CLUSTER BY ({KEY})",
         ]
     )
-    _read_into_page_cache(source)
+    cache.warm(source)
     load = session.seconds(f"COPY INTO lineitem FROM @src/{source.name}")
     merge = session.seconds(_merge(list(columns(source))))
     updates = [
@@ -137,10 +136,3 @@ def _merge(names: list[str]) -> str:
         WHEN MATCHED THEN UPDATE SET {", ".join(f"{name} = s.{name}" for name in names if name not in KEY.split(", "))}
         WHEN NOT MATCHED THEN INSERT VALUES ({", ".join(f"s.{name}" for name in names)})
     """
-
-
-def _read_into_page_cache(path: Path) -> None:
-    """Otherwise the first load alone might wait for the disk, which would flatter the key."""
-    with path.open("rb") as file:
-        while file.read(16 * MIB):
-            pass

@@ -5,7 +5,6 @@ Every answer to a TPC-H query is compared with DuckDB's.
 
 import statistics
 import sys
-import tempfile
 import threading
 import time
 from collections import Counter
@@ -182,8 +181,8 @@ def check_elasticity(
     dataset: Dataset, queries: Queries, answers: dict[int, Answer], binary: Path, limit_bytes: int, figures: list[str]
 ) -> bool:
     missed = []
-    with tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as folder:
-        bench = Elasticity(dataset, queries, answers, binary, limit_bytes, Path(folder))
+    with cache.scratch() as folder:
+        bench = Elasticity(dataset, queries, answers, binary, limit_bytes, folder)
         for figure in dict.fromkeys(figures):
             try:
                 if not getattr(bench, figure)():

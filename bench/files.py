@@ -18,6 +18,7 @@ from bench.compare import Answer, Row, difference
 from bench.data import sql_string
 from bench.engines.duckdb import FILE_NAME, connect, fetch
 from bench.errors import BenchError
+from bench.measure import Execute
 from bench.server import Server
 from bench.sizes import format_size
 
@@ -59,8 +60,6 @@ ON_PATHS = BY_COUNTRY.format(table="events", country=COUNTRY, os=OS)
 # DuckDB parses a document once for each operator, so it gets each path whole.
 ON_DUCKDB_PATHS = BY_COUNTRY.format(table="events", country="(v ->> '$.geo.country')", os="(v ->> '$.device.os')")
 ON_COLUMNS = BY_COUNTRY.format(table="plain", country="country", os="os")
-
-Execute = Callable[[str], list[Row]]
 
 
 @dataclass(frozen=True)
@@ -113,8 +112,8 @@ def check_files(scale: float, json_bytes: int, binary: Path, memory_limit_bytes:
 @contextmanager
 def staddle(binary: Path, memory_limit_bytes: int, file: Path) -> Iterator[Execute]:
     with (
-        tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as scratch,
-        Server(binary, Path(scratch), memory_limit_bytes).start() as session,
+        cache.scratch() as scratch,
+        Server(binary, scratch, memory_limit_bytes).start() as session,
     ):
         session.execute(f"CREATE STAGE src URL = {sql_string(file.parent.as_uri() + '/')}")
         yield session.execute
@@ -123,18 +122,14 @@ def staddle(binary: Path, memory_limit_bytes: int, file: Path) -> Iterator[Execu
 @contextmanager
 def peer(memory_limit_bytes: int) -> Iterator[Execute]:
     with (
-        tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as scratch,
-        connect(str(Path(scratch, FILE_NAME)), Path(scratch), memory_limit_bytes) as connection,
+        cache.scratch() as scratch,
+        connect(str(scratch / FILE_NAME), scratch, memory_limit_bytes) as connection,
     ):
         yield partial(fetch, connection)
 
 
 def load(execute: Execute, file: Path, statements: list[str], summary: str) -> Figure:
-    # Otherwise the first engine would fill the page cache for the second.
-    with file.open("rb", buffering=0) as source:
-        buffer = bytearray(2**20)
-        while source.readinto(buffer):
-            pass
+    cache.warm(file)
     start = time.perf_counter()
     for statement in statements:
         execute(statement)

@@ -7,7 +7,6 @@ system's page cache is left alone, for every engine alike. The answer of every r
 import shutil
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -94,9 +93,9 @@ def loaded_server(setup: Setup, *, reuse: bool) -> Iterator[Server]:
     """A stopped warehouse that holds the dataset. It is a clone, so changing it leaves a kept database alone."""
     with (
         loaded_database("staddle", setup, reuse=reuse) as folder,
-        tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as scratch,
+        cache.scratch() as scratch,
     ):
-        yield Server(setup.binary, folder, setup.memory_limit_bytes, setup.workers).cloned(Path(scratch))
+        yield Server(setup.binary, folder, setup.memory_limit_bytes, setup.workers).cloned(scratch)
 
 
 @contextmanager
@@ -105,8 +104,8 @@ def _database_folder(engine: str, setup: Setup, *, reuse: bool) -> Iterator[Path
         name = f"{engine}-{setup.layout}" if engine == "staddle" else engine
         yield cache.folder("databases", setup.dataset.name, name)
     else:
-        with tempfile.TemporaryDirectory(dir=cache.folder("scratch")) as scratch:
-            yield Path(scratch)
+        with cache.scratch() as scratch:
+            yield scratch
 
 
 def _load(result: Result, plan: Plan, folder: Path) -> Result:
