@@ -39,7 +39,7 @@ use crate::runtime::QueryRuntime;
 use crate::scan::{Series, StageScan, TableScan, Unnest, Values};
 use crate::sort::{Sieve, Sort};
 use crate::unload::Unload;
-use crate::window::{HeldRows, RunningWindow, WindowTotals};
+use crate::window::{HeldRows, MovingWindow, RunningWindow, WindowTotals};
 use crate::write::TableWrite;
 
 pub type Plan = Arc<dyn ExecutionPlan>;
@@ -77,6 +77,7 @@ operators!(
     HeldRows,
     KeepRows,
     KeptRows,
+    MovingWindow,
     OwnShare,
     Packed,
     Route,

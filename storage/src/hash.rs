@@ -91,7 +91,7 @@ pub fn hash_column(array: &dyn Array) -> Result<Vec<u64>> {
 }
 
 /// The length by which intervals compare: a month is 30 days, and a day 24 hours.
-fn interval_span_nanos(interval: arrow::datatypes::IntervalMonthDayNano) -> i128 {
+pub fn interval_span_nanos(interval: arrow::datatypes::IntervalMonthDayNano) -> i128 {
     let days = i128::from(interval.months) * 30 + i128::from(interval.days);
     days * 86_400_000_000_000 + i128::from(interval.nanoseconds)
 }

@@ -17,7 +17,8 @@ use staddle_catalog::{Numeric, Result};
 use staddle_storage::types::{Integer, native_array, native_values};
 use staddle_storage::with_integers;
 
-use super::moving::{add_floats, moving};
+use super::marks::Marked;
+use super::over_frames::{add_floats, widened};
 use crate::Expression;
 use crate::error::ForClient;
 use crate::functions::conditional::compare;
@@ -39,8 +40,6 @@ pub struct RunningCall {
     pub argument: Option<Expression>,
     /// `RANGE` and not `ROWS`.
     pub includes_peers: bool,
-    /// Set if the frame starts only this many rows back.
-    pub preceding: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,13 +54,6 @@ pub enum Running {
     Max,
 }
 
-/// Rows, and which of them start a partition, and a run of peers.
-struct Marked {
-    rows: RecordBatch,
-    partitions: BooleanBuffer,
-    peers: BooleanBuffer,
-}
-
 struct Progress {
     window: Arc<RunningWindow>,
     run: Run,
@@ -72,36 +64,14 @@ struct Progress {
     stash: Stash,
     /// For each call: its value so far, and the rows of the partition so far.
     carried: Vec<(Option<i128>, i128)>,
-    /// For each call with a moving frame.
-    recent: Vec<Option<ArrayRef>>,
 }
 
 impl RunningWindow {
     pub(crate) fn execute(self: Arc<Self>, run: Run) -> Result<Batches> {
         let input = run.input(0, run.partition)?.map_ok(Some).chain(stream::once(ready(Ok(None))));
         let (stash, carried) = (Stash::new(&run), vec![(None, 0); self.calls.len()]);
-        let recent = vec![None; self.calls.len()];
-        let mut progress = Progress { window: self, run, last: None, held: Vec::new(), stash, carried, recent };
+        let mut progress = Progress { window: self, run, last: None, held: Vec::new(), stash, carried };
         Ok(input.map(move |rows| progress.next(rows?)).try_flatten().boxed())
-    }
-
-    fn mark(&self, rows: RecordBatch, previous: Option<&RecordBatch>) -> Result<Marked> {
-        let count = rows.num_rows();
-        let changes = |start: BooleanBuffer, columns: &[usize]| {
-            columns.iter().try_fold(start, |changes, &column| {
-                let differ = |left: &ArrayRef, right: &ArrayRef| compare(left, Operator::IsDistinctFrom, right);
-                let values = rows.column(column);
-                let first =
-                    previous.map(|previous| differ(previous.column(column), &values.slice(0, 1))).transpose()?;
-                let mut own = arrow::array::BooleanBufferBuilder::new(count);
-                own.append(first.is_some_and(|first| first.value(0)));
-                own.append_buffer(differ(&values.slice(0, count - 1), &values.slice(1, count - 1))?.values());
-                Ok::<_, staddle_catalog::Error>(&changes | &own.finish())
-            })
-        };
-        let partitions =
-            changes(BooleanBuffer::collect_bool(count, |row| row == 0 && previous.is_none()), &self.partition)?;
-        Ok(Marked { peers: changes(partitions.clone(), &self.order)?, partitions, rows })
     }
 }
 
@@ -115,20 +85,9 @@ impl Progress {
         if count == 0 {
             return Ok(stream::empty().boxed());
         }
-        let marked = self.window.mark(rows, self.last.as_ref())?;
-        for ((call, carried), recent) in self.window.calls.iter().zip(&mut self.carried).zip(&mut self.recent) {
-            let returns = self.run.schema.field(columns.len()).data_type();
-            columns.push(match call.preceding.zip(call.argument.as_ref()) {
-                Some((preceding, argument)) => moving(
-                    call.function,
-                    preceding,
-                    &argument.evaluate(&marked.rows)?,
-                    &marked.partitions,
-                    recent,
-                    returns,
-                )?,
-                None => call.evaluate(&marked, carried, returns)?,
-            });
+        let marked = Marked::new(rows, &self.window.partition, &self.window.order, self.last.as_ref())?;
+        for (call, carried) in self.window.calls.iter().zip(&mut self.carried) {
+            columns.push(call.evaluate(&marked, carried, self.run.schema.field(columns.len()).data_type())?);
         }
         let rows = self.run.batch(columns, count)?;
         let previous = self.last.replace(rows.slice(count - 1, 1));
@@ -175,9 +134,7 @@ impl RunningCall {
             Some(array) if self.function == Running::FloatSum => {
                 native_values::<i64>(&array).iter().map(|it| it.widen()).collect()
             }
-            Some(array) => {
-                with_integers!(&array, |values| values.iter().map(|value| value.widen()).collect(), Vec::new())
-            }
+            Some(array) => widened(&array),
             None => vec![1; count],
         };
         let (mut values, limit) = (Vec::with_capacity(count), power_of_ten(Numeric::MAX_PRECISION) as u128);

@@ -11,13 +11,15 @@ use datafusion::logical_expr::{
 use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, create_window_expr};
 use staddle_catalog::{Error, Result};
+use staddle_engine::Expression;
 use staddle_engine::aggregate::for_groups;
 use staddle_engine::error::ForClient;
 use staddle_engine::functions::cast::is_lossless;
-use staddle_engine::operator::Plan;
+use staddle_engine::operator::{Operator as EngineOperator, Plan};
 use staddle_engine::window::{
-    HeldRows, MAX_PRECEDING_ROWS, Running, RunningCall, RunningWindow, WindowTotals, can_move,
+    End, HeldRows, MovingCall, MovingWindow, OverFrame, Running, RunningCall, RunningWindow, WindowTotals,
 };
+use staddle_storage::hash::interval_span_nanos;
 
 use super::aggregate::{argument, filters_on, names_of, native, native_call};
 use super::sort::{describe, sort_keys};
@@ -40,13 +42,27 @@ fn is_total(call: &WindowFunction) -> bool {
         }
 }
 
+/// The call's first argument, if `function` can take it.
+fn argument_for(function: &str, call: &WindowFunction, input: &Rows) -> Option<Expression> {
+    let (value, schema) = (call.params.args.first()?, input.plan.schema());
+    let held = value.get_type(&datafusion::common::DFSchema::try_from(Arc::clone(&schema)).ok()?).ok()?;
+    let fits = match function {
+        "float_sum" => held == DataType::Float64,
+        "exact_sum" | "min" | "max" => {
+            held.is_signed_integer() || held.is_decimal() || matches!(held, DataType::Date32 | DataType::Timestamp(..))
+        }
+        _ => true,
+    };
+    expression(value.clone(), &schema).ok().filter(|_| fits)
+}
+
 fn running(call: &WindowFunction, input: &Rows) -> Option<RunningCall> {
-    let (frame, schema) = (&call.params.window_frame, input.plan.schema());
-    let function = match for_groups(call.fun.name()) {
+    let (frame, name) = (&call.params.window_frame, for_groups(call.fun.name()));
+    let function = match name {
         "row_number" => Running::RowNumber,
         "rank" => Running::Rank,
         "dense_rank" => Running::DenseRank,
-        _ if frame.end_bound != WindowFrameBound::CurrentRow => return None,
+        _ if !frame.start_bound.is_unbounded() || frame.end_bound != WindowFrameBound::CurrentRow => return None,
         "count" => Running::Count,
         "exact_sum" => Running::Sum,
         "float_sum" => Running::FloatSum,
@@ -54,29 +70,62 @@ fn running(call: &WindowFunction, input: &Rows) -> Option<RunningCall> {
         "max" => Running::Max,
         _ => return None,
     };
-    let Some(value) = call.params.args.first() else {
-        return Some(RunningCall { function, argument: None, includes_peers: false, preceding: None });
+    if call.params.args.is_empty() {
+        return Some(RunningCall { function, argument: None, includes_peers: false });
+    }
+    let argument = Some(argument_for(name, call, input)?);
+    Some(RunningCall { function, argument, includes_peers: frame.units != WindowFrameUnits::Rows })
+}
+
+/// `None` for a count of groups, and for a distance that is a float or has months.
+fn end_of(bound: &WindowFrameBound, units: WindowFrameUnits) -> Option<End> {
+    let (sign, offset) = match bound {
+        _ if bound.is_unbounded() => return Some(End::Unbounded),
+        WindowFrameBound::CurrentRow if units == WindowFrameUnits::Rows => return Some(End::Rows(0)),
+        WindowFrameBound::CurrentRow => return Some(End::Peers),
+        WindowFrameBound::Preceding(offset) => (-1, offset),
+        WindowFrameBound::Following(offset) => (1, offset),
     };
-    let held = value.get_type(&datafusion::common::DFSchema::try_from(Arc::clone(&schema)).ok()?).ok()?;
-    let fits = match function {
-        Running::Count => true,
-        Running::FloatSum => held == DataType::Float64,
-        _ => {
-            held.is_signed_integer() || held.is_decimal() || matches!(held, DataType::Date32 | DataType::Timestamp(..))
+    let distance = match *offset {
+        ScalarValue::UInt64(Some(rows)) if units == WindowFrameUnits::Rows => {
+            return Some(End::Rows(sign * rows as i64));
         }
-    };
-    let preceding = match (&frame.start_bound, frame.units, function) {
-        (start, ..) if start.is_unbounded() => None,
-        (_, _, Running::Min | Running::Max) => return None,
-        (
-            WindowFrameBound::Preceding(ScalarValue::UInt64(Some(rows @ ..=MAX_PRECEDING_ROWS))),
-            WindowFrameUnits::Rows,
-            _,
-        ) if function == Running::Count || can_move(&held) => Some(*rows as usize),
+        ScalarValue::Decimal128(Some(digits), ..) => digits,
+        ScalarValue::IntervalMonthDayNano(Some(interval)) if interval.months == 0 => {
+            interval_span_nanos(interval) / 1000
+        }
         _ => return None,
     };
-    let argument = Some(expression(value.clone(), &schema).ok().filter(|_| fits)?);
-    Some(RunningCall { function, argument, includes_peers: frame.units != WindowFrameUnits::Rows, preceding })
+    Some(End::Distance(i128::from(sign) * distance))
+}
+
+fn moving(call: &WindowFunction, input: &Rows) -> Option<MovingCall> {
+    let (frame, name) = (&call.params.window_frame, for_groups(call.fun.name()));
+    let (argument, count) = (argument_for(name, call, input)?, call.params.args.get(1).and_then(as_integer));
+    if let "lag" | "lead" = name {
+        let only = End::Rows(i64::try_from(if name == "lag" { -count? } else { count? }).ok()?);
+        return Some(MovingCall { function: OverFrame::Last, argument, start: only, end: only });
+    }
+    let (start, mut end) = (end_of(&frame.start_bound, frame.units)?, end_of(&frame.end_bound, frame.units)?);
+    let function = match name {
+        "first_value" => OverFrame::Nth(1),
+        "nth_value" => OverFrame::Nth(count?.try_into().ok()?),
+        "last_value" => OverFrame::Last,
+        // DataFusion keeps only a total, where we would keep the partition.
+        _ if start == End::Unbounded && end != End::Unbounded => return None,
+        "count" => OverFrame::Count,
+        "exact_sum" => OverFrame::Sum,
+        // Each frame is summed afresh, which over a whole partition would be too long to go without a pause.
+        "float_sum" if start == End::Unbounded || end != End::Unbounded => OverFrame::FloatSum,
+        "min" => OverFrame::Min,
+        "max" => OverFrame::Max,
+        _ => return None,
+    };
+    // Then no row need wait for later ones.
+    if (function, start) == (OverFrame::Nth(1), End::Unbounded) && matches!(end, End::Peers | End::Unbounded) {
+        end = End::Rows(0);
+    }
+    Some(MovingCall { function, argument, start, end })
 }
 
 /// The most rows of a partition, ties aside, that can pass a condition such as `row_number() <= 3`.
@@ -129,38 +178,54 @@ impl Planner<'_> {
         let order: Vec<SortExpr> =
             first.params.partition_by.iter().map(|key| key.clone().sort(true, false)).chain(within.clone()).collect();
         let title = if order.is_empty() { "Window".into() } else { format!("Window by {}", describe(&order)) };
-        let added = calls
-            .iter()
-            .filter_map(|(name, _)| window.schema.fields().find(name))
-            .map(|(_, field)| Arc::new(field.as_ref().clone().with_nullable(true)));
-        let schema =
-            Arc::new(Schema::new(rows.plan.schema().fields().iter().cloned().chain(added).collect::<Vec<_>>()));
         let rows = if self.options.native && calls.iter().all(|(_, call)| is_total(call)) {
             let lower = |(name, call): &Call| {
                 native_call(name.clone(), for_groups(call.fun.name()), &call.params.args, false, &rows)
             };
-            let calls = calls.iter().map(lower).collect::<Result<_>>()?;
-            let totals = native(&keys, calls, &rows, &self.estimator)?;
-            rows.then_ours(WindowTotals(totals), schema)
+            let totals = native(&keys, calls.iter().map(lower).collect::<Result<_>>()?, &rows, &self.estimator)?;
+            let names: Vec<String> = calls.iter().map(|(name, _)| name.clone()).collect();
+            then_calls(rows, WindowTotals(totals), window, &names)
         } else {
             let rows = self.sort_partitions(rows, &order, None)?;
             let rows = if order.is_empty() { rows } else { self.note(rows, "Sort", Vec::new()) };
-            match calls
-                .iter()
-                .map(|(_, call)| running(call, &rows))
-                .collect::<Option<_>>()
-                .filter(|_| self.options.native)
-            {
-                Some(calls) => {
-                    let within: Vec<Expr> = within.iter().map(|key| key.expr.clone()).collect();
-                    let (partition, order) = (rows.positions(&keys)?, rows.positions(&names_of(&within))?);
-                    rows.then_ours(RunningWindow { partition, order, calls }, schema)
-                }
-                None => general_window(rows, &calls)?,
+            if self.options.native {
+                sorted_window(rows, window, calls.clone())?
+            } else {
+                general_window(rows, &calls)?
             }
         };
         Ok(self.note(rows, title, vec![list(wanted)]))
     }
+}
+
+/// `operator` adds a column for each of these calls.
+fn then_calls(rows: Rows, operator: impl Into<EngineOperator>, window: &Window, names: &[String]) -> Rows {
+    let added = names.iter().filter_map(|name| window.schema.fields().find(name));
+    let added = added.map(|(_, field)| Arc::new(field.as_ref().clone().with_nullable(true)));
+    let schema = Schema::new(Vec::from_iter(rows.plan.schema().fields().iter().cloned().chain(added)));
+    if names.is_empty() { rows } else { rows.then_ours(operator, Arc::new(schema)) }
+}
+
+/// Takes out the calls that `lower` can make something of. Gives their names, and that.
+fn take_calls<T>(calls: &mut Vec<Call>, lower: impl Fn(&WindowFunction) -> Option<T>) -> (Vec<String>, Vec<T>) {
+    let mut taken = Vec::new();
+    calls.retain(|(name, call)| lower(call).map(|lowered| taken.push((name.clone(), lowered))).is_none());
+    taken.into_iter().unzip()
+}
+
+/// Each call goes to the quickest operator that can make it. DataFusion's comes first, since it must see the sort.
+fn sorted_window(rows: Rows, window: &Window, mut calls: Vec<Call>) -> Result<Rows> {
+    let params = calls[0].1.params.clone();
+    let within: Vec<Expr> = params.order_by.iter().map(|key| key.expr.clone()).collect();
+    let (partition, order) = (rows.positions(&names_of(&params.partition_by))?, rows.positions(&names_of(&within))?);
+    let (running_names, running_calls) = take_calls(&mut calls, |call| running(call, &rows));
+    let (moving_names, moving_calls) = take_calls(&mut calls, |call| moving(call, &rows));
+    let rows = if calls.is_empty() { rows } else { general_window(rows, &calls)? };
+    let running = RunningWindow { partition: partition.clone(), order: order.clone(), calls: running_calls };
+    let (is_descending, has_nulls_first) =
+        params.order_by.first().map(|key| (!key.asc, key.nulls_first)).unwrap_or_default();
+    let moving = MovingWindow { partition, order, is_descending, has_nulls_first, calls: moving_calls };
+    Ok(then_calls(then_calls(rows, running, window, &running_names), moving, window, &moving_names))
 }
 
 fn general_window(rows: Rows, calls: &[Call]) -> Result<Rows> {
