@@ -11,14 +11,15 @@ use datafusion::common::ScalarValue;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, Operator};
-use datafusion::physical_expr::expressions::{self as physical, BinaryExpr, CaseExpr, Column, Literal};
-use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, Column, Literal};
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, expressions as physical};
 use datafusion_proto::protobuf;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use staddle_catalog::{Error, Result};
 use staddle_storage::types::arrow_type;
 
+use crate::by_date::ByDate;
 use crate::error::ForClient;
 use crate::functions::Function;
 use crate::operator::batch;
@@ -140,7 +141,7 @@ impl TryFrom<Arc<[Step]>> for Expression {
     type Error = Error;
 
     fn try_from(steps: Arc<[Step]>) -> Result<Self> {
-        let mut stack: Vec<Arc<dyn PhysicalExpr>> = Vec::new();
+        let mut stack: Vec<Operand> = Vec::new();
         for step in steps.iter() {
             let count = match step {
                 Step::Column(..) | Step::Literal(_) => 0,
@@ -151,9 +152,56 @@ impl TryFrom<Arc<[Step]>> for Expression {
                 Step::InList { length, .. } => 1 + length,
             };
             let operands = stack.split_off(stack.len() - count);
-            stack.push(compile(step, operands, &steps)?);
+            stack.push(Operand::of(step, operands, &steps)?);
         }
-        Ok(Self { physical: stack.pop().ok_or_else(|| Error::internal("an empty expression"))?, steps })
+        Ok(Self { physical: stack.pop().ok_or_else(|| Error::internal("an empty expression"))?.whole(), steps })
+    }
+}
+
+/// What has been compiled so far.
+enum Operand {
+    Constant(Arc<dyn PhysicalExpr>),
+    /// The column at this position.
+    Date(usize),
+    /// Calls on that column and constants, which take it to be the first column, and their result's type.
+    OfDate(usize, Arc<dyn PhysicalExpr>, DataType),
+    Other(Arc<dyn PhysicalExpr>),
+}
+
+impl Operand {
+    fn of(step: &Step, operands: Vec<Self>, steps: &[Step]) -> Result<Self> {
+        let mut varying = operands.iter().filter(|operand| !matches!(operand, Self::Constant(_))).map(Self::date);
+        let date = varying.next().flatten().filter(|first| varying.all(|other| other == Some(*first)));
+        let compile = |lower: fn(Self) -> _| compile(step, operands.into_iter().map(lower).collect(), steps);
+        Ok(match (step, date) {
+            (Step::Literal(_), _) => Self::Constant(compile(Self::whole)?),
+            (Step::Column(position, DataType::Date32), _) => Self::Date(*position),
+            (Step::Call(function), Some(date)) if !function.is_volatile() => {
+                Self::OfDate(date, compile(Self::of_first_column)?, arrow_type(function.returns))
+            }
+            _ => Self::Other(compile(Self::whole)?),
+        })
+    }
+
+    fn date(&self) -> Option<usize> {
+        if let Self::Date(position) | Self::OfDate(position, ..) = self { Some(*position) } else { None }
+    }
+
+    fn of_first_column(self) -> Arc<dyn PhysicalExpr> {
+        match self {
+            Self::Date(_) => Self::Date(0).whole(),
+            Self::Constant(inner) | Self::OfDate(_, inner, _) | Self::Other(inner) => inner,
+        }
+    }
+
+    fn whole(self) -> Arc<dyn PhysicalExpr> {
+        match self {
+            Self::Date(position) => Arc::new(Column::new("", position)),
+            Self::OfDate(position, calls, returns) => {
+                Arc::new(ByDate::new(Self::Date(position).whole(), calls, returns))
+            }
+            Self::Constant(inner) | Self::Other(inner) => inner,
+        }
     }
 }
 

@@ -8,6 +8,7 @@
 //! one operator share (the queue of row groups, a join's table) is made by whichever starts first.
 
 pub mod aggregate;
+mod by_date;
 mod codec;
 pub mod compute;
 mod concat;

@@ -185,6 +185,10 @@ impl Function {
         Ok(ScalarUDF::new_from_impl(Udf { function: self, kernel: builtin.kernel, strict: builtin.strict, signature }))
     }
 
+    pub(crate) fn is_volatile(&self) -> bool {
+        overloads(&self.name).get(self.overload).is_none_or(|builtin| builtin.volatility == Volatility::Volatile)
+    }
+
     pub fn of(udf: &ScalarUDF) -> Option<&Self> {
         udf.inner().downcast_ref::<Udf>().map(|udf| &udf.function)
     }
