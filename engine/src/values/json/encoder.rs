@@ -1,4 +1,4 @@
-//! Encoding one document after another, in buffers that are used again. The bytes are those of `Tree::encode`.
+//! Encoding one document after another, in buffers that are used again. The bytes are those that Arrow's builder gives.
 //!
 //! Scalars are encoded as they are read. Arrays and objects must wait for the end of the document, because the
 //! ids of keys depend on all its keys. They are then written backwards, from the end of the output: a header
@@ -11,7 +11,7 @@ use staddle_catalog::{Error, Result};
 
 use super::dictionary::{Dictionary, Key};
 use super::walk::{elements, members};
-use super::{Json, NODE_BYTES, Number, check_size, parser};
+use super::{Json, NODE_BYTES, Number, Tree, check_size, deeper, parser};
 
 /// The low two bits of a value's first byte.
 pub(super) const PRIMITIVE: u8 = 0;
@@ -21,6 +21,8 @@ pub(super) const ARRAY: u8 = 3;
 
 /// The metadata of a document without objects: a version, a count and the end of the names.
 const NO_KEYS: [u8; 3] = [1, 0, 0];
+/// After a larger document, the buffers are better given back.
+const MAX_SMALL_BYTES: usize = 64 << 10;
 const MAX_SHORT_STRING_BYTES: usize = 63;
 /// An id and an offset in its parent, and its own first byte, count and last offset.
 const MAX_HEADER_BYTES_PER_NODE: usize = 17;
@@ -115,6 +117,14 @@ impl Encoder {
         Ok(&self.scalars)
     }
 
+    pub(super) fn tree(&mut self, tree: &Tree<'_>) -> Result<&[u8]> {
+        self.document(|encoder| encoder.add_tree(0, tree, 0))
+    }
+
+    pub(super) fn is_small(&self) -> bool {
+        self.estimated_bytes <= MAX_SMALL_BYTES
+    }
+
     /// `read` must add one value.
     fn document(&mut self, read: impl FnOnce(&mut Self) -> Result<()>) -> Result<&[u8]> {
         self.dictionary.start_document();
@@ -136,6 +146,30 @@ impl Encoder {
         let start = value - metadata_bytes;
         self.out[start..value].copy_from_slice(self.dictionary.metadata());
         Ok(&self.out[start..end])
+    }
+
+    fn add_tree(&mut self, key: Key, tree: &Tree<'_>, depth: usize) -> Result<()> {
+        let first = self.open();
+        let node = match tree {
+            Tree::Null => self.constant(None),
+            Tree::Bool(value) => self.constant(Some(*value)),
+            Tree::Number(number) => self.number(*number)?,
+            Tree::String(string) => self.string(string)?,
+            Tree::Array(elements) => {
+                let depth = deeper(depth)?;
+                elements.iter().try_for_each(|element| self.add_tree(0, element, depth))?;
+                self.close(ARRAY, first)
+            }
+            Tree::Object(members) => {
+                let depth = deeper(depth)?;
+                for (name, member) in members {
+                    let key = self.key(name)?;
+                    self.add_tree(key, member, depth)?;
+                }
+                self.close(OBJECT, first)
+            }
+        };
+        self.add(key, node)
     }
 
     /// Adds the encoded value that `value` starts with, under `key`.
@@ -330,6 +364,9 @@ impl Encoder {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
+    use parquet_variant::{ObjectFieldBuilder, Variant, VariantBuilder, VariantBuilderExt};
     use proptest::collection::vec;
     use proptest::prelude::*;
 
@@ -374,6 +411,41 @@ mod tests {
         }
     }
 
+    fn keys_of<'t>(tree: &'t Tree<'_>) -> Vec<&'t str> {
+        match tree {
+            Tree::Array(elements) => elements.iter().flat_map(keys_of).collect(),
+            Tree::Object(members) => {
+                members.iter().flat_map(|(key, it)| [vec![&**key], keys_of(it)].concat()).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn append(tree: &Tree<'_>, builder: &mut impl VariantBuilderExt) {
+        match tree {
+            Tree::Null => builder.append_value(Variant::Null),
+            Tree::Bool(value) => builder.append_value(*value),
+            Tree::Number(number) => builder.append_value(number.to_variant().unwrap()),
+            Tree::String(string) => builder.append_value(&**string),
+            Tree::Array(elements) => {
+                let mut list = builder.new_list();
+                elements.iter().for_each(|element| append(element, &mut list));
+                list.finish();
+            }
+            Tree::Object(members) => {
+                let mut object = builder.new_object();
+                members.iter().for_each(|(key, value)| append(value, &mut ObjectFieldBuilder::new(key, &mut object)));
+                object.finish();
+            }
+        }
+    }
+
+    fn built_by_arrow(tree: &Tree<'_>) -> Vec<u8> {
+        let mut builder = VariantBuilder::new().with_field_names(BTreeSet::from_iter(keys_of(tree)));
+        append(tree, &mut builder);
+        <[Vec<u8>; 2]>::from(builder.finish()).concat()
+    }
+
     /// Some are large enough for wider counts, ids and offsets.
     fn documents() -> impl Strategy<Value = Written> {
         let leaf = prop_oneof![
@@ -396,10 +468,11 @@ mod tests {
         #![proptest_config(crate::seeded(128))]
 
         #[test]
-        fn bytes_are_those_of_the_tree(documents in vec(documents(), 1..5)) {
+        fn bytes_are_those_of_arrow_s_builder(documents in vec(documents(), 1..5)) {
             let mut encoder = Encoder::default();
             for document in &documents {
-                let (text, expected) = (document.text(), document.tree().encode().unwrap());
+                let (text, expected) = (document.text(), built_by_arrow(&document.tree()));
+                prop_assert_eq!(&document.tree().encode().unwrap(), &expected);
                 prop_assert_eq!(encoder.parse(&text).unwrap(), &expected[..]);
                 // Neither a refused document nor remembered metadata may change the next.
                 let unfinished = format!("[{text}, {{\"other\": ");
@@ -408,7 +481,7 @@ mod tests {
                 let json = Json::read(&expected);
                 let elements = (0..).map(Step::Index).zip(json.elements());
                 for (step, item) in json.members().map(|(key, item)| (Step::Key(key.into()), item)).chain(elements) {
-                    let (found, alone) = (find(&expected, &[step]).unwrap(), Tree::of(&item).encode().unwrap());
+                    let (found, alone) = (find(&expected, &[step]).unwrap(), built_by_arrow(&Tree::of(&item)));
                     prop_assert_eq!(encoder.encode(&found).unwrap(), &alone[..]);
                 }
             }

@@ -4,8 +4,7 @@
 //! for, so finding a key is a binary search. A [`Tree`] is decoded in full and can be changed.
 //!
 //! Invariants:
-//! - Bytes come only from [`Tree::encode`] and the [`Encoder`], which agree byte for byte.
-//!   So readers trust them and need no limits of their own.
+//! - Bytes come only from the [`Encoder`], so readers trust them and need no limits of their own.
 //! - Equal values can differ in their bytes, as `1` and `1.0` do. Compare [`write_sort_key`]s.
 
 mod cast;
@@ -46,8 +45,6 @@ const MAX_DEPTH: usize = 128;
 const MAX_BYTES: usize = 256 << 20;
 /// About what a value takes besides its strings: a header, an offset and a number.
 const NODE_BYTES: usize = 8;
-/// After a longer text, a thread gives its encoder's buffers back.
-const MAX_KEPT_TEXT_BYTES: usize = 64 << 10;
 
 thread_local! {
     static ENCODER: Cell<Option<Box<Encoder>>> = const { Cell::new(None) };
@@ -73,11 +70,16 @@ pub fn parse(text: &str) -> Result<Vec<u8>> {
     with_parsed(text, |bytes| Ok(bytes.to_vec()))
 }
 
-/// Parses with the thread's own encoder, and lends the bytes to `consume`.
+/// Lends the bytes to `consume`.
 pub fn with_parsed<T>(text: &str, consume: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    with_encoder(|encoder| encoder.parse(text).and_then(consume))
+}
+
+/// The thread's own.
+fn with_encoder<T>(work: impl FnOnce(&mut Encoder) -> T) -> T {
     let mut encoder = ENCODER.take().unwrap_or_default();
-    let result = encoder.parse(text).and_then(consume);
-    ENCODER.set((text.len() <= MAX_KEPT_TEXT_BYTES).then_some(encoder));
+    let result = work(&mut encoder);
+    ENCODER.set(encoder.is_small().then_some(encoder));
     result
 }
 
