@@ -1,17 +1,20 @@
 //! Aggregates that must see all of a group's values at once, in order.
 //!
 //! Each row's arguments are kept as one string of bytes in Arrow's row format, whose byte order is the
-//! order asked for. A group is then a list of strings, whatever the types, and is sorted when it is read.
+//! order asked for. A group is those strings end to end, whatever the types, so merging two is one copy. They
+//! are put in order when the group is read, and only as far as the result needs.
 
+use std::cmp::Reverse;
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, LargeBinaryArray, LargeBinaryBuilder, ListArray, UInt64Array,
+    Array, ArrayRef, AsArray, BooleanArray, Float64Array, LargeBinaryArray, LargeBinaryBuilder, ListArray, UInt64Array,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{SortOptions, take};
-use arrow::datatypes::{DataType, Field, FieldRef};
-use arrow::row::{RowConverter, SortField};
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
+use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
@@ -21,7 +24,7 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr::expressions::Literal;
 use serde::{Deserialize, Serialize};
 use staddle_catalog::{Error, SqlType};
-use staddle_storage::types::list_array;
+use staddle_storage::types::{canonical, list_array};
 
 use crate::error::ForDataFusion;
 use crate::functions::strings::fits;
@@ -70,6 +73,41 @@ impl Collected {
         usize::from(function.name().ends_with(NAME))
     }
 
+    fn wants_only_least(&self) -> bool {
+        matches!(self.result, Outcome::Discrete(0.0))
+    }
+
+    /// Leaves, in order, the rows that the result is made of. Gives how many they were chosen from.
+    fn choose(&self, rows: &mut Vec<(u128, &[u8])>) -> usize {
+        let wants_all = !matches!(self.result, Outcome::Discrete(_) | Outcome::Continuous(_) | Outcome::MostFrequent);
+        if self.distinct || wants_all && !self.order.is_empty() {
+            rows.sort_unstable();
+        }
+        if self.distinct {
+            rows.dedup();
+        }
+        let count = rows.len();
+        let chosen = match self.result {
+            _ if count == 0 => return 0,
+            Outcome::Discrete(fraction) => {
+                [Some(*rows.select_nth_unstable(((fraction * count as f64).ceil() as usize).max(1) - 1).1), None]
+            }
+            Outcome::Continuous(fraction) => {
+                let (_, low, above) = rows.select_nth_unstable((fraction * (count - 1) as f64) as usize);
+                [Some(*low), above.iter().min().copied()]
+            }
+            Outcome::MostFrequent => {
+                let mut tallies = foldhash::HashMap::<&[u8], usize>::default();
+                rows.iter().for_each(|(_, row)| *tallies.entry(row).or_default() += 1);
+                [tallies.into_iter().min_by_key(|&(row, tally)| (Reverse(tally), row)).map(|(row, _)| (0, row)), None]
+            }
+            _ => return count,
+        };
+        rows.clear();
+        rows.extend(chosen.into_iter().flatten());
+        count
+    }
+
     /// An aggregate reaches a worker as a bare name, so what it is to do travels as a constant argument.
     pub fn to_argument(&self) -> ScalarValue {
         ScalarValue::Binary(rmp_serde::to_vec(self).ok())
@@ -80,10 +118,6 @@ impl Collected {
 struct Collect {
     signature: Signature,
     gives_array: bool,
-}
-
-fn item_field() -> FieldRef {
-    Arc::new(Field::new_list_field(DataType::LargeBinary, true))
 }
 
 impl AggregateUDFImpl for Collect {
@@ -102,7 +136,7 @@ impl AggregateUDFImpl for Collect {
     }
 
     fn state_fields(&self, arguments: StateFieldsArgs<'_>) -> Result<Vec<FieldRef>> {
-        Ok(vec![Arc::new(Field::new(format!("{}[rows]", arguments.name), DataType::List(item_field()), true))])
+        Ok(vec![Arc::new(Field::new(format!("{}[rows]", arguments.name), DataType::LargeBinary, true))])
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
@@ -126,7 +160,8 @@ impl AggregateUDFImpl for Collect {
 struct Groups {
     call: Collected,
     converter: RowConverter,
-    rows: Vec<Vec<Box<[u8]>>>,
+    /// For each group, its rows, each after its length.
+    rows: Vec<Vec<u8>>,
     bytes: usize,
 }
 
@@ -145,48 +180,54 @@ impl Groups {
         Ok(Self { call, converter, rows: Vec::new(), bytes: 0 })
     }
 
-    fn push(&mut self, group: usize, row: &[u8]) {
-        self.bytes += row.len() + 2 * size_of::<Box<[u8]>>();
-        self.rows[group].push(row.into());
+    fn change(&mut self, group: usize, change: impl FnOnce(&mut Vec<u8>)) {
+        let rows = &mut self.rows[group];
+        let before = rows.capacity();
+        change(rows);
+        self.bytes += rows.capacity() - before;
     }
 
-    /// Calls `each` with the position and bytes of every row that counts.
-    fn encode(
-        &self,
-        arguments: &[ArrayRef],
-        filter: Option<&BooleanArray>,
-        mut each: impl FnMut(usize, &[u8]),
-    ) -> Result<()> {
-        let (rows, value) = (self.converter.convert_columns(&arguments[1..])?, &arguments[1 + self.call.order.len()]);
+    fn push(&mut self, group: usize, row: &[u8]) {
+        let wants_least = self.call.wants_only_least();
+        self.change(group, |rows| {
+            if wants_least && rows_in(rows).next().is_some_and(|least| least <= row) {
+                return;
+            }
+            rows.truncate(if wants_least { 0 } else { rows.len() });
+            append_row(rows, row);
+        });
+    }
+
+    /// The rows' bytes, and the positions of those that count.
+    fn encode(&self, arguments: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<(Rows, Vec<usize>)> {
+        let value = &arguments[1 + self.call.order.len()];
         let counts = |row: &usize| {
             value.is_valid(*row) && filter.is_none_or(|filter| filter.is_valid(*row) && filter.value(*row))
         };
-        (0..value.len()).filter(counts).for_each(|row| each(row, rows.row(row).data()));
-        Ok(())
+        Ok((self.converter.convert_columns(&arguments[1..])?, (0..value.len()).filter(counts).collect()))
     }
 
-    fn take(&mut self, emit: EmitTo) -> Vec<Vec<Box<[u8]>>> {
+    fn take(&mut self, emit: EmitTo) -> Vec<Vec<u8>> {
         let taken = emit.take_needed(&mut self.rows);
-        self.bytes -= taken.iter().flatten().map(|row| row.len() + 2 * size_of::<Box<[u8]>>()).sum::<usize>();
+        self.bytes -= taken.iter().map(Vec::capacity).sum::<usize>();
         taken
     }
 
-    fn results(&self, groups: &mut [Vec<Box<[u8]>>]) -> Result<ArrayRef> {
-        for rows in groups.iter_mut() {
-            if !self.call.order.is_empty() || self.call.distinct {
-                rows.sort_unstable();
-            }
-            if self.call.distinct {
-                rows.dedup();
-            }
+    fn results(&self, groups: &[Vec<u8>]) -> Result<ArrayRef> {
+        let (mut chosen, mut lengths, mut counts, mut rows) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for group in groups {
+            rows.clear();
+            rows.extend(rows_in(group).map(|row| (leading(row), row)));
+            counts.push(self.call.choose(&mut rows));
+            lengths.push(rows.len());
+            chosen.extend(rows.iter().map(|(_, row)| *row));
         }
         let parser = self.converter.parser();
-        let columns = self.converter.convert_rows(groups.iter().flatten().map(|row| parser.parse(row)))?;
+        let columns = self.converter.convert_rows(chosen.into_iter().map(|row| parser.parse(row)))?;
         let values = &columns[self.call.order.len()..];
-        let spans = OffsetBuffer::<i64>::from_lengths(groups.iter().map(Vec::len));
+        let spans = OffsetBuffer::<i64>::from_lengths(lengths.iter().copied());
         let spans =
             spans.windows(2).map(|ends| Some(ends[0] as usize..ends[1] as usize).filter(|span| !span.is_empty()));
-        let pick = |rows: UInt64Array| Ok(take(&values[0], &rows, None)?);
         match self.call.result {
             Outcome::Joined => join(spans, values[0].as_string_view(), values[1].as_string_view()).for_datafusion(),
             Outcome::Array => {
@@ -198,48 +239,47 @@ impl Groups {
                     .for_datafusion();
                 }
                 let nulls = spans.map(|span| span.is_some()).collect();
-                Ok(list_array(
-                    OffsetBuffer::from_lengths(groups.iter().map(Vec::len)),
-                    Arc::clone(&values[1]),
-                    Some(nulls),
-                ))
+                Ok(list_array(OffsetBuffer::from_lengths(lengths), Arc::clone(&values[1]), Some(nulls)))
             }
             Outcome::JsonArray | Outcome::JsonObject => documents(spans, &values[1..]).for_datafusion(),
-            Outcome::Discrete(fraction) => {
-                let at = |span: std::ops::Range<usize>| {
-                    (span.start + ((fraction * span.len() as f64).ceil() as usize).max(1) - 1) as u64
-                };
-                pick(spans.map(|span| span.map(at)).collect())
+            Outcome::Discrete(_) | Outcome::MostFrequent => {
+                Ok(take(&values[0], &UInt64Array::from_iter(spans.map(|span| Some(span?.start as u64))), None)?)
             }
-            Outcome::MostFrequent => pick(
-                spans.zip(groups.iter()).map(|(span, rows)| Some((span?.start + longest_run(rows)) as u64)).collect(),
-            ),
             Outcome::Continuous(fraction) => {
-                let floats = values[0].as_primitive::<arrow::datatypes::Float64Type>().values();
-                let between = |span: std::ops::Range<usize>| {
-                    let place = fraction * (span.len() - 1) as f64;
-                    let [low, high] = [place.floor(), place.ceil()].map(|row| floats[span.start + row as usize]);
-                    if place.fract() == 0.0 {
-                        low
-                    } else {
-                        staddle_storage::types::canonical(low + (high - low) * place.fract())
-                    }
+                let floats = values[0].as_primitive::<Float64Type>().values();
+                let between = |(span, count): (Option<Range<usize>>, usize)| {
+                    let (neighbours, past) = (&floats[span?], (fraction * (count - 1) as f64).fract());
+                    let (low, high) = (neighbours[0], neighbours[neighbours.len() - 1]);
+                    Some(if past == 0.0 { low } else { canonical(low + (high - low) * past) })
                 };
-                Ok(Arc::new(spans.map(|span| span.map(between)).collect::<arrow::array::Float64Array>()))
+                Ok(Arc::new(spans.zip(counts).map(between).collect::<Float64Array>()))
             }
         }
     }
 }
 
-/// Where the first of the longest runs of equal rows starts.
-fn longest_run(rows: &[Box<[u8]>]) -> usize {
-    let runs =
-        rows.chunk_by(PartialEq::eq).scan(0, |end, run| Some((std::mem::replace(end, *end + run.len()), run.len())));
-    runs.min_by_key(|&(start, length)| (std::cmp::Reverse(length), start)).map_or(0, |(start, _)| start)
+fn append_row(rows: &mut Vec<u8>, row: &[u8]) {
+    rows.extend_from_slice(&(row.len() as u32).to_le_bytes());
+    rows.extend_from_slice(row);
+}
+
+fn rows_in(mut rows: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (length, rest) = rows.split_first_chunk()?;
+        let row;
+        (row, rows) = rest.split_at(u32::from_le_bytes(*length) as usize);
+        Some(row)
+    })
+}
+
+/// A row's first bytes, which settle most comparisons.
+fn leading(row: &[u8]) -> u128 {
+    let padded = || std::array::from_fn(|at| row.get(at).copied().unwrap_or(0));
+    u128::from_be_bytes(row.first_chunk().copied().unwrap_or_else(padded))
 }
 
 fn join(
-    spans: impl Iterator<Item = Option<std::ops::Range<usize>>>,
+    spans: impl Iterator<Item = Option<Range<usize>>>,
     texts: &arrow::array::StringViewArray,
     delimiters: &arrow::array::StringViewArray,
 ) -> staddle_catalog::Result<ArrayRef> {
@@ -261,7 +301,7 @@ fn join(
 
 /// Arrays of the values, or objects if there are keys before them.
 fn documents(
-    spans: impl Iterator<Item = Option<std::ops::Range<usize>>>,
+    spans: impl Iterator<Item = Option<Range<usize>>>,
     columns: &[ArrayRef],
 ) -> staddle_catalog::Result<ArrayRef> {
     let (mut column, values) =
@@ -279,10 +319,6 @@ fn documents(
     Ok(column.finish())
 }
 
-fn lists(lengths: impl Iterator<Item = usize>, rows: LargeBinaryArray) -> Vec<ArrayRef> {
-    vec![Arc::new(ListArray::new(item_field(), OffsetBuffer::from_lengths(lengths), Arc::new(rows), None))]
-}
-
 impl GroupsAccumulator for Groups {
     fn update_batch(
         &mut self,
@@ -291,44 +327,48 @@ impl GroupsAccumulator for Groups {
         filter: Option<&BooleanArray>,
         group_count: usize,
     ) -> Result<()> {
-        let states = self.convert_to_state(arguments, filter)?;
-        GroupsAccumulator::merge_batch(self, &states, groups, group_count)
+        let (rows, counted) = self.encode(arguments, filter)?;
+        self.rows.resize_with(group_count, Vec::new);
+        counted.into_iter().for_each(|row| self.push(groups[row], rows.row(row).data()));
+        Ok(())
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], group_count: usize) -> Result<()> {
         self.rows.resize_with(group_count, Vec::new);
-        let lists = states[0].as_list::<i32>();
-        let rows = lists.values().as_binary::<i64>();
-        for (ends, &group) in lists.offsets().windows(2).zip(groups) {
-            (ends[0]..ends[1]).for_each(|row| self.push(group, rows.value(row as usize)));
+        for (more, &group) in states[0].as_binary::<i64>().iter().map(Option::unwrap_or_default).zip(groups) {
+            if self.call.wants_only_least() {
+                rows_in(more).for_each(|row| self.push(group, row));
+            } else {
+                self.change(group, |rows| rows.extend_from_slice(more));
+            }
         }
         Ok(())
     }
 
     fn evaluate(&mut self, emit: EmitTo) -> Result<ArrayRef> {
-        let mut groups = self.take(emit);
-        self.results(&mut groups)
+        let groups = self.take(emit);
+        self.results(&groups)
     }
 
     fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
-        let groups = self.take(emit);
-        Ok(lists(
-            groups.iter().map(Vec::len),
-            LargeBinaryArray::from_iter_values(groups.iter().flatten().collect::<Vec<_>>()),
-        ))
+        let mut states = LargeBinaryBuilder::with_capacity(self.rows.len(), self.rows.iter().map(Vec::len).sum());
+        self.take(emit).into_iter().for_each(|rows| states.append_value(rows));
+        Ok(vec![Arc::new(states.finish())])
     }
 
     fn convert_to_state(&self, arguments: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
-        let (mut lengths, mut rows) = (vec![0; arguments[0].len()], LargeBinaryBuilder::new());
-        self.encode(arguments, filter, |row, bytes| {
-            lengths[row] = 1;
-            rows.append_value(bytes);
-        })?;
-        Ok(lists(lengths.into_iter(), rows.finish()))
+        let ((rows, counted), mut states) = (self.encode(arguments, filter)?, Vec::new());
+        let mut lengths = vec![0; rows.num_rows()];
+        for row in counted {
+            let before = states.len();
+            append_row(&mut states, rows.row(row).data());
+            lengths[row] = states.len() - before;
+        }
+        Ok(vec![Arc::new(LargeBinaryArray::new(OffsetBuffer::from_lengths(lengths), states.into(), None))])
     }
 
     fn size(&self) -> usize {
-        self.bytes + self.rows.capacity() * size_of::<Vec<Box<[u8]>>>()
+        self.bytes + self.rows.capacity() * size_of::<Vec<u8>>()
     }
 }
 
@@ -343,10 +383,8 @@ impl Accumulator for Groups {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let mut group = [self.rows.pop().unwrap_or_default()];
-        let result = self.results(&mut group);
-        self.rows.extend(group);
-        ScalarValue::try_from_array(&result?, 0)
+        self.rows.resize_with(1, Vec::new);
+        ScalarValue::try_from_array(&self.results(&self.rows)?, 0)
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
