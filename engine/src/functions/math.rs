@@ -1,13 +1,13 @@
 //! Mathematical functions.
 
-use staddle_catalog::SqlType::{self, Float8, Int4, Int8};
-use staddle_catalog::{Numeric, NumericStyle, Result, bail};
+use staddle_catalog::SqlType::{Float8, Int4, Int8};
+use staddle_catalog::{Numeric, NumericStyle, Result, SqlType, bail};
 use uuid::Uuid;
 
 use super::arithmetic::{float_overflow, numeric, out_of_range};
 use super::kernel::{Call, rowwise};
 use super::{Builtin, builtin};
-use crate::values::decimal::{Decimal, division_by_zero, overflow, power_of_ten};
+use crate::values::decimal::{Decimal, division_by_zero, overflow, power_of_ten, quotient};
 
 const NUMERIC: SqlType = SqlType::NUMERIC;
 /// Roots, powers and logarithms of numerics are computed as floats, which give this many digits.
@@ -147,7 +147,9 @@ fn round(call: &Call<'_>, truncate: bool) -> Result<arrow::array::ArrayRef> {
 }
 
 fn floor(value: Decimal) -> Decimal {
-    Decimal::integer(value.digits.div_euclid(power_of_ten(value.scale)))
+    let unit = power_of_ten(value.scale);
+    let whole = quotient(value.digits, unit);
+    Decimal::integer(whole - i128::from(whole * unit > value.digits))
 }
 
 fn gcd(a: i128, b: i128) -> i128 {

@@ -52,13 +52,19 @@ pub fn division_by_zero() -> Error {
     error!(DivisionByZero, "division by zero")
 }
 
-/// Halves round away from zero.
-fn divide_rounding(dividend: i128, divisor: i128) -> i128 {
-    // The processor divides narrow numbers itself.
-    let quotient = match (u64::try_from(dividend), u64::try_from(divisor)) {
+/// Towards zero. The processor divides narrow numbers itself.
+#[inline]
+pub(crate) fn quotient(dividend: i128, divisor: i128) -> i128 {
+    match (u64::try_from(dividend), u64::try_from(divisor)) {
         (Ok(dividend), Ok(divisor)) => (dividend / divisor).into(),
         _ => dividend / divisor,
-    };
+    }
+}
+
+/// Halves round away from zero.
+#[inline]
+fn divide_rounding(dividend: i128, divisor: i128) -> i128 {
+    let quotient = quotient(dividend, divisor);
     let remainder = (dividend - quotient * divisor).unsigned_abs();
     quotient + if remainder >= divisor.unsigned_abs() - remainder { dividend.signum() * divisor.signum() } else { 0 }
 }
@@ -210,7 +216,7 @@ impl Decimal {
     pub fn round(self, places: i32, truncate: bool) -> Result<Self> {
         let dropped = i32::from(self.scale).saturating_sub(places).max(0);
         let Some(&unit) = POWERS_OF_TEN.get(dropped as usize) else { return Ok(Self::integer(0)) };
-        let units = if truncate { self.digits / unit } else { divide_rounding(self.digits, unit) };
+        let units = if truncate { quotient(self.digits, unit) } else { divide_rounding(self.digits, unit) };
         Ok(Self { digits: units.checked_mul(unit).ok_or_else(overflow)?, ..self })
     }
 
