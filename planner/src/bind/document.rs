@@ -2,7 +2,7 @@
 
 use sqlparser::ast::{self, AccessExpr, JsonPathElem, Subscript};
 use staddle_catalog::{Result, SqlType};
-use staddle_engine::functions::cast::Context;
+use staddle_engine::functions::cast::{self, Context};
 use staddle_engine::values::json::{self, PATH_FUNCTION, Reading};
 
 use super::Binder;
@@ -83,6 +83,13 @@ impl Binder<'_> {
             false => Ok(value),
         };
         values.into_iter().map(tighten).collect()
+    }
+
+    /// Converts a loose value to a column's type. Unlike a cast, it does not cut a string that is too long.
+    pub(super) fn stored_from_document(&mut self, value: Typed, to: SqlType) -> Result<Typed> {
+        let read_as = if to.element().is_some() { SqlType::Text.array() } else { to };
+        let inner = self.unwrapped(value, read_as, false)?;
+        self.convert(inner, to, Context::Explicit, cast::ASSIGNMENT)
     }
 
     /// Gives loose values the type of the others, unless one of those is a `jsonb`.

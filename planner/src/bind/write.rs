@@ -10,6 +10,7 @@ use staddle_engine::functions::cast::Context;
 use staddle_storage::manifest::Manifest;
 
 use super::access::privileges_for;
+use super::document::is_loose;
 use super::parts::stored_object;
 use super::relation::row_id;
 use super::scope::{Named, Relation, Scope, Typed};
@@ -193,7 +194,12 @@ impl Binder<'_> {
 
     pub(super) fn assign(&mut self, value: Typed, target: &Column) -> Result<Typed> {
         let from = value.sql_type;
-        match self.coerce(value, target.sql_type, Context::Assignment) {
+        let converted = if is_loose(&value) && target.sql_type != from {
+            self.stored_from_document(value, target.sql_type)
+        } else {
+            self.coerce(value, target.sql_type, Context::Assignment)
+        };
+        match converted {
             Err(error) if error.state == SqlState::DatatypeMismatch => Err(error!(
                 DatatypeMismatch,
                 "column \"{}\" is of type {} but expression is of type {}",
