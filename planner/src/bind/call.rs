@@ -217,6 +217,13 @@ impl Binder<'_> {
             self.reading.varies = true;
             return Ok(value);
         }
+        // These take any type, and would show a string with its quotes.
+        let arguments = match target {
+            "concat" | "concat_ws" | "format" | "quote_literal" | "quote_nullable" => {
+                self.tightened(arguments, SqlType::Text)?
+            }
+            _ => arguments,
+        };
         match (target, arguments.as_slice()) {
             (_, []) if let Some(value) = self.session_function(target)? => Ok(value),
             ("coalesce", [_, ..]) => self.coalesce(arguments),

@@ -9,7 +9,7 @@ use staddle_engine::values::decimal::Decimal;
 
 use super::coerce::numeric_literal;
 use super::compare::{comparison, negate};
-use super::document::{dotted_path, is_unwrapping_cast};
+use super::document::{dotted_path, is_loose, is_unwrapping_cast};
 use super::scope::{Typed, Untyped};
 use super::types::{bind_type, second_digits};
 use super::{Binder, Parameter, at};
@@ -473,6 +473,9 @@ impl Binder<'_> {
         let has = |is_kind: fn(SqlType) -> bool| operands.iter().any(|operand| is_kind(operand.sql_type));
         if symbol == "-" && has(SqlType::is_number) || symbol == "||" && has(SqlType::is_text) {
             operands = self.matched_to_others(operands)?;
+        }
+        if symbol == "||" && operands.iter().all(is_loose) {
+            operands = self.tightened(operands, SqlType::Text)?;
         }
         // `||` takes anything beside text.
         let has_text = operands.iter().any(|operand| operand.sql_type.is_text() && operand.untyped.is_none());

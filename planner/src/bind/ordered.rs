@@ -39,6 +39,7 @@ impl Binder<'_> {
     ) -> Result<Typed> {
         let keys = written.iter().map(|key| self.expr(&key.expr).and_then(|key| self.settle(key)));
         let keys: Vec<Typed> = keys.collect::<Result<_>>()?;
+        let keys = if name == "percentile_cont" { self.tightened(keys, SqlType::Float8)? } else { keys };
         refuse([(manner.window.is_some() && !keys.is_empty(), "an aggregate's own order in a window function")])?;
         if manner.distinct && !keys.iter().all(|key| arguments.iter().any(|argument| argument.expr == key.expr)) {
             bail!(
@@ -61,10 +62,9 @@ impl Binder<'_> {
                 (Outcome::JsonArray, vec![Typed::boolean(lit(true)), value])
             }
             ("jsonb_object_agg", [key, value], _) => {
-                let (key, value) = (
-                    self.coerce(key.clone(), SqlType::Text, Context::Explicit)?,
-                    self.call("to_jsonb", vec![value.clone()])?,
-                );
+                let key = self.tightened(vec![key.clone()], SqlType::Text)?.remove(0);
+                let (key, value) =
+                    (self.coerce(key, SqlType::Text, Context::Explicit)?, self.call("to_jsonb", vec![value.clone()])?);
                 (Outcome::JsonObject, vec![Typed::boolean(lit(true)), key, value])
             }
             ("percentile_cont" | "percentile_disc", [fractions], [_])
@@ -78,12 +78,14 @@ impl Binder<'_> {
             }
             ("string_agg", [_, _], _) | ("listagg", [_] | [_, _], _) => {
                 let context = if name == "listagg" { Context::Explicit } else { Context::Implicit };
-                let texts = arguments.iter().cloned().chain([Typed::text("")]).take(2);
+                let texts =
+                    self.tightened(arguments.to_vec(), SqlType::Text)?.into_iter().chain([Typed::text("")]).take(2);
                 let texts = texts.map(|text| self.coerce(text, SqlType::Text, context));
                 (Outcome::Joined, texts.collect::<Result<_>>().map_err(|_| no_function(name, arguments))?)
             }
             ("median", [value], []) => {
-                let value = float(self, value)?;
+                let value = self.tightened(vec![value.clone()], SqlType::Float8)?.remove(0);
+                let value = float(self, &value)?;
                 order.push(self.sortable(value.clone())?.expr.sort(true, false));
                 (Outcome::Continuous(0.5), vec![value])
             }
