@@ -83,6 +83,11 @@ impl Binder<'_> {
         if left.len() != right.len() {
             bail!(SyntaxError, "subquery has too {} columns", if left.len() < right.len() { "many" } else { "few" });
         }
+        // A path takes its type first, so that JSON's null is counted as a NULL below.
+        let pairs = left.into_iter().zip(right).map(|(left, right)| self.matched_to_others(vec![left, right]));
+        let pairs: Vec<Vec<Typed>> = pairs.collect::<Result<_>>()?;
+        let (left, right): (Vec<Typed>, Vec<Typed>) =
+            pairs.iter().map(|pair| (pair[0].clone(), pair[1].clone())).unzip();
         let mut inputs = Vec::new();
         let pass_in = |value: &Typed| match &value.expr {
             Expr::Literal(..) | Expr::OuterReferenceColumn(..) => value.clone(),
