@@ -67,6 +67,8 @@ impl Binder<'_> {
 
     /// `value operator ANY (array)`
     pub(super) fn any_element(&mut self, value: Typed, operator: Operator, mut array: Typed) -> Result<Expr> {
+        let is_text = array.untyped.is_some() && matches!(operator, Operator::Eq | Operator::NotEq);
+        let value = if is_text { self.tightened(vec![value], SqlType::Text)?.remove(0) } else { value };
         if array.untyped.is_some() {
             array = self.coerce_loosely(array, value.sql_type.base().array(), Context::Implicit)?;
         }

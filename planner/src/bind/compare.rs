@@ -9,7 +9,7 @@ use staddle_engine::functions::cast::Context;
 
 use super::Binder;
 use super::coerce::common_type;
-use super::scope::Typed;
+use super::scope::{Typed, Untyped};
 use crate::plans::{as_binary, combine, operands};
 
 /// A shorter list is quicker as separate comparisons.
@@ -84,7 +84,10 @@ impl Binder<'_> {
 
     /// Converts values to one type in which they can be compared.
     fn comparables(&mut self, values: Vec<Typed>, operator: Operator) -> Result<Vec<Expr>> {
-        let mut values = self.matched_to_others(values)?;
+        // A parameter with no type may hold a number, which as text would put 10 before 9.
+        let stays_json = matches!(operator, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq)
+            && values.iter().any(|value| matches!(value.untyped, Some(Untyped::Parameter(_))));
+        let mut values = if stays_json { values } else { self.matched_to_others(values)? };
         // A constant takes the first value's type where that changes nothing, so that a column stays bare.
         let leader = values.iter().find(|value| value.expr.as_literal().is_none()).map(|value| value.sql_type);
         for value in values.iter_mut().filter(|value| value.expr.as_literal().is_some() && value.untyped.is_none()) {

@@ -8,7 +8,7 @@ use staddle_engine::values::json::{self, PATH_FUNCTION, Reading};
 use super::Binder;
 use super::constant_path::ConstantPath;
 use super::flatten::is_flattened;
-use super::scope::Typed;
+use super::scope::{Typed, Untyped};
 
 /// Splits `j['a'].b[0]` at the first key that follows a subscript. From there on it is a colon path.
 pub fn dotted_path(expr: &ast::Expr) -> Option<(ast::Expr, Vec<JsonPathElem>)> {
@@ -41,6 +41,7 @@ fn type_beside(other: &Typed) -> Option<SqlType> {
     let is_json = |text: &str| text.trim_start().starts_with(['{', '[', '"']) && json::parse(text).is_ok();
     match other.sql_type {
         SqlType::Jsonb | SqlType::Record(_) => None,
+        _ if matches!(other.untyped, Some(Untyped::Parameter(_))) => Some(SqlType::Text),
         _ if other.untyped.is_some() => other.as_text().filter(|text| !is_json(text)).map(|_| SqlType::Text),
         // An integer's type would round 1.4 to 1.
         number if number.is_number() => Some(if number.is_float() { SqlType::Float8 } else { SqlType::NUMERIC }),
