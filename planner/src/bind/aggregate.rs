@@ -289,7 +289,10 @@ impl Binder<'_> {
             }
             ("min" | "max", [Array(_)]) => self.first_in_order(&arguments[0], name == "min", manner),
             ("min" | "max", [Jsonb]) if is_loose(&arguments[0]) => {
-                self.first_in_order(&arguments[0], name == "min", manner)
+                // JSON's null would always be the least.
+                let value = self.unwrap_json(arguments[0].clone(), Jsonb)?;
+                let extreme = self.first_in_order(&value, name == "min", manner)?;
+                Ok(Typed { is_colon_path: true, ..extreme })
             }
             ("min" | "max", [Jsonb | Record(_)]) => Err(no_function(name, arguments)),
             ("min" | "max", [Varchar(_)]) => {

@@ -327,6 +327,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn coalesce(&mut self, arguments: Vec<Typed>) -> Result<Typed> {
+        let is_loose = super::document::are_loose(&arguments);
         let mut arguments = self.unify(arguments, "COALESCE")?;
         let (sql_type, nullable) = (arguments[0].sql_type, arguments.iter().all(|argument| argument.nullable));
         // A later argument that could fail must not run unless it is needed.
@@ -339,7 +340,7 @@ impl Binder<'_> {
         }
         let value =
             if arguments.len() == 1 { arguments.remove(0) } else { self.apply("$coalesce", 0, arguments, sql_type)? };
-        Ok(Typed { nullable, ..value })
+        Ok(Typed { nullable, is_colon_path: is_loose && sql_type == SqlType::Jsonb, ..value })
     }
 
     /// The result has the type that `=` gives its left operand.

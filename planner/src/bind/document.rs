@@ -31,6 +31,11 @@ pub fn is_loose(value: &Typed) -> bool {
     value.sql_type == SqlType::Jsonb && (value.is_colon_path || is_flattened(value))
 }
 
+/// Whether a choice among `values` is still loose.
+pub fn are_loose(values: &[Typed]) -> bool {
+    values.iter().any(is_loose) && values.iter().all(|value| is_loose(value) || value.untyped.is_some())
+}
+
 /// Whether a cast of `value` takes a string out of its quotes.
 pub fn is_unwrapping_cast(value: &Typed, to: &ast::DataType) -> bool {
     is_loose(value) || value.sql_type == SqlType::Jsonb && matches!(to, ast::DataType::String(_))

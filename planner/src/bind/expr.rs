@@ -537,7 +537,9 @@ impl Binder<'_> {
     pub(super) fn choose(&mut self, conditions: Vec<Expr>, mut results: Vec<Typed>, construct: &str) -> Result<Typed> {
         // The last has the first say in the type.
         results.rotate_right(1);
+        let is_loose = super::document::are_loose(&results);
         let mut results = self.unify(results, construct)?;
+        let is_colon_path = results[0].sql_type == SqlType::Jsonb && is_loose;
         let mut otherwise = results.remove(0);
         let mut branches = Vec::new();
         for (condition, result) in conditions.into_iter().zip(results) {
@@ -559,11 +561,12 @@ impl Binder<'_> {
                 );
             }
         }
-        Ok(if branches.is_empty() {
+        let chosen = if branches.is_empty() {
             otherwise
         } else {
             Typed::new(case(branches, Some(otherwise.expr)), otherwise.sql_type)
-        })
+        };
+        Ok(Typed { is_colon_path, ..chosen })
     }
 }
 

@@ -62,7 +62,8 @@ impl Binder<'_> {
             let sql_type = common_type(columns().map(|column| &column.value), construct)?;
             let value = Typed::new(column(self.fresh_name(&first.name)), sql_type);
             let is_same = columns().all(|column| column.declared == first.declared && column.value.untyped.is_none());
-            let value = Typed { nullable: columns().any(|column| column.value.nullable), ..value };
+            let is_colon_path = columns().all(|column| column.value.is_colon_path);
+            let value = Typed { nullable: columns().any(|column| column.value.nullable), is_colon_path, ..value };
             Ok(Named { declared: if is_same { first.declared } else { sql_type }, ..Named::new(&first.name, value) })
         };
         inputs[0].scope.0.iter().enumerate().map(common).collect::<Result<_>>().map(Scope)
