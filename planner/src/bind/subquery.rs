@@ -106,10 +106,11 @@ impl Binder<'_> {
             // Counting the NULLs once saves comparing every pair of rows.
             ([left], [right]) => {
                 let [rows, values] = ["rows", "values"].map(|hint| self.fresh_name(hint));
-                let counted =
+                let mut counted =
                     AggregateCall { arguments: vec![right.expr.clone()], ..AggregateCall::count_rows(values.clone()) };
+                let plan = self.materialize(relation.plan, counted.inputs())?;
                 let result = Outcome::Aggregates(vec![named(AggregateCall::count_rows(rows.clone())), named(counted)]);
-                self.frame.subqueries.push(Subquery { inputs: Vec::new(), plan: relation.plan, result });
+                self.frame.subqueries.push(Subquery { inputs: Vec::new(), plan, result });
                 let [rows, values] = [rows, values].map(|name| or_zero(column(name)));
                 rows.clone().gt(values).or(rows.gt(lit(0i64)).and(left.expr.clone().is_null()))
             }
