@@ -130,7 +130,8 @@ impl Binder<'_> {
                 } else {
                     output.expr
                 };
-                outputs[position].value = Typed::new(expr, output.sql_type);
+                outputs[position].value =
+                    Typed { is_colon_path: output.is_colon_path, ..Typed::new(expr, output.sql_type) };
                 outputs[position].value.clone()
             }
             None if matches!(key, ast::Expr::Value(_))
