@@ -223,6 +223,11 @@ def test_a_row_of_units_is_neither_loaded_nor_dropped_unasked(db: Connection, tm
     assert column(db, "SELECT count(*) FROM @files") == [6]
 
 
+def test_units_are_skipped_above_a_single_row(db: Connection, tmp_path: Path) -> None:
+    stage(db, tmp_path, {"a.csv": "name,weight,price\n,kg,EUR\nAnn,7,2.5\n"}, "SKIP_UNITS = TRUE")
+    assert column(db, "SELECT weight FROM @files") == [7]
+
+
 @pytest.mark.parametrize("first", ["Al,kg,", ",N/A,NA", ",A1,7"])
 def test_a_first_row_with_odd_values_is_data(db: Connection, tmp_path: Path, first: str) -> None:
     stage(db, tmp_path, {"a.csv": f"name,code,price\n{first}\nAnn,1,2.5\nBo,2,3.5\n"})

@@ -208,7 +208,7 @@ fn looks_like_units(row: &Row, below: &[Row], format: &FileFormat) -> bool {
             false => {}
         }
     }
-    has_unit && row.fields.len() > 1 && below.len() > 1
+    has_unit && row.fields.len() > 1 && (below.len() > 1 || format.skips_units == Some(true))
 }
 
 /// With a `table`, a header is a row that names one of its columns. Without one, it is a row of words.
