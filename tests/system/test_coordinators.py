@@ -182,6 +182,21 @@ def test_a_member_is_added_and_another_dropped(group: Group) -> None:
     assert ask(kept, NUMBERS) == [(0,), (1,)]
 
 
+def test_a_worker_still_rejoins_after_a_member_is_dropped(group: Group) -> None:
+    first, members = group.coordinators[0], list(group.coordinators)
+    added = group.new_coordinator("added")
+    added.start(f"--peers={addresses(members)}")
+    added.await_health()
+    added.kill()
+    ask(first, f"ALTER SYSTEM DROP COORDINATOR '{added.address}'")
+    for node in members:
+        await_members(node, members)
+
+    first.service.stop()
+    first.start()
+    first.await_health()
+
+
 def test_a_rolling_restart_loses_no_write(group: Group) -> None:
     def write(node: Coordinator, stop: threading.Event) -> None:
         while not stop.wait(0.05):

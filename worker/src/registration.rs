@@ -50,7 +50,9 @@ impl Worker {
             }
             tokio::select! {
                 _ = heard.changed() => {}
-                Some(Ok(Err((url, refusal)))) = memberships.next() => {
+                Some(ended) = memberships.next() => {
+                    // Not in the pattern above: after a mismatch there, the other memberships would not be polled.
+                    let Ok(Err((url, refusal))) = ended else { continue };
                     if memberships.is_empty() {
                         return refusal;
                     }
