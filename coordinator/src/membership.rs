@@ -142,6 +142,15 @@ struct Presence {
     registration: Uuid,
 }
 
+impl Presence {
+    /// Returns once another has taken its name and then left.
+    async fn vacancy(&self) {
+        let key = (self.name.len(), self.name.clone());
+        let mut members = self.coordinator.workers.changes();
+        let _ = members.wait_for(|all| all.get(&self.warehouse).is_none_or(|its| !its.contains_key(&key))).await;
+    }
+}
+
 impl Drop for Presence {
     fn drop(&mut self) {
         self.coordinator.workers.0.send_modify(|members| {
@@ -202,7 +211,14 @@ impl Membership for Registry {
         let mut status = self.0.metadata.log.status();
         status.mark_changed();
         let replies = futures::stream::unfold((presence, status), |(presence, mut status)| async move {
-            status.changed().await.ok()?;
+            let goes_on = tokio::select! {
+                changed = status.changed() => changed.is_ok(),
+                // The worker joins again when its replies end.
+                () = presence.vacancy() => false,
+            };
+            if !goes_on {
+                return None;
+            }
             // A worker already has its way to a lone coordinator, which may not know its own address.
             let members = Some(status.borrow().members.clone()).filter(|members| members.len() > 1);
             Some((

@@ -180,6 +180,22 @@ def test_a_coordinator_with_the_wrong_secret_is_refused(binary: Path, tmp_path: 
         assert [address for _, address, _ in ask(founder, "SHOW COORDINATORS")] == [founder.address]
 
 
+def test_a_worker_comes_back_when_one_that_took_its_name_leaves(binary: Path, tmp_path: Path) -> None:
+    with ExitStack() as stack:
+        group = Group(binary, tmp_path, stack)
+        [coordinator] = group.found(1)
+        group.start_worker("first")
+        coordinator.await_health()
+        twin = group.start_worker("twin")
+        twin.kill()
+        twin.command[twin.command.index("--name=twin")] = "--name=first"
+        twin.start()
+        eventually(lambda: "joined" in twin.service.output(), "the twin joins")
+        twin.kill()
+        eventually(lambda: group.workers[0].service.output().count("joined") > 1, "the first joins again")
+        coordinator.await_health()
+
+
 def test_two_workers_cannot_share_a_folder(cluster: Cluster, tmp_path: Path) -> None:
     cluster.start_coordinator()
     cluster.start_worker("first")
