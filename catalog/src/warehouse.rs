@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ObjectId;
+use crate::{ObjectId, Result, bail};
 
 pub const DEFAULT_WAREHOUSE: &str = "default";
 
@@ -31,6 +31,14 @@ impl Warehouse {
         auto_resume: true,
         concurrency: 8,
     };
+
+    /// The name goes into the names of folders and of Kubernetes workloads.
+    pub fn check_name(name: &str) -> Result<()> {
+        if name.is_empty() || !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-')) {
+            bail!(InvalidParameterValue, "a warehouse's name may only have lower-case letters, digits, _ and -");
+        }
+        Ok(())
+    }
 
     /// The nearest number that it may have. Zero stays zero.
     pub(crate) fn allowed_clusters(&self, clusters: u16) -> u16 {

@@ -192,6 +192,7 @@ impl Membership for Registry {
         if bucket_owner != self.0.identity.to_string() {
             return Err(Status::failed_precondition("its --storage is not the coordinator's"));
         }
+        Warehouse::check_name(&warehouse).map_err(|error| Status::failed_precondition(error.to_string()))?;
         let url = Url::parse(&url)
             .map_err(|cause| Status::failed_precondition(format!("its address is invalid: {cause}")))?;
         // One that cannot be reached would fail every statement of its warehouse.

@@ -196,6 +196,16 @@ def test_a_worker_comes_back_when_one_that_took_its_name_leaves(binary: Path, tm
         coordinator.await_health()
 
 
+def test_a_worker_cannot_create_a_warehouse_with_an_invalid_name(binary: Path, tmp_path: Path) -> None:
+    with ExitStack() as stack:
+        group = Group(binary, tmp_path, stack)
+        [coordinator] = group.found(1)
+        await_members(coordinator, [coordinator])
+        worker = group.start_worker("worker", warehouse="BI")
+        eventually(lambda: "lower-case" in worker.service.output(), "the worker says why it was refused")
+        assert [name for name, *_ in ask(coordinator, "SHOW WAREHOUSES")] == ["default"]
+
+
 def test_two_workers_cannot_share_a_folder(cluster: Cluster, tmp_path: Path) -> None:
     cluster.start_coordinator()
     cluster.start_worker("first")

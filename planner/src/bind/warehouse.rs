@@ -39,10 +39,7 @@ pub fn check_warehouse_is_free(object: &Object, is_renamed: bool) -> Result<()> 
 
 impl Binder<'_> {
     pub(super) fn create_warehouse(&mut self, object: &Object, options: &WarehouseOptions) -> Result<()> {
-        // The name goes into the names of folders and of Kubernetes workloads.
-        if !object.name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-')) {
-            bail!(InvalidParameterValue, "a warehouse's name may only have lower-case letters, digits, _ and -");
-        }
+        Warehouse::check_name(&object.name)?;
         let definition =
             changed(Warehouse { auto_suspend_seconds: AUTO_SUSPEND_SECONDS, ..Warehouse::ALWAYS_ON }, options)?;
         let switch = Change::Switch { warehouse: object.id, is_on: !options.starts_suspended };
