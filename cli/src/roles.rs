@@ -99,6 +99,8 @@ pub async fn coordinator(flags: flags::Coordinator) -> Result<()> {
     let kubernetes =
         kubernetes_prefix.map(|prefix| Kubernetes::new(&kubernetes_api()?, kubernetes_account, prefix)).transpose()?;
     let (mut stop, listener) = (pin!(stop_signal()?), listen(node.listen, flags.cluster_port).await?);
+    // A port in use must show before it joins the group. Held from here, they would leave clients hanging.
+    drop(listeners(&node, &ports).await?);
     let place = Place {
         address: format!("http://{}", own_address(&listener, advertise.as_deref(), &[]).await?),
         listener,

@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+import socket
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -195,6 +196,15 @@ def test_a_worker_still_rejoins_after_a_member_is_dropped(group: Group) -> None:
     first.service.stop()
     first.start()
     first.await_health()
+
+
+def test_one_whose_client_port_is_taken_does_not_join(group: Group) -> None:
+    members = list(group.coordinators)
+    added = group.new_coordinator("added")
+    with socket.create_server(("127.0.0.1", added.http_port)):
+        added.start(f"--peers={addresses(members)}")
+        assert added.service.exit_status() == 1
+    await_members(members[0], members)
 
 
 def test_a_rolling_restart_loses_no_write(group: Group) -> None:
