@@ -15,7 +15,7 @@ use staddle_worker::{Channels, ClusterSecret, Limits, Registration, Worker};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::address::{kubernetes_api, own_address, url_of};
+use crate::address::{host_of, kubernetes_api, own_address, url_of};
 use crate::children::Children;
 use crate::flags::Encryption;
 use crate::{demo, flags};
@@ -229,9 +229,7 @@ fn client_tls(node: &flags::Node, keys: &flags::Keys, advertised: Option<&str>) 
         (_, Some((certificate, key))) => Tls::read(certificate, key).map(Some),
         (Encryption::Auto, None) if node.listen.is_loopback() => Ok(None),
         (_, None) => {
-            let host = advertised.and_then(|address| {
-                url_of("http", address).ok()?.host_str().map(|host| host.trim_matches(['[', ']']).to_owned())
-            });
+            let host = advertised.and_then(host_of);
             let names = ["localhost", "127.0.0.1", "::1"]
                 .map(String::from)
                 .into_iter()
