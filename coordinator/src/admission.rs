@@ -88,6 +88,11 @@ impl Admission {
         Arc::clone(self.gates.lock().entry(warehouse).or_default())
     }
 
+    /// Forgets the warehouses that no longer exist, once their last statements have ended.
+    pub fn retain(&self, exists: impl Fn(ObjectId) -> bool) {
+        self.gates.lock().retain(|id, gate| exists(*id) || Arc::strong_count(gate) > 1);
+    }
+
     /// A crowd waits before it is planned, or each plan would have left the processor's caches by its turn to run.
     pub async fn paced<T>(&self, start: impl Future<Output = T>) -> T {
         let (permit, mut start) = (self.starts.acquire().await, pin!(start));

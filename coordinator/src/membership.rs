@@ -158,6 +158,7 @@ impl Drop for Presence {
                 .get_mut(&self.warehouse)
                 .into_iter()
                 .for_each(|its| its.retain(|_, member| member.registration != self.registration));
+            members.retain(|_, its| !its.is_empty());
         });
         tracing::info!(warehouse = self.warehouse, name = self.name, "a worker left");
     }

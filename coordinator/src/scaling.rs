@@ -95,6 +95,7 @@ impl Coordinator {
             tokio::time::sleep(TICK).await;
             let (catalog, now) = (self.metadata.latest(), Instant::now());
             watches.retain(|id, _| catalog.get(*id).is_some());
+            self.admission.retain(|id| catalog.get(id).is_some());
             for warehouse in catalog.children(ROOT, Kind::Warehouse) {
                 let new = Watch { demand: 0, demand_since: now, ticked: now, reported: now };
                 if let Err(error) = self.tick(warehouse, watches.entry(warehouse.id).or_insert(new)).await {
