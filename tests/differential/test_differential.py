@@ -1,23 +1,14 @@
 """A quick, fixed slice of the random comparison, and checks that it can tell right from wrong."""
 
-from collections.abc import Iterator
 from decimal import Decimal
 
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from bench.postgres import postgres
-
 from .compare import Row, compare_rows
 from .report import SKIPPED_SHARE_ALLOWED
 from .rounds import Comparison
 from .shrink import optional, shrink
-
-
-@pytest.fixture(scope="module")
-def reference() -> Iterator[str]:
-    with postgres() as dsn:
-        yield dsn
 
 
 def assert_agreement(comparison: Comparison, seed: int, count: int) -> None:
