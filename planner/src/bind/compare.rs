@@ -9,6 +9,7 @@ use staddle_engine::functions::cast::Context;
 
 use super::Binder;
 use super::coerce::common_type;
+use super::document::is_loose;
 use super::scope::{Typed, Untyped};
 use crate::plans::{as_binary, combine, operands};
 
@@ -126,6 +127,18 @@ impl Binder<'_> {
     }
 
     pub(super) fn compare(&mut self, left: Typed, operator: Operator, right: Typed) -> Result<Expr> {
+        // A loose value is rounded on becoming a numeric, so floats settle a tie.
+        let is_exact = |value: &Typed| value.sql_type.as_numeric().is_some() && !value.expr.is_volatile();
+        if is_loose(&left) && is_exact(&right) || is_exact(&left) && is_loose(&right) {
+            let mut both_ways = |value: Typed| -> Result<Vec<Typed>> {
+                let float = self.tightened(vec![value.clone()], SqlType::Float8)?.remove(0);
+                let mut ways = self.tightened(vec![value], SqlType::NUMERIC)?;
+                ways.push(self.coerce(float, SqlType::Float8, Context::Implicit)?);
+                Ok(ways)
+            };
+            let (left, right) = (both_ways(left)?, both_ways(right)?);
+            return self.compare_rows(&left, operator, &right);
+        }
         let mut sides = self.comparables(vec![left, right], operator)?;
         let is_constant = sides.iter().all(|side| side.as_literal().is_some());
         let is_zero = |side: &Expr| {
