@@ -137,10 +137,10 @@ fn affinity(worker: &str, item: u64) -> u64 {
     xxh3_64_with_seed(worker.as_bytes(), item)
 }
 
-/// The worker for a file, by rendezvous hashing: a change of workers moves few files.
-pub fn file_owner(workers: &[String], path: &str) -> usize {
+/// Puts first the `candidates` that should read a file, by rendezvous hashing: a change of workers moves few files.
+pub fn rank_readers(candidates: &mut [usize], workers: &[String], path: &str) {
     let file = xxh3_64(path.as_bytes());
-    (0..workers.len()).max_by_key(|&worker| affinity(&workers[worker], file)).unwrap_or(0)
+    candidates.sort_by_cached_key(|&worker| affinity(&workers[worker], file));
 }
 
 /// The worker for each range. Scans and shuffles share it, which is what makes their rows meet.
@@ -151,21 +151,22 @@ pub struct Ownership {
 }
 
 impl Ownership {
-    /// Rendezvous hashing with a cap on each worker's share, since there are too few ranges to even
-    /// out by chance.
+    /// Rendezvous hashing with a cap on each worker's share, since there are too few ranges to even out by chance.
+    /// Each worker first gets one block of neighbouring ranges, so that few files have more than one reader.
     pub fn new(workers: &[String]) -> Self {
-        let bits = if workers.len() <= 1 { 0 } else { workers.len().next_power_of_two().ilog2() as u8 + 2 };
-        let ranges = 1usize << bits;
-        let mut owned = vec![0; workers.len()];
-        let mut owners = Vec::with_capacity(ranges);
-        let even_share = ranges / workers.len().max(1);
-        for index in 0..ranges {
-            let start = (index as u64) << 32 << (32 - bits);
-            let cap = if index < even_share * workers.len() { even_share } else { even_share + 1 };
-            let with_room = (0..workers.len()).filter(|&worker| owned[worker] < cap);
-            let owner = with_room.max_by_key(|&worker| affinity(&workers[worker], start));
-            owner.iter().for_each(|&owner| owned[owner] += 1);
-            owners.push(owner.unwrap_or(0) as u16);
+        const BLOCK_BITS: u8 = 2;
+        if workers.len() <= 1 {
+            return Self { bits: 0, owners: vec![0] };
+        }
+        let bits = workers.len().next_power_of_two().ilog2() as u8 + BLOCK_BITS;
+        let (mut owned, mut owners) = (vec![0; workers.len()], Vec::with_capacity(1 << bits));
+        while owners.len() < 1 << bits {
+            let (start, fewest) = ((owners.len() as u64) << (64 - bits), owned.iter().copied().min().unwrap_or(0));
+            let with_room = (0..workers.len()).filter(|&worker| owned[worker] == fewest);
+            let owner = with_room.max_by_key(|&worker| affinity(&workers[worker], start)).unwrap_or(0);
+            let count = if fewest == 0 { 1 << BLOCK_BITS } else { 1 };
+            owned[owner] += count;
+            owners.resize(owners.len() + count, owner as u16);
         }
         Self { bits, owners }
     }
@@ -207,6 +208,14 @@ mod tests {
     fn the_hash_is_frozen() {
         assert_eq!(hash_column(&Int32Array::from(vec![Some(1), None])).unwrap(), [0x5692_161d_100b_05e5, NULL_HASH]);
         assert_eq!(hash_column(&StringViewArray::from(vec![""])).unwrap(), [0x2d06_8005_38d3_94c2]);
+    }
+
+    #[test]
+    fn a_file_no_wider_than_a_worker_s_share_has_one_reader() {
+        for bits in 1..6 {
+            let ownership = Ownership::new(&Vec::from_iter((0..1 << bits).map(|worker| format!("worker-{worker}"))));
+            assert!((0..1 << bits).all(|index| ownership.readers(HashRange { bits, index }).len() == 1));
+        }
     }
 
     #[test]

@@ -49,6 +49,8 @@ pub const ROW_ID: ColumnId = 0;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ScanFile {
     pub file: FileRef,
+    /// Other workers may have the rest.
+    pub row_groups: Vec<usize>,
     pub first_row_id: u64,
     pub deletions: Option<Deletions>,
     /// Those that the scan's paths can use.
@@ -78,8 +80,7 @@ impl TableScan {
         let room = runtime.storage.reader.memory_bytes / CACHE_SHARE_AHEAD / TYPICAL_COLUMN_BYTES / threads;
         let columns_ahead = room.clamp(*COLUMNS_AHEAD.start(), *COLUMNS_AHEAD.end());
         let files = self.files.iter().enumerate();
-        let row_groups =
-            files.flat_map(|(index, scanned)| (0..scanned.file.row_groups as usize).map(move |group| (index, group)));
+        let row_groups = files.flat_map(|(index, scanned)| scanned.row_groups.iter().map(move |&group| (index, group)));
         Queue {
             row_groups: if self.backwards { row_groups.rev().collect() } else { row_groups.collect() },
             next: AtomicUsize::new(0),

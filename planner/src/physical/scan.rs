@@ -9,7 +9,7 @@ use staddle_catalog::{ColumnId, Error, ObjectId, Result, SqlType, Table};
 use staddle_engine::error::ForClient;
 use staddle_engine::operator::{Operator, OperatorExec, Plan};
 use staddle_engine::scan::{ScanFile, ScanFilter, Share, TableScan, Values, path_column};
-use staddle_storage::hash::file_owner;
+use staddle_storage::hash::rank_readers;
 use staddle_storage::ipc::Batch;
 use staddle_storage::manifest::{Manifest, MicroPartition};
 use staddle_storage::prune::Condition;
@@ -19,6 +19,9 @@ use super::{Filtering, JoinFilter, Placement, Planner, Rows, expression};
 use crate::explain::label;
 use crate::plans::{Names, columns_in, display_name, is_simple, may_fail};
 use crate::source::{Origin, Source, schema_of};
+
+/// With so many files for each worker, whole files are shared evenly enough by chance. With fewer, row groups are.
+const FILES_TO_EVEN_OUT: usize = 256;
 
 impl Planner<'_> {
     pub(super) fn scan(
@@ -136,28 +139,30 @@ impl Planner<'_> {
             Some(path) => path.file_stats(&partition.shreds),
             None => partition.columns.get(&column).cloned(),
         };
+        let has_many_files = manifest.partitions.len() >= workers * FILES_TO_EVEN_OUT;
         let share_read = (read.len() as f64 / table.columns.len() as f64).min(1.0);
         for (first_row_id, partition) in
             manifest.numbered().filter(|(_, partition)| prune.may_hold(&|column| stats(partition, column)))
         {
             let file = &partition.file;
-            // A file of a narrow range stays with that range's worker, whose cache has it.
-            let by_range = key_slots.is_some() || !key.is_empty() && file.range.bits >= self.ownership.bits;
-            let readers = if workers == 1 {
-                vec![0]
-            } else if by_range {
-                self.ownership.readers(file.range)
-            } else {
-                vec![file_owner(&self.cluster.workers, &file.path)]
-            };
+            // A file stays with its range's workers, whose caches have it.
+            let mut readers = if workers == 1 { vec![0] } else { self.ownership.readers(file.range) };
+            if key_slots.is_none() && readers.len() > 1 {
+                rank_readers(&mut readers, &self.cluster.workers, &file.path);
+                readers.truncate(if has_many_files { 1 } else { file.row_groups as usize });
+            }
+            let stripes = if key_slots.is_none() { readers.len() } else { 1 };
             let shreds = partition.shreds.iter().filter(|shred| paths.iter().any(|path| path.can_use(shred)));
-            let scanned = ScanFile {
-                file: file.clone(),
-                first_row_id,
-                deletions: manifest.deletions.get(&file.id).cloned(),
-                shreds: shreds.cloned().collect(),
-            };
-            readers.into_iter().for_each(|reader| shares[reader].push(scanned.clone()));
+            let (shreds, deletions) = (Vec::from_iter(shreds.cloned()), manifest.deletions.get(&file.id));
+            for (turn, reader) in readers.into_iter().enumerate() {
+                shares[reader].push(ScanFile {
+                    file: file.clone(),
+                    row_groups: (0..file.row_groups as usize).skip(turn % stripes).step_by(stripes).collect(),
+                    first_row_id,
+                    deletions: deletions.cloned(),
+                    shreds: shreds.clone(),
+                });
+            }
             kept += 1;
             self.cost.row_groups += u64::from(file.row_groups);
             self.cost.values += (file.rows as usize * read.len()) as f64;
