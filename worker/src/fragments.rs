@@ -128,7 +128,7 @@ fn session_template(runtime: Arc<RuntimeEnv>) -> SessionState {
         .with_analyzer_rules(Vec::new())
         .with_optimizer_rules(Vec::new())
         .with_physical_optimizer_rules(Vec::new())
-        .with_aggregate_functions(staddle_engine::aggregate::all())
+        .with_aggregate_functions(staddle_engine::aggregate::all().to_vec())
         .with_window_functions(staddle_engine::aggregate::window_functions())
         .build()
 }

@@ -92,7 +92,7 @@ impl WindowUDFImpl for FramedFunction {
 }
 
 fn aggregate_call(name: &str, described: Option<Vec<u8>>, fields: &[FieldRef]) -> Result<AggregateFunctionExpr> {
-    let function = super::all().into_iter().find(|function| function.name() == name);
+    let function = super::all().iter().find(|function| function.name() == name).cloned();
     let described =
         described.map(|bytes| Arc::new(Literal::new(ScalarValue::Binary(Some(bytes)))) as Arc<dyn PhysicalExpr>);
     let own =

@@ -20,7 +20,7 @@ pub use recomputed::{for_groups, for_windows};
 pub use sum::{exact_sum, float_sum};
 
 /// Aggregates reach workers by name, so each must be registered there.
-pub fn all() -> Vec<Arc<AggregateUDF>> {
+pub fn all() -> &'static [Arc<AggregateUDF>] {
     static ALL: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(|| {
         let plain = [
             all_default_aggregate_functions(),
@@ -29,7 +29,7 @@ pub fn all() -> Vec<Arc<AggregateUDF>> {
         .concat();
         plain.iter().cloned().map(for_windows).chain(plain.clone()).collect()
     });
-    ALL.clone()
+    &ALL
 }
 
 pub fn window_functions() -> Vec<Arc<WindowUDF>> {

@@ -9,19 +9,19 @@ use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, UInt64Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::take;
 use arrow::datatypes::DataType;
-use futures::{StreamExt, TryStreamExt, stream};
 use futures::future::ready;
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use staddle_catalog::{Numeric, Result};
 use staddle_storage::types::{Integer, native_array, native_values};
 
+use super::marks::Marked;
+use super::over_frames::{add_floats, widened};
 use crate::Expression;
 use crate::error::ForClient;
 use crate::operator::{Batches, Run, in_batches};
 use crate::stash::{Piece, Stash};
 use crate::values::decimal::{power_of_ten, sum_overflow};
-use super::marks::Marked;
-use super::over_frames::{add_floats, widened};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RunningWindow {
