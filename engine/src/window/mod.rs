@@ -8,7 +8,7 @@ mod running;
 mod totals;
 
 pub use held::HeldRows;
-pub use moving::{End, MovingCall, MovingWindow};
+pub use moving::{End, INFINITE_KEY, MovingCall, MovingWindow};
 pub use over_frames::OverFrame;
 pub use running::{Running, RunningCall, RunningWindow};
 pub use totals::WindowTotals;

@@ -26,6 +26,9 @@ use crate::stash::batch_bytes;
 /// For a call: a row's frame, its value as a wide integer, and a running total.
 const WORKING_BYTES_PER_ROW: usize = 64;
 
+/// Stands for infinity in a timestamp that distances are measured from. It is past every timestamp, with room to add to.
+pub const INFINITE_KEY: i64 = 7_000_000_000_000_000_000;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct MovingWindow {
     pub partition: Vec<usize>,
@@ -83,7 +86,9 @@ impl MovingWindow {
         let keys = rows.column(self.order[0]);
         let is_timestamp = matches!(keys.data_type(), DataType::Timestamp(..));
         let place = |(row, key): (usize, i128)| match keys.is_valid(row) {
-            true => (if self.is_descending { -key } else { key }, !is_timestamp || key.abs() < i64::MAX.into()),
+            true => {
+                (if self.is_descending { -key } else { key }, !is_timestamp || key.abs() < i128::from(INFINITE_KEY))
+            }
             false => (if self.has_nulls_first { i128::MIN } else { i128::MAX }, false),
         };
         widened(keys).into_iter().enumerate().map(place).collect()

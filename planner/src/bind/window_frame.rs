@@ -1,10 +1,11 @@
 //! A window's frame.
 
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, WindowFrame, WindowFrameBound, WindowFrameUnits};
+use datafusion::logical_expr::{Expr, WindowFrame, WindowFrameBound, WindowFrameUnits, lit};
 use sqlparser::ast;
 use staddle_catalog::{Error, Numeric, Result, SqlType, bail, error};
 use staddle_engine::functions::cast::Context;
+use staddle_engine::window::INFINITE_KEY;
 
 use super::scope::Typed;
 use super::{Binder, refuse};
@@ -115,6 +116,13 @@ impl Binder<'_> {
         if key_type == SqlType::Float8 {
             // DataFusion would not take the two zeros for peers.
             *key = self.call("$float_key", vec![key.clone()]).and_then(|key| self.call("$key_float", vec![key]))?;
+        }
+        if key_type == SqlType::Timestamp {
+            // Adding to an infinity would overflow, and DataFusion would then spoil the frames of the rows after it.
+            let instant = |micros: i64| lit(ScalarValue::TimestampMicrosecond(Some(micros), None));
+            let is_infinite = vec![key.expr.clone().eq(instant(i64::MAX)), key.expr.clone().eq(instant(i64::MIN))];
+            let [last, first] = [INFINITE_KEY, -INFINITE_KEY].map(|micros| Typed::new(instant(micros), key_type));
+            *key = self.choose(is_infinite, vec![last, first, key.clone()], "RANGE")?;
         }
         let convert = |offset| {
             let offset = self.coerce(offset, offset_type, Context::Implicit)?;
