@@ -19,6 +19,19 @@ pub fn offset_of(end: &WindowFrameBound) -> Option<&ScalarValue> {
     Some(offset).filter(|offset| !offset.is_null())
 }
 
+/// Whether `left` is the shorter offset from some row. Months and years differ in length.
+fn can_be_less(left: &ScalarValue, right: &ScalarValue) -> bool {
+    const NANOS_PER_DAY: i128 = 86_400_000_000_000;
+    let (ScalarValue::IntervalMonthDayNano(Some(one)), ScalarValue::IntervalMonthDayNano(Some(other))) = (left, right)
+    else {
+        return left < right;
+    };
+    let months = i128::from(one.months) - i128::from(other.months);
+    let (year, month): (i128, i128) = if months > 0 { (365, 28) } else { (366, 31) };
+    let days = months / 12 * year + months % 12 * month + i128::from(one.days) - i128::from(other.days);
+    days * NANOS_PER_DAY + i128::from(one.nanoseconds) < i128::from(other.nanoseconds)
+}
+
 pub fn rows_frame(end: WindowFrameBound) -> WindowFrame {
     WindowFrame::new_bounds(WindowFrameUnits::Rows, WindowFrameBound::Preceding(UNBOUNDED), end)
 }
@@ -70,11 +83,15 @@ impl Binder<'_> {
             Following(offset) => WindowFrameBound::Following(offset.as_ref().map_or(UNBOUNDED, |_| offsets.remove(0))),
         });
         let is_backwards = match (&start, &end, offset_of(&start).zip(offset_of(&end))) {
-            (WindowFrameBound::Preceding(_), WindowFrameBound::Preceding(_), Some((first, last))) => first < last,
-            (WindowFrameBound::Following(_), WindowFrameBound::Following(_), Some((first, last))) => first > last,
+            (WindowFrameBound::Preceding(_), WindowFrameBound::Preceding(_), Some((first, last))) => {
+                can_be_less(first, last)
+            }
+            (WindowFrameBound::Following(_), WindowFrameBound::Following(_), Some((first, last))) => {
+                can_be_less(last, first)
+            }
             _ => false,
         };
-        refuse([(is_backwards && units == WindowFrameUnits::Range, "a RANGE frame that ends before it starts")])?;
+        refuse([(is_backwards && units == WindowFrameUnits::Range, "a RANGE frame that can end before it starts")])?;
         // DataFusion fails on a backwards frame. One past the end of any partition is just as empty.
         let beyond = || WindowFrameBound::Following(ScalarValue::UInt64(Some(MAX_FRAME_OFFSET)));
         Ok(if is_backwards {
