@@ -78,13 +78,13 @@ impl Collected {
     }
 
     /// Leaves, in order, the rows that the result is made of. Gives how many they were chosen from.
-    fn choose(&self, rows: &mut Vec<(u128, &[u8])>) -> usize {
+    fn choose(&self, rows: &mut Vec<(u128, &[u8])>, telling: usize) -> usize {
         let wants_all = !matches!(self.result, Outcome::Discrete(_) | Outcome::Continuous(_) | Outcome::MostFrequent);
         if self.distinct || wants_all && !self.order.is_empty() {
             rows.sort_unstable();
         }
         if self.distinct {
-            rows.dedup();
+            rows.dedup_by(|next, kept| start_of(next.1, telling) == start_of(kept.1, telling));
         }
         let count = rows.len();
         let chosen = match self.result {
@@ -97,9 +97,11 @@ impl Collected {
                 [Some(*low), above.iter().min().copied()]
             }
             Outcome::MostFrequent => {
-                let mut tallies = foldhash::HashMap::<&[u8], usize>::default();
-                rows.iter().for_each(|(_, row)| *tallies.entry(row).or_default() += 1);
-                [tallies.into_iter().min_by_key(|&(row, tally)| (Reverse(tally), row)).map(|(row, _)| (0, row)), None]
+                let mut tallies = foldhash::HashMap::<&[u8], (&[u8], usize)>::default();
+                for &(_, row) in rows.iter() {
+                    tallies.entry(start_of(row, telling)).or_insert((row, 0)).1 += 1;
+                }
+                [tallies.into_values().min_by_key(|&(row, tally)| (Reverse(tally), row)).map(|(row, _)| (0, row)), None]
             }
             _ => return count,
         };
@@ -160,6 +162,8 @@ impl AggregateUDFImpl for Collect {
 struct Groups {
     call: Collected,
     converter: RowConverter,
+    /// How many of a row's first bytes tell it from others. `1 day` and `24 hours` differ only after their sort key.
+    telling: usize,
     /// For each group, its rows, each after its length.
     rows: Vec<Vec<u8>>,
     bytes: usize,
@@ -177,7 +181,11 @@ impl Groups {
         let converter = RowConverter::new(
             fields.map(|(field, options)| SortField::new_with_options(field.data_type().clone(), options)).collect(),
         )?;
-        Ok(Self { call, converter, rows: Vec::new(), bytes: 0 })
+        let is_keyed_by_value = matches!(call.result, Outcome::MostFrequent | Outcome::Array) && !call.order.is_empty();
+        let key_width = arguments.expr_fields[1].data_type().primitive_width().filter(|_| is_keyed_by_value);
+        // The byte before it says whether it is NULL.
+        let telling = key_width.map_or(usize::MAX, |width| width + 1);
+        Ok(Self { call, converter, telling, rows: Vec::new(), bytes: 0 })
     }
 
     fn change(&mut self, group: usize, change: impl FnOnce(&mut Vec<u8>)) {
@@ -218,7 +226,7 @@ impl Groups {
         for group in groups {
             rows.clear();
             rows.extend(rows_in(group).map(|row| (leading(row), row)));
-            counts.push(self.call.choose(&mut rows));
+            counts.push(self.call.choose(&mut rows, self.telling));
             lengths.push(rows.len());
             chosen.extend(rows.iter().map(|(_, row)| *row));
         }
@@ -270,6 +278,10 @@ fn rows_in(mut rows: &[u8]) -> impl Iterator<Item = &[u8]> {
         (row, rows) = rest.split_at(u32::from_le_bytes(*length) as usize);
         Some(row)
     })
+}
+
+fn start_of(row: &[u8], bytes: usize) -> &[u8] {
+    &row[..bytes.min(row.len())]
 }
 
 /// A row's first bytes, which settle most comparisons.
