@@ -27,7 +27,7 @@ impl Journal {
     }
 
     /// The first is the time. Those that start with `_` decide who sees a row, and are not shown.
-    fn columns(self) -> &'static str {
+    pub(crate) fn columns(self) -> &'static str {
         match self {
             Self::Queries => {
                 "started_at:timestamptz query_id:uuid query_text query_tag user_name role_name database_name warehouse

@@ -35,4 +35,5 @@ pub use physical::{Cluster, Cost, Distributed, Filtering, Options, distribute, d
 pub use program::*;
 pub use result_key::ResultKey;
 pub(crate) use staddle_engine::functions::quote_identifier;
+pub use system::views::{WAREHOUSE_COLUMNS, WORKER_COLUMNS};
 pub use system::{Cell, Micros};

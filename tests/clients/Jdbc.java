@@ -37,9 +37,11 @@ public class Jdbc {
     static void listsSchemasAndTables(Connection db) throws SQLException {
         DatabaseMetaData meta = db.getMetaData();
         equal(true, rows(meta.getCatalogs(), "TABLE_CAT").contains(db.getCatalog()));
-        expect(meta.getSchemas(), "TABLE_SCHEM", "archive", "information_schema", "pg_catalog", "public");
-        expect(meta.getTables(null, null, "%", new String[] {"TABLE", "VIEW"}), "TABLE_NAME TABLE_TYPE REMARKS",
-            "old_orders|TABLE|null", "customers|TABLE|null", "orders|TABLE|One row for each sale", "names|VIEW|null");
+        expect(meta.getSchemas(), "TABLE_SCHEM", "archive", "information_schema", "pg_catalog", "public", "system");
+        expect(meta.getTables(null, null, "%", new String[] {"TABLE"}), "TABLE_NAME TABLE_TYPE REMARKS",
+            "old_orders|TABLE|null", "customers|TABLE|null", "orders|TABLE|One row for each sale");
+        expect(meta.getTables(null, "public", "%", new String[] {"VIEW"}), "TABLE_NAME TABLE_TYPE", "names|VIEW");
+        expect(meta.getTables(null, "system", "query%", new String[] {"VIEW"}), "TABLE_NAME", "query_history");
     }
 
     static void listsColumns(Connection db) throws SQLException {

@@ -27,7 +27,9 @@ def cursor(warehouse: Warehouse) -> Iterator[Any]:
 
 
 def test_tables_are_listed(cursor: Any) -> None:
-    assert [(row.table_schem, row.table_name, row.table_type) for row in cursor.tables(schema="%")] == [
+    listed = [(row.table_schem, row.table_name, row.table_type) for row in cursor.tables(schema="%")]
+    assert ("system", "query_history", "VIEW") in listed
+    assert [each for each in listed if each[0] != "system"] == [
         ("archive", "old_orders", "TABLE"),
         ("public", "customers", "TABLE"),
         ("public", "names", "VIEW"),

@@ -119,7 +119,7 @@ def test_databases_are_listed(psql: Psql, warehouse: Warehouse) -> None:
 
 
 def test_schemas_are_listed(psql: Psql) -> None:
-    assert [line.split("|")[0] for line in psql.lines(r"\dn")[2:-1]] == ["archive", "public"]
+    assert [line.split("|")[0] for line in psql.lines(r"\dn")[2:-1]] == ["archive", "public", "system"]
 
 
 def test_a_long_list_has_comments(psql: Psql) -> None:

@@ -32,7 +32,7 @@ def engine(request: pytest.FixtureRequest, warehouse: Warehouse, db: Connection)
 def test_names_are_listed(engine: sa.Engine) -> None:
     inspector = sa.inspect(engine)
     assert inspector.default_schema_name == "public"
-    assert inspector.get_schema_names() == ["archive", "information_schema", "public"]
+    assert inspector.get_schema_names() == ["archive", "information_schema", "public", "system"]
     assert sorted(inspector.get_table_names()) == ["customers", "orders"]
     assert inspector.get_table_names("archive") == ["old_orders"]
     assert inspector.get_view_names() == ["names"]

@@ -267,3 +267,13 @@ def test_ending_a_session_rolls_it_back_and_frees_its_locks(db: Connection, othe
     assert value(db, "TABLE t") == 2
     with pytest.raises(psycopg.OperationalError):
         other.execute("COMMIT")
+
+
+def test_the_catalogs_list_each_view_with_the_columns_that_it_has(hers: Connection) -> None:
+    views = column(hers, "SELECT table_name FROM information_schema.views WHERE table_schema = 'system'")
+    assert len(views) == 11
+    for view in views:
+        found = f"attrelid = 'system.{view}'::regclass"
+        listed = f"SELECT attname, atttypid FROM pg_attribute WHERE {found} ORDER BY attnum"
+        described = hers.execute(f"SELECT * FROM system.{view} LIMIT 0").description or []
+        assert rows(hers, listed) == [(each.name, each.type_code) for each in described]

@@ -125,7 +125,7 @@ async fn tables(session: &mut Session, database: &str, command: CommandGetTables
     let mut builder = command.into_builder();
     for [table, schema, name, kind] in rows {
         let table_type = match (schema.as_str(), kind.as_str()) {
-            ("pg_catalog" | "information_schema", _) => "SYSTEM TABLE",
+            ("pg_catalog" | "information_schema" | "system", _) => "SYSTEM TABLE",
             (_, "v") => "VIEW",
             (_, "m") => "MATERIALIZED VIEW",
             _ => "TABLE",

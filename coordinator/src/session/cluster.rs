@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use staddle_catalog::{Catalog, Kind, Object, Power, Privilege, ROOT, Result, Rights, bail, error};
-use staddle_planner::{Listing, lacks};
+use staddle_planner::{Listing, WAREHOUSE_COLUMNS, WORKER_COLUMNS, lacks};
 
 use super::Session;
 
@@ -28,7 +28,7 @@ impl Session {
     }
 
     pub(super) fn workers(&self, catalog: &Catalog, rights: &Rights) -> Listing {
-        let mut listing = Listing::new("warehouse name address cores:int4 memory_bytes:int8");
+        let mut listing = Listing::new(WORKER_COLUMNS);
         let visible = catalog.children(ROOT, Kind::Warehouse).filter(|it| rights.may_see(it));
         visible.for_each(|warehouse| self.coordinator.workers.list(&warehouse.name, &mut listing));
         listing
@@ -36,10 +36,7 @@ impl Session {
 
     /// As they are now, whatever the transaction's snapshot.
     pub(super) fn warehouses(&self, rights: &Rights) -> Listing {
-        let mut listing = Listing::new(
-        "name state workers:int4 min_cluster_count:int4 max_cluster_count:int4 auto_suspend:int8 started_clusters:int4
-        running_workers:int4 running:int4 queued:int4 worker_seconds:float8 bytes_scanned:int8",
-    );
+        let mut listing = Listing::new(WAREHOUSE_COLUMNS);
         let catalog = self.coordinator.metadata.latest();
         for object in catalog.children(ROOT, Kind::Warehouse).filter(|it| rights.may_see(it)) {
             let (Some(warehouse), usage) = (object.as_warehouse(), catalog.usage(object.id)) else { continue };

@@ -10,9 +10,9 @@ use staddle_catalog::{
 
 use super::Binder;
 use super::stage::folder_url;
-use super::system_views::SYSTEM_SCHEMA;
 use super::write::{find_column, table_of};
 use crate::parse::{Commented, Creation, IfExists, name_parts};
+use crate::system::SYSTEM_SCHEMA;
 use crate::{Lock, Tag, parse};
 
 /// A new object with no definition yet, and the one that it replaces.

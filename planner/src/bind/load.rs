@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::lit;
-use staddle_catalog::SqlType::{Int8, Text, TimestampTz};
+use staddle_catalog::SqlType::Text;
 use staddle_catalog::{Column, Filling, ObjectId, Privilege, Result, bail};
 use staddle_engine::functions::cast::{self, Context};
 use staddle_engine::load::{Description, Purpose, Target};
@@ -18,6 +18,8 @@ use super::staged::{Described, Groups, ScanColumns};
 use super::write::table_of;
 use crate::parse::CopyInto;
 use crate::plans::{self, single_row};
+use crate::system::SystemColumn;
+use crate::system::views::{LOAD_COLUMNS, LOAD_ERROR_COLUMNS};
 use crate::{Loading, Lock, Step, Write};
 
 /// Loads into one table take turns, so that each sees what the one before it loaded. They lock the table's id with
@@ -168,20 +170,8 @@ impl Binder<'_> {
                 }
             }
         }
-        let mut columns = vec![
-            ("table_schema", Text),
-            ("table_name", Text),
-            ("file", Text),
-            ("loaded_by", Text),
-            ("loaded_at", TimestampTz),
-        ];
-        if shows_errors {
-            columns.push(("line", Int8));
-            columns.extend(["column_name", "value", "sqlstate", "reason", "rejected_row"].map(|name| (name, Text)));
-        } else {
-            columns.extend([("status", Text), ("bytes", Int8), ("rows_loaded", Int8), ("rows_rejected", Int8)]);
-        }
-        let columns = columns.into_iter().map(|(name, sql_type)| (name.into(), sql_type)).collect();
-        self.rows(rows, columns)
+        let declared = if shows_errors { LOAD_ERROR_COLUMNS } else { LOAD_COLUMNS };
+        let columns = declared.split_whitespace().map(SystemColumn::parse);
+        self.rows(rows, columns.map(|it| (it.name.to_owned(), it.sql_type)).collect())
     }
 }

@@ -120,9 +120,7 @@ impl Binder<'_> {
             Some(source) => {
                 self.environment.catalog.get(source.id).ok_or_else(|| Kind::Table.missing(&name.join(".")))?
             }
-            None if let Some(relation) =
-                self.system_relation(&name)?.map_or_else(|| self.system_view(&name), |found| Ok(Some(found)))? =>
-            {
+            None if let Some(relation) = self.system_relation(&name)? => {
                 self.reading.varies = true;
                 return has_no_history().map(|()| relation);
             }

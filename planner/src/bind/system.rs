@@ -21,7 +21,7 @@ use crate::Step;
 use crate::plans::{as_bool, as_integer, column};
 use crate::source::{Origin, schema_of};
 use crate::system::answers::{self, Answers, TextAnswers};
-use crate::system::{self, Body, System, SystemRelation};
+use crate::system::{self, Body, SYSTEM_SCHEMA, System, SystemRelation};
 
 /// They describe things that do not exist here, so every OID is unknown to them.
 const ALWAYS_NULL: &str = "pg_get_function_sqlbody pg_get_functiondef pg_get_partition_constraintdef \
@@ -67,6 +67,9 @@ impl Binder<'_> {
         let Some(Body::System(relation)) = system.find_relation(inside).map(|class| class.body) else {
             return Ok(None);
         };
+        if relation.schema().name == SYSTEM_SCHEMA {
+            return self.system_view(name);
+        }
         if database.iter().any(|database| database != system.database_name()) {
             return Err(Error::unsupported("reading another database's catalog").hint("Connect to that database."));
         }

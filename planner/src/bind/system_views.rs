@@ -25,9 +25,9 @@ use crate::journal::Journal;
 use crate::parse::Shown;
 use crate::plans;
 use crate::source::{Origin, schema_of};
-use crate::system::{Micros, SystemColumn};
+use crate::system::views::{LINEAGE_COLUMNS, PARTITION_COLUMNS, POLICY_COLUMNS, TABLE_COLUMNS};
+use crate::system::{Micros, SYSTEM_SCHEMA, SystemColumn};
 
-pub const SYSTEM_SCHEMA: &str = "system";
 /// Of lineage's transitive closure, which can be as large as its square.
 const MAX_LINEAGE_ROWS: usize = 2_000_000;
 
@@ -189,11 +189,7 @@ impl<'a> Binder<'a> {
     }
 
     fn tables(&mut self) -> Result<Listing> {
-        let mut listing = Listing::new(
-            "table_id:oid table_catalog table_schema table_name table_type owner rows:int8 bytes:int8 partitions:int8
-            version:int8 changed_at:timestamptz distributed_by cluster_by clustering_depth:int8 retention_days:int4 comment
-            dropped_at:timestamptz",
-        );
+        let mut listing = Listing::new(TABLE_COLUMNS);
         let catalog = self.environment.catalog;
         let mut all: Vec<_> = self.visible_tables().into_iter().map(|(schema, table)| (schema, table, None)).collect();
         for each in catalog
@@ -239,10 +235,7 @@ impl<'a> Binder<'a> {
     }
 
     fn micro_partitions(&mut self) -> Result<Listing> {
-        let mut listing = Listing::new(
-            "table_schema table_name path rows:int8 deleted_rows:int8 bytes:int8 row_groups:int4 hash_range cluster_min
-            cluster_max rewrites:int4",
-        );
+        let mut listing = Listing::new(PARTITION_COLUMNS);
         for (schema, object) in self.visible_tables() {
             let (table, manifest) = (table_of(object)?.stored(), self.manifest(object));
             let key = table.positions(&table.cluster_by).first().map(|position| &table.columns[*position]);
@@ -270,8 +263,7 @@ impl<'a> Binder<'a> {
 
     /// A row for each table that a policy is on, or else one with none. Only its owner sees its body.
     fn policies(&self) -> Listing {
-        let mut listing =
-            Listing::new("policy_schema policy_name kind owner body table_schema table_name columns:text[]");
+        let mut listing = Listing::new(POLICY_COLUMNS);
         let (catalog, tables) = (self.environment.catalog, self.visible_tables());
         for schema in catalog.children(self.environment.database, Kind::Schema) {
             for policy in
@@ -341,10 +333,7 @@ impl<'a> Binder<'a> {
                 }
             }
         }
-        let mut listing = Listing::new(
-            "source_catalog source_schema source_name source_column target_catalog target_schema target_name target_column
-            operation distance:int4",
-        );
+        let mut listing = Listing::new(LINEAGE_COLUMNS);
         for source in edges.keys() {
             let (mut seen, mut waiting) = (HashSet::new(), VecDeque::from([(source, 1)]));
             while let Some((from, distance)) = waiting.pop_front() {

@@ -22,6 +22,7 @@ mod server;
 mod standard;
 mod tables;
 mod types;
+pub mod views;
 
 use std::sync::{Arc, LazyLock};
 
@@ -34,6 +35,8 @@ use crate::{Environment, FIRST_NAME};
 
 const PG_CATALOG: Namespace<'static> = Namespace { oid: 11, name: "pg_catalog" };
 const INFORMATION_SCHEMA: Namespace<'static> = Namespace { oid: 13328, name: "information_schema" };
+pub const SYSTEM_SCHEMA: &str = "system";
+const SYSTEM: Namespace<'static> = Namespace { oid: 15000, name: SYSTEM_SCHEMA };
 const FIRST_DERIVED_OID: ObjectId = 1 << 30;
 
 static RELATIONS: LazyLock<Vec<SystemRelation>> = LazyLock::new(|| {
@@ -47,6 +50,7 @@ static RELATIONS: LazyLock<Vec<SystemRelation>> = LazyLock::new(|| {
         listings::all(),
         standard::all(),
         absent::all(),
+        views::all(),
     ];
     families.into_iter().flatten().collect()
 });
@@ -56,7 +60,7 @@ fn derived_oid(seed: u32) -> ObjectId {
     FIRST_DERIVED_OID + seed % FIRST_DERIVED_OID
 }
 
-/// A schema of the current database, or one of the two that every database has.
+/// A schema of the current database, or one of the three that every database has.
 #[derive(Clone, Copy)]
 pub struct Namespace<'a> {
     pub oid: ObjectId,
@@ -89,12 +93,14 @@ impl<'a> System<'a> {
     }
 
     /// The session's temporary schema and `pg_catalog` implicitly come first, unless the setting places them.
+    /// `system` is never searched: a stored view does not pin a name in it, so a bare one could change its meaning.
     pub fn search_path(&self, with_implicit: bool) -> Vec<Namespace<'a>> {
         let listed: Vec<&str> = self.environment.search_path.iter().map(String::as_str).collect();
         let implicit = ["pg_temp", PG_CATALOG.name].into_iter().filter(|name| with_implicit && !listed.contains(name));
         let mut path: Vec<Namespace<'a>> = Vec::new();
         for name in implicit.chain(listed.iter().copied()) {
             if let Some(schema) = self.namespace(if name == "$user" { self.environment.user() } else { name })
+                && schema.oid != SYSTEM.oid
                 && path.iter().all(|earlier| earlier.oid != schema.oid)
             {
                 path.push(schema);
@@ -107,6 +113,7 @@ impl<'a> System<'a> {
         let name = match name {
             "pg_catalog" => return Some(PG_CATALOG),
             "information_schema" => return Some(INFORMATION_SCHEMA),
+            SYSTEM_SCHEMA => return Some(SYSTEM),
             "pg_temp" => self.environment.temporary_schema,
             other => other,
         };
@@ -114,7 +121,7 @@ impl<'a> System<'a> {
     }
 
     fn namespaces(&self) -> Vec<Namespace<'a>> {
-        let mut schemas: Vec<Namespace<'a>> = vec![PG_CATALOG, INFORMATION_SCHEMA];
+        let mut schemas: Vec<Namespace<'a>> = vec![PG_CATALOG, INFORMATION_SCHEMA, SYSTEM];
         schemas.extend(self.catalog.dependents(self.environment.database).map(Namespace::of));
         schemas
     }

@@ -12,10 +12,10 @@ use staddle_engine::error::ForClient;
 use staddle_engine::values::{ColumnBuilder, Zone, text_of};
 use staddle_storage::BATCH_ROWS;
 
-use super::{INFORMATION_SCHEMA, Namespace, PG_CATALOG, System};
+use super::{INFORMATION_SCHEMA, Namespace, PG_CATALOG, SYSTEM, System};
 
-/// PostgreSQL makes its tables, then the views of `pg_catalog`, then `information_schema`. So a relation's
-/// OID tells which it is.
+/// PostgreSQL makes its tables, then the views of `pg_catalog`, then `information_schema`, and `system` comes
+/// last. So a relation's OID tells which it is.
 const FIRST_VIEW_OID: ObjectId = 12_000;
 
 type Fill = fn(&System<'_>, &mut Rows);
@@ -83,7 +83,7 @@ impl SystemColumn {
 
 impl SystemRelation {
     pub fn schema(&self) -> Namespace<'static> {
-        if self.oid > INFORMATION_SCHEMA.oid { INFORMATION_SCHEMA } else { PG_CATALOG }
+        [SYSTEM, INFORMATION_SCHEMA].into_iter().find(|schema| self.oid > schema.oid).unwrap_or(PG_CATALOG)
     }
 
     pub(super) fn is_view(&self) -> bool {
