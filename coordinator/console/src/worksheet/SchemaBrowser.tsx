@@ -2,17 +2,16 @@ import { useState } from "preact/hooks";
 import { count } from "../format";
 import { typed, typedTable } from "../names";
 import { tableLink } from "../shell/route";
+import { SYSTEM } from "../tables/relations";
 import { Icon, IconButton } from "../ui/Icon";
 import { Search } from "../ui/inputs";
 import { Await } from "../ui/parts";
 import type { Rows } from "../useRows";
 import type { Catalog, CatalogTable } from "./catalog";
-import { SYSTEM } from "./systemViews";
 
 const MAX_LISTED = 500;
 
 interface Actions {
-  onDescribe: (systemView: string) => void;
   onInsert: (text: string) => void;
 }
 
@@ -21,7 +20,7 @@ interface Props extends Actions {
   query: Rows;
 }
 
-export function SchemaBrowser({ catalog, query, onInsert, onDescribe }: Props) {
+export function SchemaBrowser({ catalog, query, onInsert }: Props) {
   const [search, setSearch] = useState("");
   const has = (name: string) => name.toLowerCase().includes(search.trim().toLowerCase());
   const matches = (table: CatalogTable) =>
@@ -47,7 +46,7 @@ export function SchemaBrowser({ catalog, query, onInsert, onDescribe }: Props) {
                     <Icon name="chevron" /> <span>{name}</span> <small>{count(tables.length)}</small>
                   </summary>
                   {tables.slice(0, MAX_LISTED).map((table) => (
-                    <Table key={table.name} table={table} onInsert={onInsert} onDescribe={onDescribe} />
+                    <Table key={table.name} table={table} onInsert={onInsert} />
                   ))}
                   {tables.length > MAX_LISTED && <p class="nothing">Search to see the others.</p>}
                 </details>
@@ -55,22 +54,20 @@ export function SchemaBrowser({ catalog, query, onInsert, onDescribe }: Props) {
             )
           }
         </Await>
-        {query.rows?.length === 0 && !search && <p class="nothing">No tables yet. Drop a file here to make one.</p>}
+        {query.rows?.every((row) => row.schema === SYSTEM) && !search && (
+          <p class="nothing">No tables yet. Drop a file here to make one.</p>
+        )}
       </div>
     </aside>
   );
 }
 
-function Table({ table, onInsert, onDescribe }: Actions & { table: CatalogTable }) {
+function Table({ table, onInsert }: Actions & { table: CatalogTable }) {
   const [isOpen, setOpen] = useState(false);
-  const toggle = () => {
-    if (table.schema === SYSTEM && table.columns.length === 0) onDescribe(table.name);
-    setOpen(!isOpen);
-  };
   return (
     <>
       <div class="schema-table">
-        <button type="button" aria-expanded={isOpen} title={table.name} onClick={toggle}>
+        <button type="button" aria-expanded={isOpen} title={table.name} onClick={() => setOpen(!isOpen)}>
           <Icon name={table.isView ? "eye" : "table"} /> <span>{table.name}</span>
         </button>
         <IconButton icon="plus" label={`Insert ${table.name}`} onClick={() => onInsert(typedTable(table))} />

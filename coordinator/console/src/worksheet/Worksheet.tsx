@@ -22,7 +22,7 @@ const CHANGES_WAREHOUSE = /\b(use|set|reset)\s+(session\s+)?warehouse\b/i;
 export function Worksheet({ login, hidden }: { login: Login; hidden: boolean }) {
   const sheets = useSheets(login.user);
   const views = useMemo(() => new Map<number, EditorView>(), []);
-  const { catalog, query: catalogQuery, describeSystem } = useCatalog(login.database);
+  const { catalog, query: catalogQuery } = useCatalog(login.database);
   const warehouses = useRows({ sql: "SELECT name FROM system.warehouses ORDER BY name <> 'default', name" });
   const warehouseNames = warehouses.rows?.map((row) => row.name ?? "");
   const { runs, isRunning, start, cancel, forget } = useRuns(login.database);
@@ -66,7 +66,7 @@ export function Worksheet({ login, hidden }: { login: Login; hidden: boolean }) 
 
   return (
     <div class="worksheet" hidden={hidden}>
-      <SchemaBrowser catalog={catalog} query={catalogQuery} onInsert={insert} onDescribe={describeSystem} />
+      <SchemaBrowser catalog={catalog} query={catalogQuery} onInsert={insert} />
       <div class="desk">
         <SheetTabs sheets={sheets} onClose={close} />
         <div class="toolbar">

@@ -2,7 +2,6 @@ import { useMemo } from "preact/hooks";
 import type { TableName } from "../names";
 import { nameOf, useRelations } from "../tables/relations";
 import { type Rows, useRows } from "../useRows";
-import { SYSTEM, useSystemViews } from "./systemViews";
 
 export interface CatalogTable extends TableName {
   isView: boolean;
@@ -19,9 +18,8 @@ const COLUMNS = `
 const MAX_COLUMNS = 200_000;
 
 export function useCatalog(database: string) {
-  const relations = useRelations(database);
+  const relations = useRelations(database, { withSystem: true });
   const columns = useRows({ sql: COLUMNS, database, max_rows: MAX_COLUMNS });
-  const system = useSystemViews();
   const catalog = useMemo(() => {
     const schemas: Catalog = new Map();
     const byOid = new Map<unknown, CatalogTable>();
@@ -32,9 +30,8 @@ export function useCatalog(database: string) {
     }
     for (const { attrelid, attname, type } of columns.rows ?? [])
       byOid.get(attrelid)?.columns.push({ name: attname ?? "", type: type ?? "" });
-    const views = system.views.map((view) => ({ ...view, database, schema: SYSTEM, isView: true }));
-    return schemas.set(SYSTEM, new Map(views.map((view) => [view.name, view])));
-  }, [relations.rows, columns.rows, system.views]);
+    return schemas;
+  }, [relations.rows, columns.rows]);
   const query: Rows = {
     rows: relations.rows,
     failure: relations.failure ?? columns.failure,
@@ -43,5 +40,5 @@ export function useCatalog(database: string) {
       columns.reload();
     },
   };
-  return { catalog, query, describeSystem: system.describe };
+  return { catalog, query };
 }
