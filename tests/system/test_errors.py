@@ -69,6 +69,12 @@ def test_a_misspelled_name_gets_a_suggestion(db: Connection) -> None:
     assert "Did you mean" not in hint_for(db, "SELECT weight FROM orders") + hint_for(db, "SELECT length(1, 2)")
 
 
+@pytest.mark.parametrize("name", ["system.tables", "pg_class", "pg_stat_activity"])
+def test_writing_to_a_system_relation_does_not_say_that_it_is_missing(db: Connection, name: str) -> None:
+    with pytest.raises(psycopg.errors.WrongObjectType, match="can only be queried"):
+        db.execute(f"DELETE FROM {name}")
+
+
 def test_a_suggestion_names_only_a_table_that_the_user_may_see(db: Connection, dsn: str) -> None:
     db.execute("CREATE TABLE salaries (n int)")
     with connect(dsn, user=new_user(db), password=PASSWORD) as hers:

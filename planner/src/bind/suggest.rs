@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use staddle_catalog::{Error, Kind, Object, SqlState};
+use staddle_catalog::{Error, Kind, Object, SqlState, error};
 
 use super::Binder;
 use super::system_views::system_view_names;
+use crate::system::{Body, System};
 
 /// Adds a hint with the candidate that is nearest to `name`, if one is near.
 pub fn suggesting<'a>(error: Error, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Error {
@@ -30,6 +31,11 @@ impl Binder<'_> {
         let (Some((name, qualifier)), SqlState::UndefinedTable) = (parts.split_last(), error.state) else {
             return error;
         };
+        if let Some(class) = System::new(self.environment).find_relation(parts)
+            && matches!(class.body, Body::System(_))
+        {
+            return error!(WrongObjectType, "\"{}\" is a system relation, and can only be queried", parts.join("."));
+        }
         let (catalog, searched) = (self.environment.catalog, self.parents(Kind::Table, qualifier).unwrap_or_default());
         let mut names: Vec<String> = self.ctes.iter().map(|cte| cte.name.clone()).collect();
         for schema in catalog.children(self.environment.database, Kind::Schema).filter(|it| !it.is_temporary_schema()) {
