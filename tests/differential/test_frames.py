@@ -29,6 +29,7 @@ WINDOWS = [
     (TOTALS, "d RANGE BETWEEN interval '36 hours' PRECEDING AND interval '1 day' FOLLOWING"),
     (TOTALS[:3] + PICKS, "k, id ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING"),
     (["lag(s)", "lead(n, 9000, 7)", "lag(n, -2)", "rank()", "sum(n)", "ntile(3)"], "k, id"),
+    (["percent_rank()", "cume_dist()", "bool_or(n > 0)"], "k DESC"),
 ]
 QUERIES = [
     *(

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import psycopg
 import pytest
 
 from bench.processes import family, peak_memory_bytes
@@ -104,15 +103,15 @@ def test_a_join_without_a_key_spills(cramped: Session) -> None:
 
 
 def test_a_window_that_needs_its_whole_partition_keeps_to_the_limit(binary: Path, tmp_path: Path) -> None:
-    limit_bytes, count = 128 * MIB, 1_500_000
+    limit_bytes, count = 128 * MIB, 1_000_000
     wide_rows = f"(SELECT n, repeat('x', 200) || n AS s FROM generate_series(1, {count}) AS g (n))"
-    query = f"SELECT count(s), max(tile) FROM (SELECT s, ntile(4) OVER (ORDER BY n) AS tile FROM {wide_rows} AS w) AS r"
+    query = f"SELECT count(s), max(result) FROM (SELECT s, {{}} AS result FROM {wide_rows} AS w) AS r"
     with Server(binary, tmp_path, limit_bytes).start() as session:
         idle_bytes = peak_memory_bytes(session.service.pid)
-        try:
-            assert rows(session.connection, query) == [(count, 4)]
-        except psycopg.Error as error:
-            assert error.sqlstate == "53200", error
+        assert rows(session.connection, query.format("ntile(4) OVER (ORDER BY n)")) == [(count, 4)]
+        to_the_end = "max(n) OVER (ORDER BY n ROWS BETWEEN 1 PRECEDING AND UNBOUNDED FOLLOWING)"
+        with fails("53200"):
+            session.connection.execute(query.format(to_the_end))
         assert peak_memory_bytes(session.service.pid) - idle_bytes < 2 * limit_bytes
 
 

@@ -184,7 +184,7 @@ impl PartitionEvaluator for Evaluator {
 }
 
 /// The first buckets take the rows that are left over.
-fn bucket(row: usize, rows: usize, buckets: usize) -> i32 {
+pub(crate) fn bucket(row: usize, rows: usize, buckets: usize) -> i32 {
     let (size, larger) = (rows / buckets, rows % buckets);
     let in_larger = larger * (size + 1);
     1 + if row < in_larger { row / (size + 1) } else { larger + (row - in_larger) / size } as i32

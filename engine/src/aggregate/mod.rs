@@ -14,6 +14,7 @@ pub use collected::{Collected, Outcome};
 use datafusion::functions_aggregate::all_default_aggregate_functions;
 use datafusion::functions_window::all_default_window_functions;
 use datafusion::logical_expr::{AggregateUDF, WindowUDF};
+pub(crate) use framed::bucket;
 pub use framed::{Exclusion, Framed, FramedCall};
 pub use ignoring_nulls::ignoring_nulls;
 pub use recomputed::{for_groups, for_windows};

@@ -1,13 +1,14 @@
 //! Functions that the planner adds on its own: to raise an error, to compare values that Arrow would not, and so on.
 
 use arrow::array::ArrayRef;
-use staddle_catalog::SqlType::{self, Bool, Float8, Int4, Int8, Interval, Text};
-use staddle_catalog::{Error, Numeric, Progression, Result, SqlState, bail};
+use staddle_catalog::SqlType::{Bool, Float8, Int4, Int8, Interval, Text};
+use staddle_catalog::{Error, Numeric, Progression, Result, SqlState, SqlType, bail};
 use staddle_storage::hash::mix;
 use staddle_storage::types::canonical;
 
 use super::kernel::{Call, rowwise};
 use super::{Builtin, builtin};
+use crate::aggregate::bucket;
 use crate::values::decimal::Decimal;
 use crate::values::{interval, text_of};
 
@@ -40,6 +41,22 @@ pub(super) fn all() -> Vec<Builtin> {
         builtin("$key_float", &[Int8], Float8, rowwise!(|key: i64| f64::from_bits(flip_negative(key) as u64))),
         // DataFusion numbers rows with unsigned integers.
         builtin("$signed", &[Int8], Int8, |call| call.map(|(number,): (i64,)| Ok(number))),
+        builtin(
+            "$ntile",
+            &[Int8, Int8, Int8],
+            Int4,
+            rowwise!(|number: i64, rows: i64, buckets: i64| bucket(
+                number as usize - 1,
+                rows as usize,
+                buckets as usize
+            )),
+        ),
+        builtin(
+            "$percent_rank",
+            &[Int8, Int8],
+            Float8,
+            rowwise!(|rank: i64, rows: i64| (rank - 1) as f64 / (rows - 1).max(1) as f64),
+        ),
         builtin("$raise", &[Text, Text, Text], Bool, raise).sees_nulls().volatile(),
         builtin("$json", &[SqlType::Jsonb], SqlType::Jsonb, |call| Ok(call.arrays[0].clone())),
         builtin("$record", &[], Text, record).sees_nulls(),

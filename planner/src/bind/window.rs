@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::functions_window::{cume_dist, lead_lag, nth_value, ntile, rank, row_number};
+use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::functions_window::{lead_lag, nth_value, rank, row_number};
 use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::{
     AggregateUDF, Expr, ExprSchemable, LogicalPlan, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits,
     WindowFunctionDefinition, lit,
 };
-use sqlparser::ast::{self, FunctionArgumentClause, FunctionArguments, NamedWindowExpr, WindowType};
+use sqlparser::ast;
+use sqlparser::ast::{FunctionArgumentClause, FunctionArguments, NamedWindowExpr, WindowType};
 use staddle_catalog::{Error, Result, SqlType, bail, error};
 use staddle_engine::aggregate::{Collected, Exclusion, Framed, FramedCall, for_windows};
 use staddle_engine::functions::cast::Context;
@@ -18,10 +20,11 @@ use super::aggregate::is_aggregate;
 use super::call::no_function;
 use super::scope::Typed;
 use super::select::sort_key;
-use super::window_frame::{offset_of, rows_frame};
+use super::window_frame::{UNBOUNDED, offset_of, rows_frame};
 use super::{Binder, refuse};
 use crate::parse::{marker, normalize};
-use crate::plans::{self, column};
+use crate::plans;
+use crate::plans::column;
 
 #[derive(Clone, PartialEq)]
 pub struct Window {
@@ -45,7 +48,7 @@ impl WindowCall {
         let (first, count) = match &self.function {
             WindowFunctionDefinition::AggregateUDF(function) => (Collected::described_by(function), usize::MAX),
             function if function.name() == Framed::NAME => (Framed::DESCRIBED_BY, usize::MAX),
-            function => (0, usize::from(function.name() != "ntile")),
+            _ => (0, 1),
         };
         let keys = self.window.partition.iter_mut().chain(self.window.order.iter_mut().map(|key| &mut key.expr));
         self.arguments.iter_mut().skip(first).take(count).chain(keys)
@@ -194,10 +197,14 @@ impl Binder<'_> {
             ("row_number", []) => (row_number::row_number_udwf(), Vec::new()),
             ("rank", []) => (rank::rank_udwf(), Vec::new()),
             ("dense_rank", []) => (rank::dense_rank_udwf(), Vec::new()),
-            ("percent_rank", []) => return Ok(over(self, rank::percent_rank_udwf(), Vec::new(), SqlType::Float8)),
-            ("cume_dist", []) => return Ok(over(self, cume_dist::cume_dist_udwf(), Vec::new(), SqlType::Float8)),
+            ("percent_rank" | "cume_dist", []) => return self.share_of_partition(name, window),
             ("ntile", [buckets]) => match self.constant_integer(buckets.clone())? {
-                Some(buckets @ 1..) => (ntile::ntile_udwf(), vec![lit(buckets)]),
+                Some(buckets @ 1..) => {
+                    let number = over(self, row_number::row_number_udwf(), Vec::new(), SqlType::Int8);
+                    let arguments =
+                        vec![self.call("$signed", vec![number])?, self.partition_size(window)?, Typed::int8(buckets)];
+                    return self.call("$ntile", arguments);
+                }
                 Some(_) => bail!(InvalidArgumentForNtile, "argument of ntile must be greater than zero"),
                 None => return Typed::null(SqlType::Int4),
             },
@@ -240,8 +247,31 @@ impl Binder<'_> {
             _ => return Err(no_function(name, &arguments)),
         };
         let position = over(self, function, arguments, SqlType::Int8);
-        let position = self.call("$signed", vec![position])?;
-        self.coerce(position, if name == "ntile" { SqlType::Int4 } else { SqlType::Int8 }, Context::Explicit)
+        self.call("$signed", vec![position])
+    }
+
+    /// A count of its own, so that no call need hold its partition in memory to learn it.
+    fn partition_size(&mut self, window: &Window) -> Result<Typed> {
+        let frame = rows_frame(WindowFrameBound::Following(UNBOUNDED));
+        let whole = Window { order: Vec::new(), frame, exclusion: Exclusion::Nothing, ..window.clone() };
+        self.window_aggregate(count_udaf(), vec![lit(true)], &whole, SqlType::Int8)
+    }
+
+    /// `percent_rank` and `cume_dist`
+    fn share_of_partition(&mut self, name: &str, window: &Window) -> Result<Typed> {
+        let size = self.partition_size(window)?;
+        if name == "percent_rank" {
+            let rank = self.window_call(rank::rank_udwf().into(), Vec::new(), window, SqlType::Int8);
+            return self.call("$signed", vec![rank]).and_then(|rank| self.call("$percent_rank", vec![rank, size]));
+        }
+        let frame = match window.order.is_empty() {
+            true => rows_frame(WindowFrameBound::Following(UNBOUNDED)),
+            false => WindowFrame::new(Some(false)),
+        };
+        let with_peers = Window { frame, exclusion: Exclusion::Nothing, ..window.clone() };
+        let reached = self.window_aggregate(count_udaf(), vec![lit(true)], &with_peers, SqlType::Int8)?;
+        let reached = self.coerce(reached, SqlType::Float8, Context::Implicit)?;
+        self.call("/", vec![reached, size])
     }
 
     /// The calls that DataFusion cannot make: with a count that differs by row, or a frame that has a hole.

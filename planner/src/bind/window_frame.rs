@@ -12,7 +12,7 @@ use super::{Binder, refuse};
 use crate::plans::as_integer;
 
 const MAX_FRAME_OFFSET: u64 = 1 << 48;
-const UNBOUNDED: ScalarValue = ScalarValue::UInt64(None);
+pub const UNBOUNDED: ScalarValue = ScalarValue::UInt64(None);
 
 pub fn offset_of(end: &WindowFrameBound) -> Option<&ScalarValue> {
     let (WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset)) = end else { return None };
