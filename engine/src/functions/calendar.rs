@@ -18,12 +18,13 @@ pub(super) fn all() -> Vec<Builtin> {
         builtin("+", &[Date, Int4], Date, rowwise!(|date: i32, days: i32| add_days(date, days.into())?)),
         builtin("+", &[Int4, Date], Date, rowwise!(|days: i32, date: i32| add_days(date, days.into())?)),
         builtin("-", &[Date, Int4], Date, rowwise!(|date: i32, days: i32| add_days(date, -i64::from(days))?)),
-        builtin(
-            "-",
-            &[Date, Date],
-            Int4,
-            rowwise!(|end: i32, start: i32| { checked_date(end.into())? - checked_date(start.into())? }),
-        ),
+        builtin("-", &[Date, Date], Int4, |call| {
+            let quick = |end: i32, start: i32| {
+                (end.wrapping_sub(start), (end.unsigned_abs() | start.unsigned_abs()) >> 20 != 0)
+            };
+            let checked = |(end, start): (i32, i32)| Ok(checked_date(end.into())? - checked_date(start.into())?);
+            call.zip(quick).map_or_else(|| call.map(checked), Ok)
+        }),
         builtin(
             "+",
             &[Date, Time],
