@@ -162,6 +162,11 @@ impl Run {
         DistributedTaskContext::from_ctx(&self.context).task_index
     }
 
+    /// How many run its stage.
+    pub fn workers(&self) -> usize {
+        DistributedTaskContext::from_ctx(&self.context).task_count
+    }
+
     /// Has the scans in an input that is needed later start on their first requests to a remote bucket.
     pub fn read_ahead(&self, input: usize) {
         let Some(runtime) = self.runtime().ok().filter(|runtime| runtime.storage.bucket.is_remote()) else { return };

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
@@ -42,6 +43,8 @@ const CACHE_SHARE_AHEAD: usize = 4;
 /// For each thread.
 const COLUMNS_AHEAD: RangeInclusive<usize> = 32..=512;
 const MAX_ROW_GROUPS_AHEAD: usize = 48;
+/// Starting a stage on another worker takes several turns of this one's threads, so none may be long.
+const TURN: Duration = Duration::from_micros(250);
 
 /// Not stored: the `bigint` position of a row among all those in the table's files.
 pub const ROW_ID: ColumnId = 0;
@@ -112,6 +115,7 @@ impl TableScan {
             join_filters: join_filters.collect(),
             ahead: VecDeque::new(),
             current: None,
+            last_pause: (run.workers() > 1).then(Instant::now),
             counters: Counters::new(&run),
             scan: self,
             run,
@@ -196,6 +200,8 @@ struct Scanner {
     /// Dropping one stops it.
     ahead: VecDeque<SpawnedTask<Result<Fetched>>>,
     current: Option<RowGroup>,
+    /// Absent if the stage runs on one worker.
+    last_pause: Option<Instant>,
     counters: Counters,
 }
 
@@ -204,6 +210,10 @@ impl Scanner {
         let busy = self.run.busy.clone();
         let _busy = busy.timer();
         loop {
+            if self.last_pause.is_some_and(|last| last.elapsed() > TURN) {
+                tokio::task::yield_now().await;
+                self.last_pause = Some(Instant::now());
+            }
             if let Some(group) = &mut self.current
                 && let Some(rows) = group.selection.next_batch(&mut group.cursor)
             {
