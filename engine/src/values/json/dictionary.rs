@@ -12,7 +12,7 @@ use crate::values::views::short_word;
 
 /// Keys can be data, such as ids, so they are forgotten once they take this much.
 const MAX_KEPT_BYTES: usize = 1 << 20;
-const SHAPE_BITS: u32 = 8;
+const SHAPE_BITS: u32 = 10;
 const VERSION: u8 = 1;
 
 /// A position in `Dictionary::entries`.

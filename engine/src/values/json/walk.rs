@@ -113,18 +113,25 @@ impl<'a> Document<'a> {
     /// Short strings and integers, which most values are, need no look at the metadata.
     #[inline(always)]
     pub fn decode(self, value: &'a [u8]) -> Json<'a> {
-        let common = value.split_first().and_then(|(&header, rest)| match (header & 3, header >> 2) {
-            (1, length) => short_text(rest.get(..usize::from(length))?).map(Json::String),
-            // Of one, two, four or eight bytes.
-            (0, kind @ 3..=6) => {
-                let (&top, lower) = rest.get(..1usize << (kind - 3))?.split_last()?;
-                let integer =
-                    lower.iter().rev().fold(i64::from(top as i8), |high, &byte| (high << 8) | i64::from(byte));
-                Some(Json::Number(Number::integer(integer)))
+        match value {
+            [header, rest @ ..]
+                if header & 3 == 1
+                    && let Some(text) = rest.get(..usize::from(header >> 2)).and_then(short_text) =>
+            {
+                Json::String(text)
             }
-            _ => None,
-        });
-        common.unwrap_or_else(|| Json::within(self.bytes, value))
+            // Of one, two, four or eight bytes.
+            [header, rest @ ..]
+                if let (0, kind @ 3..=6) = (header & 3, header >> 2)
+                    && let Some([lower @ .., top]) = rest.get(..1usize << (kind - 3)) =>
+            {
+                let high = i64::from(*top as i8);
+                Json::Number(Number::integer(
+                    lower.iter().rev().fold(high, |high, &byte| (high << 8) | i64::from(byte)),
+                ))
+            }
+            _ => Json::within(self.bytes, value),
+        }
     }
 
     #[inline]
@@ -165,7 +172,7 @@ pub(super) fn elements(value: &[u8]) -> impl Iterator<Item = &[u8]> {
     (0..array.map_or(0, |array| array.count)).map_while(move |at| array?.value(at))
 }
 
-#[inline]
+#[inline(always)]
 fn short_text(bytes: &[u8]) -> Option<&str> {
     let is_ascii =
         if bytes.len() <= 16 { short_word(bytes) & u128::from_ne_bytes([0x80; 16]) == 0 } else { bytes.is_ascii() };
