@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures::FutureExt;
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
 use staddle_consensus::Transport;
@@ -24,6 +23,7 @@ const MAX_QUEUED_ENVELOPES: usize = 256;
 const SEND_TIMEOUT: Duration = Duration::from_secs(2);
 /// On top of the timeout, a large message is given the time that it takes at this rate.
 const SLOWEST_BYTES_PER_SECOND: f64 = 1e6;
+const JOIN_TIMEOUT: Duration = Duration::from_secs(5);
 const JOIN_DELAY: Duration = Duration::from_millis(200);
 
 /// A queue and a task for each address, so that one that is silent delays no other.
@@ -104,21 +104,21 @@ impl Coordinator {
         let member =
             Member { id: self.metadata.status().id, address: address.into(), group: self.identity.to_string() };
         let ask = async |peer: &url::Url| {
-            let mut is_first = true;
-            loop {
-                let admitted = async {
-                    let channel =
-                        self.channels.open(peer.as_str()).map_err(|cause| Status::from_error(cause.into()))?;
-                    PeersClient::new(channel).admit(member.clone()).await
-                };
-                let Err(status) = admitted.await else { return };
-                if std::mem::take(&mut is_first) {
-                    tracing::info!(%peer, reason = status.message(), "waiting to join the coordinators");
-                }
+            let channel = self.channels.open(peer.as_str()).map_err(|cause| Status::from_error(cause.into()))?;
+            let mut client = PeersClient::new(channel);
+            let answer = tokio::time::timeout(JOIN_TIMEOUT, client.admit(member.clone())).await;
+            answer.map_err(|_| Status::unavailable("it does not answer"))?
+        };
+        // One at a time: a second peer's request could land late, and bring back a member that has since been dropped.
+        for (turn, peer) in peers.iter().cycle().enumerate() {
+            let Err(status) = ask(peer).await else { return };
+            if turn < peers.len() {
+                tracing::info!(%peer, reason = status.message(), "waiting to join the coordinators");
+            }
+            if (turn + 1) % peers.len() == 0 {
                 tokio::time::sleep(JOIN_DELAY).await;
             }
-        };
-        futures::future::select_all(peers.iter().map(|peer| ask(peer).boxed_local())).await;
+        }
     }
 }
 
