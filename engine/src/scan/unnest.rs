@@ -66,8 +66,16 @@ impl Unnest {
             let position = |(&row, &ordinal): (&u32, &i64)| -> Option<u32> {
                 Some(lists.range(row as usize)?.nth(ordinal as usize - 1)? as u32)
             };
-            let positions: UInt32Array = parents.values().iter().zip(&ordinals).map(position).collect();
-            columns.push(take(&lists.elements, &positions, None).for_client()?);
+            let positions = || parents.values().iter().zip(&ordinals).map(position);
+            columns.push(match (positions().next(), positions().next_back()) {
+                // A lone array needs no padding, so its elements mostly lie side by side already.
+                (Some(Some(first)), Some(Some(last)))
+                    if self.arrays == 1 && (last - first) as usize + 1 == parents.len() =>
+                {
+                    lists.elements.slice(first as usize, parents.len())
+                }
+                _ => take(&lists.elements, &positions().collect::<UInt32Array>(), None).for_client()?,
+            });
         }
         columns.push(Arc::new(Int64Array::from(ordinals)));
         run.batch(columns, parents.len())

@@ -4,7 +4,7 @@ use datafusion::logical_expr::{Expr, lit};
 use sqlparser::ast::FunctionArg;
 use staddle_catalog::{Result, SqlType, bail, error};
 use staddle_engine::functions::cast::Context;
-use staddle_engine::values::json::parse_plain_steps;
+use staddle_engine::values::json::{ITEM_FUNCTION, parse_plain_steps};
 
 use super::constant_path::ConstantPath;
 use super::scope::{Named, Relation, Scope, Typed};
@@ -52,7 +52,7 @@ impl Binder<'_> {
         let (plan, mut place) = self.unnest_arrays(plan, vec![places])?;
         let item = vec![document.clone(), place.remove(0)];
         let (value, computed) =
-            (self.fresh_column(VALUE_COLUMN, SqlType::Jsonb), self.call("$flatten_value", item.clone())?);
+            (self.fresh_column(VALUE_COLUMN, SqlType::Jsonb), self.call(ITEM_FUNCTION, item.clone())?);
         let plan = plans::extend(plan, vec![computed.expr.alias(value.column_name())])?;
         let mut columns = vec![
             Named::new("seq", seq),

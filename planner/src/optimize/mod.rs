@@ -2,6 +2,7 @@
 
 mod early;
 mod estimate;
+mod flattened;
 mod fold;
 mod join_graph;
 mod join_order;
@@ -67,7 +68,10 @@ fn push_down(plan: LogicalPlan, rewrites: bool) -> Result<LogicalPlan> {
         .for_client()?
         .data;
     let plan = plan.transform_down(fuse_paths).for_client()?.data;
-    let plan = if rewrites { fold::fold(paths::scan_paths(plan)?)? } else { plan };
+    let plan = match rewrites {
+        true => fold::fold(paths::scan_paths(plan.transform_down(flattened::read_items_in_place).for_client()?.data)?)?,
+        false => plan,
+    };
     Ok(CommonSubexprEliminate::new().rewrite(plan, &*CONTEXT).for_client()?.data)
 }
 

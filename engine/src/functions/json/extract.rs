@@ -8,7 +8,7 @@ use super::{encode, jsonb_or_null, map_to_arrays, parse_index, text_or_null};
 use crate::functions::kernel::{Call, Output, rowwise};
 use crate::functions::{Builtin, builtin};
 use crate::values::array::Texts;
-use crate::values::json::{self, Json, PATH_FUNCTION, Reading, position};
+use crate::values::json::{self, Json, PATH_FUNCTION, Reading, Step, position};
 use crate::values::{ColumnBuilder, text_of};
 
 pub(super) fn all() -> Vec<Builtin> {
@@ -75,6 +75,14 @@ fn follow<S: AsRef<str>>(bytes: &[u8], path: impl Iterator<Item = Option<S>>) ->
 }
 
 fn constant_path(call: &Call<'_>) -> Result<ArrayRef> {
+    cast_at_path(call, |bytes, _, steps| json::find(bytes, steps))
+}
+
+/// For a call that starts with the arguments of [`PATH_FUNCTION`]. `find` is given each document, its row and the steps.
+pub(super) fn cast_at_path<'a>(
+    call: &Call<'a>,
+    find: impl Fn(&'a [u8], usize, &[Step]) -> Option<Json<'a>>,
+) -> Result<ArrayRef> {
     // With no rows, even the constants are empty.
     if call.rows == 0 {
         return Ok(ColumnBuilder::new(call.returns, call.zone).finish());
@@ -82,7 +90,7 @@ fn constant_path(call: &Call<'_>) -> Result<ArrayRef> {
     let (steps, reading) = (call.arrays[1].as_string_view().value(0), call.arrays[2].as_string_view().value(0));
     let parsed = json::parse_steps(steps).zip(Reading::named(reading));
     let (steps, reading) = parsed.ok_or_else(|| Error::internal(format_args!("no path {steps} as {reading}")))?;
-    json::cast_parts(call, reading, call.arrays[3].as_boolean().value(0), |bytes, _| json::find(bytes, &steps))
+    json::cast_parts(call, reading, call.arrays[3].as_boolean().value(0), |bytes, row| find(bytes, row, &steps))
 }
 
 fn extract_path(call: &Call<'_>) -> Result<ArrayRef> {

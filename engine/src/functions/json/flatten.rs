@@ -11,11 +11,12 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use staddle_catalog::Result;
 use staddle_catalog::SqlType::{Bool, Bytea, Int8, Jsonb, Text};
 
+use super::extract::cast_at_path;
 use crate::functions::kernel::{Call, rowwise};
 use crate::functions::{Builtin, builtin};
 use crate::values::ColumnBuilder;
 use crate::values::array::ArrayBuilder;
-use crate::values::json::{Document, Json, Reading, cast_parts, count_items, write_key};
+use crate::values::json::{Document, ITEM_FUNCTION, ITEM_PATH_FUNCTION, Reading, cast_parts, count_items, write_key};
 
 const POSITION_BYTES: usize = size_of::<u32>();
 
@@ -31,9 +32,8 @@ pub(super) fn all() -> Vec<Builtin> {
             Text,
             rowwise!(|bytes: &[u8], place: &[u8], start: &str| path(bytes, place, start)),
         ),
-        builtin("$flatten_value", &[Jsonb, Bytea], Jsonb, |call| {
-            parts(call, |place| (!place.is_empty()).then_some(place))
-        }),
+        builtin(ITEM_PATH_FUNCTION, &[Jsonb, Text, Text, Bool, Bytea], Jsonb, path_from_item),
+        builtin(ITEM_FUNCTION, &[Jsonb, Bytea], Jsonb, |call| parts(call, unless_outer)),
         builtin("$flatten_this", &[Jsonb, Bytea], Jsonb, |call| {
             parts(call, |place| place.get(..place.len().saturating_sub(POSITION_BYTES)))
         }),
@@ -94,8 +94,12 @@ fn number_rows(call: &Call<'_>) -> Result<ArrayRef> {
 }
 
 /// The item at a place. `visit` sees the key, if there is one, and the position of each step to it.
-#[inline]
-fn descend<'a>(bytes: &'a [u8], place: &[u8], mut visit: impl FnMut(Option<&'a [u8]>, usize)) -> Option<Json<'a>> {
+#[inline(always)]
+fn descend<'a>(
+    bytes: &'a [u8],
+    place: &[u8],
+    mut visit: impl FnMut(Option<&'a [u8]>, usize),
+) -> Option<(Document<'a>, &'a [u8])> {
     let document = Document::open(bytes)?;
     let value = place.as_chunks::<POSITION_BYTES>().0.iter().try_fold(document.root, |value, position| {
         let position = u32::from_le_bytes(*position) as usize;
@@ -103,7 +107,7 @@ fn descend<'a>(bytes: &'a [u8], place: &[u8], mut visit: impl FnMut(Option<&'a [
         visit(key, position);
         Some(item)
     })?;
-    Some(document.decode(value))
+    Some((document, value))
 }
 
 fn key<'a>(bytes: &'a [u8], place: &[u8]) -> Option<&'a str> {
@@ -130,6 +134,21 @@ fn path(bytes: &[u8], place: &[u8], start: &str) -> Option<String> {
 /// For each row, the item at the place that `choose` makes of the row's own.
 fn parts(call: &Call<'_>, choose: fn(&[u8]) -> Option<&[u8]>) -> Result<ArrayRef> {
     let places = call.arrays[1].as_binary_view();
-    let item = |bytes, row| descend(bytes, choose(places.value(call.row_of(1, row)))?, |_, _| {});
-    cast_parts(call, Reading::Json, false, item)
+    cast_parts(call, Reading::Json, false, |bytes, row| {
+        let (document, item) = descend(bytes, choose(places.value(call.row_of(1, row)))?, |_, _| {})?;
+        Some(document.decode(item))
+    })
+}
+
+fn path_from_item(call: &Call<'_>) -> Result<ArrayRef> {
+    let places = call.arrays[4].as_binary_view();
+    cast_at_path(call, |bytes, row, steps| {
+        let (document, item) = descend(bytes, unless_outer(places.value(call.row_of(4, row)))?, |_, _| {})?;
+        document.find(item, steps)
+    })
+}
+
+/// The row that `outer` adds has no item.
+fn unless_outer(place: &[u8]) -> Option<&[u8]> {
+    (!place.is_empty()).then_some(place)
 }

@@ -39,6 +39,10 @@ pub(crate) use self::walk::{Document, count_items, find};
 /// Follows a constant path and casts what it finds. It takes a document, the text of the [`Step`]s, the name of a
 /// [`Reading`], and whether a value that does not convert gives NULL.
 pub const PATH_FUNCTION: &str = "$path";
+/// One of `FLATTEN`'s items. It takes a document and the item's place in it.
+pub const ITEM_FUNCTION: &str = "$flatten_value";
+/// [`PATH_FUNCTION`], starting from the place that is its last argument.
+pub const ITEM_PATH_FUNCTION: &str = "$flatten_find";
 
 /// Bounds every recursion over a value.
 const MAX_DEPTH: usize = 128;

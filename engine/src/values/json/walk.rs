@@ -134,6 +134,11 @@ impl<'a> Document<'a> {
         }
     }
 
+    #[inline(always)]
+    pub fn find(self, start: &'a [u8], steps: &[Step]) -> Option<Json<'a>> {
+        Some(self.decode(steps.iter().try_fold(start, |value, step| self.follow(value, step))?))
+    }
+
     #[inline]
     fn follow(self, value: &'a [u8], step: &Step) -> Option<&'a [u8]> {
         let Some(items) = Items::of(value) else {
@@ -182,8 +187,7 @@ fn short_text(bytes: &[u8]) -> Option<&str> {
 
 pub fn find<'a>(bytes: &'a [u8], steps: &[Step]) -> Option<Json<'a>> {
     let document = Document::open(bytes)?;
-    let value = steps.iter().try_fold(document.root, |value, step| document.follow(value, step))?;
-    Some(document.decode(value))
+    document.find(document.root, steps)
 }
 
 #[inline]
