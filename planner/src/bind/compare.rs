@@ -3,12 +3,12 @@
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
 use sqlparser::ast::BinaryOperator;
-use staddle_catalog::{Error, Result, SqlType, bail, error};
+use staddle_catalog::{Error, Numeric, NumericStyle, Result, SqlType, bail, error};
 use staddle_engine::Expression;
 use staddle_engine::functions::cast::Context;
 
 use super::Binder;
-use super::coerce::common_type;
+use super::coerce::{UNKNOWN_NUMERIC, common_type};
 use super::document::is_loose;
 use super::scope::{Typed, Untyped};
 use crate::plans::{as_binary, combine, operands};
@@ -60,6 +60,10 @@ pub fn negate(expr: Expr) -> Expr {
 /// Whether equal values of the type can be held differently, or Arrow would put them in another order.
 pub fn needs_key(sql_type: SqlType) -> bool {
     matches!(sql_type, SqlType::Interval | SqlType::Jsonb | SqlType::Array(_))
+}
+
+fn is_exact(value: &Typed) -> bool {
+    value.sql_type.as_numeric().is_some() && !value.expr.is_volatile()
 }
 
 pub fn no_operator(signature: String) -> Error {
@@ -126,17 +130,20 @@ impl Binder<'_> {
         values.into_iter().map(convert).map(|value| Ok(value?.expr)).collect()
     }
 
+    /// A loose value is rounded on becoming a numeric. So what it meets is rounded alike, and floats settle a tie.
+    fn rounded_and_float(&mut self, value: Typed) -> Result<[Typed; 2]> {
+        let float = self.tightened(vec![value.clone()], SqlType::Float8)?.remove(0);
+        let mut rounded = self.tightened(vec![value], SqlType::NUMERIC)?.remove(0);
+        if rounded.sql_type.as_numeric().is_some_and(|numeric| numeric.scale > UNKNOWN_NUMERIC.scale) {
+            let declared = Numeric { style: NumericStyle::Declared, ..UNKNOWN_NUMERIC };
+            rounded = self.coerce(rounded, SqlType::Numeric(declared), Context::Explicit)?;
+        }
+        Ok([rounded, self.coerce(float, SqlType::Float8, Context::Implicit)?])
+    }
+
     pub(super) fn compare(&mut self, left: Typed, operator: Operator, right: Typed) -> Result<Expr> {
-        // A loose value is rounded on becoming a numeric, so floats settle a tie.
-        let is_exact = |value: &Typed| value.sql_type.as_numeric().is_some() && !value.expr.is_volatile();
         if is_loose(&left) && is_exact(&right) || is_exact(&left) && is_loose(&right) {
-            let mut both_ways = |value: Typed| -> Result<Vec<Typed>> {
-                let float = self.tightened(vec![value.clone()], SqlType::Float8)?.remove(0);
-                let mut ways = self.tightened(vec![value], SqlType::NUMERIC)?;
-                ways.push(self.coerce(float, SqlType::Float8, Context::Implicit)?);
-                Ok(ways)
-            };
-            let (left, right) = (both_ways(left)?, both_ways(right)?);
+            let (left, right) = (self.rounded_and_float(left)?, self.rounded_and_float(right)?);
             return self.compare_rows(&left, operator, &right);
         }
         let mut sides = self.comparables(vec![left, right], operator)?;
@@ -196,12 +203,24 @@ impl Binder<'_> {
             && list.len() >= MIN_HASHED_LIST
             && list.iter().all(is_hashable)
         {
-            let mut exprs =
-                self.comparables(value.iter().chain(list.iter().flatten()).cloned().collect(), Operator::Eq)?;
-            let needle = exprs.remove(0);
-            return Ok(needle.in_list(exprs, false));
+            let all: Vec<Typed> = value.iter().chain(list.iter().flatten()).cloned().collect();
+            if !is_loose(only) || !all[1..].iter().all(is_exact) {
+                return self.first_in_rest(all);
+            }
+            let (mut rounded, mut floats) = (Vec::new(), Vec::new());
+            for value in all {
+                let [number, float] = self.rounded_and_float(value)?;
+                rounded.push(number);
+                floats.push(self.sortable(float)?);
+            }
+            return Ok(self.first_in_rest(rounded)?.and(self.first_in_rest(floats)?));
         }
         let matches = list.iter().map(|item| self.compare_rows(&value, Operator::Eq, item));
         Ok(combine(matches.collect::<Result<_>>()?, Operator::Or))
+    }
+
+    fn first_in_rest(&mut self, values: Vec<Typed>) -> Result<Expr> {
+        let mut exprs = self.comparables(values, Operator::Eq)?;
+        Ok(exprs.remove(0).in_list(exprs, false))
     }
 }
