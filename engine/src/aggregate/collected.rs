@@ -164,6 +164,8 @@ struct Groups {
     converter: RowConverter,
     /// How many of a row's first bytes tell it from others. `1 day` and `24 hours` differ only after their sort key.
     telling: usize,
+    /// The same can happen after a key of varying length, as with `1` and `1.0` in a `jsonb`.
+    needs_unifying: bool,
     /// For each group, its rows, each after its length.
     rows: Vec<Vec<u8>>,
     bytes: usize,
@@ -181,11 +183,15 @@ impl Groups {
         let converter = RowConverter::new(
             fields.map(|(field, options)| SortField::new_with_options(field.data_type().clone(), options)).collect(),
         )?;
-        let is_keyed_by_value = matches!(call.result, Outcome::MostFrequent | Outcome::Array) && !call.order.is_empty();
-        let key_width = arguments.expr_fields[1].data_type().primitive_width().filter(|_| is_keyed_by_value);
+        let tells_by_key = match call.result {
+            Outcome::Array | Outcome::JsonArray => call.distinct && !call.order.is_empty(),
+            other => matches!(other, Outcome::MostFrequent),
+        };
+        let key_type = Some(arguments.expr_fields[1].data_type()).filter(|_| tells_by_key);
         // The byte before it says whether it is NULL.
-        let telling = key_width.map_or(usize::MAX, |width| width + 1);
-        Ok(Self { call, converter, telling, rows: Vec::new(), bytes: 0 })
+        let telling = key_type.and_then(DataType::primitive_width).map_or(usize::MAX, |width| width + 1);
+        let needs_unifying = key_type == Some(&DataType::BinaryView);
+        Ok(Self { call, converter, telling, needs_unifying, rows: Vec::new(), bytes: 0 })
     }
 
     fn change(&mut self, group: usize, change: impl FnOnce(&mut Vec<u8>)) {
@@ -221,11 +227,24 @@ impl Groups {
         taken
     }
 
+    /// Puts the first row that has each sort key in place of the others.
+    fn unify(&self, rows: &mut [(u128, &[u8])]) -> Result<()> {
+        let (parser, mut firsts) = (self.converter.parser(), foldhash::HashMap::default());
+        let columns = self.converter.convert_rows(rows.iter().map(|(_, row)| parser.parse(row)))?;
+        for (row, key) in rows.iter_mut().zip(columns[0].as_binary_view()) {
+            *row = *firsts.entry(key).or_insert(*row);
+        }
+        Ok(())
+    }
+
     fn results(&self, groups: &[Vec<u8>]) -> Result<ArrayRef> {
         let (mut chosen, mut lengths, mut counts, mut rows) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for group in groups {
             rows.clear();
             rows.extend(rows_in(group).map(|row| (leading(row), row)));
+            if self.needs_unifying && rows.len() > 1 {
+                self.unify(&mut rows)?;
+            }
             counts.push(self.call.choose(&mut rows, self.telling));
             lengths.push(rows.len());
             chosen.extend(rows.iter().map(|(_, row)| *row));

@@ -58,6 +58,7 @@ impl Binder<'_> {
         let (result, values) = match (name, arguments, keys.as_slice()) {
             ("array_agg", [value], _) => return self.array_aggregate(value, order, manner),
             ("jsonb_agg", [value], _) => {
+                order = self.order_for_distinct(value, order, manner)?;
                 let value = self.call("to_jsonb", vec![value.clone()])?;
                 (Outcome::JsonArray, vec![Typed::boolean(lit(true)), value])
             }
@@ -115,18 +116,24 @@ impl Binder<'_> {
         self.collect(result, order, &values, manner)
     }
 
-    pub(super) fn array_aggregate(
+    pub(super) fn array_aggregate(&mut self, value: &Typed, order: Vec<SortExpr>, manner: Manner<'_>) -> Result<Typed> {
+        refuse([(value.sql_type.element().is_some(), "an array of more than one dimension")])?;
+        let value = self.settle(value.clone())?;
+        let order = self.order_for_distinct(&value, order, manner)?;
+        self.collect(Outcome::Array, order, &[Typed::boolean(lit(true)), value], manner)
+    }
+
+    /// `DISTINCT` tells values apart by their sort key, so there must be one.
+    fn order_for_distinct(
         &mut self,
         value: &Typed,
         mut order: Vec<SortExpr>,
         manner: Manner<'_>,
-    ) -> Result<Typed> {
-        refuse([(value.sql_type.element().is_some(), "an array of more than one dimension")])?;
-        let value = self.settle(value.clone())?;
-        if manner.distinct && order.is_empty() {
+    ) -> Result<Vec<SortExpr>> {
+        if manner.distinct && order.is_empty() && !matches!(value.sql_type, SqlType::Record(_)) {
             order.push(self.sortable(value.clone())?.expr.sort(true, false));
         }
-        self.collect(Outcome::Array, order, &[Typed::boolean(lit(true)), value], manner)
+        Ok(order)
     }
 
     pub(super) fn first_in_order(&mut self, value: &Typed, ascending: bool, manner: Manner<'_>) -> Result<Typed> {
