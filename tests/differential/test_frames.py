@@ -27,6 +27,9 @@ WINDOWS = [
     *((TOTALS, f"k {way} RANGE BETWEEN {frame}") for way, frame in product(DIRECTIONS, DISTANCES)),
     *((PICKS, f"id DESC {unit} BETWEEN {frame}") for unit, frame in product(["ROWS", "RANGE"], FROM_THE_START)),
     (TOTALS, "d RANGE BETWEEN interval '36 hours' PRECEDING AND interval '1 day' FOLLOWING"),
+    # Frames that are now short and now long.
+    (["sum(n::float8)"], "k RANGE BETWEEN 30 PRECEDING AND 32 FOLLOWING"),
+    (["sum(n::float8)"], "k, id ROWS BETWEEN 700 PRECEDING AND 5 PRECEDING"),
     (TOTALS[:3] + PICKS, "k, id ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING"),
     (["lag(s)", "lead(n, 9000, 7)", "lag(n, -2)", "rank()", "sum(n)", "ntile(3)"], "k, id"),
     (["percent_rank()", "cume_dist()", "bool_or(n > 0)"], "k DESC"),

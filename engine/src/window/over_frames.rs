@@ -84,18 +84,29 @@ fn sums(values: &[i128], is_valid: impl Fn(usize) -> bool, frames: &[Range<usize
     frames.iter().map(|frame| sum(frame).filter(|sum| sum.unsigned_abs() < limit).ok_or_else(sum_overflow)).collect()
 }
 
-/// Taking a float out again would lose digits, so a sum starts afresh whenever its frame's start moves.
+/// Taking a float out again would lose digits. So a short frame is summed afresh, in PostgreSQL's order. A long one is
+/// cut in two: the sums from each row up to `middle` are kept, and later rows go into a running total.
 fn float_sums(values: &[f64], is_valid: impl Fn(usize) -> bool, frames: &[Range<usize>]) -> Result<Vec<f64>> {
-    let (mut summed, mut total) = (0..0, -0.0);
+    const MAX_SHORT_ROWS: usize = 128;
+    let value = |row: usize| if is_valid(row) { values[row] } else { -0.0 };
+    let (mut up_to_middle, mut middle, mut end, mut total) = (Vec::new(), 0, 0, -0.0);
     let sum = |frame: &Range<usize>| {
-        let (from, known) = if frame.start == summed.start { (summed.end, total) } else { (frame.start, -0.0) };
-        let rest = || (from..frame.end).filter(|row| is_valid(*row)).map(|row| values[row]);
-        total = match rest().fold(known, |sum, value| sum + value) {
+        if frame.len() <= MAX_SHORT_ROWS && frame.start != middle {
+            (middle, end, total) = (frame.start, frame.start, -0.0);
+        } else if frame.start > middle {
+            (middle, end, total) = (frame.end, frame.end, -0.0);
+            up_to_middle.clear();
+            for row in frame.clone().rev() {
+                up_to_middle.push(add_floats(up_to_middle.last().copied().unwrap_or(-0.0), value(row))?);
+            }
+        }
+        let rest = || (end..frame.end).map(value);
+        total = match rest().fold(total, |sum, value| sum + value) {
             total if total.is_finite() => total,
-            _ => rest().try_fold(known, add_floats)?,
+            _ => rest().try_fold(total, add_floats)?,
         };
-        summed = frame.clone();
-        Ok(total)
+        end = frame.end;
+        if frame.start < middle { add_floats(up_to_middle[middle - 1 - frame.start], total) } else { Ok(total) }
     };
     frames.iter().map(sum).collect()
 }

@@ -115,8 +115,7 @@ fn moving(call: &WindowFunction, input: &Rows) -> Option<MovingCall> {
         _ if start == End::Unbounded && end != End::Unbounded => return None,
         "count" => OverFrame::Count,
         "exact_sum" => OverFrame::Sum,
-        // Each frame is summed afresh, which over a whole partition would be too long to go without a pause.
-        "float_sum" if start == End::Unbounded || end != End::Unbounded => OverFrame::FloatSum,
+        "float_sum" => OverFrame::FloatSum,
         "min" => OverFrame::Min,
         "max" => OverFrame::Max,
         _ => return None,
