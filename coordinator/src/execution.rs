@@ -19,13 +19,16 @@ use futures::{StreamExt, TryStreamExt};
 use staddle_catalog::{Error, Object, Result, SqlState, bail, format};
 use staddle_engine::Codec;
 use staddle_engine::error::ForClient;
+use staddle_engine::operator::task_context;
+use staddle_engine::rounds::Rounds;
+use staddle_engine::runtime::Reports;
 use staddle_planner::{
-    Cost, Distributed, Explanation, Options, Query, Unloading, Write, distribute, distribute_unload, distribute_write,
+    Cost, Distributed, Explanation, Options, Query, SmallRounds, Unloading, Write, distribute, distribute_rounds,
+    distribute_unload, distribute_write,
 };
 use staddle_proto::QueryName;
 use staddle_proto::progress_client::ProgressClient;
 use staddle_storage::manifest::Manifest;
-use staddle_storage::stage::PartReport;
 use staddle_worker::{QUERY_HEADER, TRACE_HEADER};
 use tonic::codegen::http::{HeaderMap, HeaderValue};
 
@@ -49,6 +52,7 @@ const EXCHANGE_BUFFER_BYTES: usize = 8 << 20;
 pub enum Work<'a> {
     Query(&'a Query),
     Write(&'a Write),
+    Rounds { rounds: &'a SmallRounds, limits: Rounds, inline_bytes: usize },
     Unload(&'a Unloading),
 }
 
@@ -64,7 +68,7 @@ pub struct Written {
     /// How many rows it added, changed or removed.
     pub rows: u64,
     pub removes_a_row_twice: bool,
-    pub reports: Vec<PartReport>,
+    pub reports: Reports,
 }
 
 pub struct Executor<'a> {
@@ -106,6 +110,9 @@ impl Executor<'_> {
         let plan = match work {
             Work::Query(query) => distribute(query.clone(), Some(&workers.cluster), self.options),
             Work::Write(write) => distribute_write(write, &workers.cluster, self.options),
+            Work::Rounds { rounds, limits, inline_bytes } => {
+                distribute_rounds(rounds, limits, inline_bytes, &workers.cluster, self.options)
+            }
             Work::Unload(unloading) => distribute_unload(unloading, &workers.cluster, self.options),
         };
         Ok((plan?, Some(workers)))
@@ -205,7 +212,7 @@ impl Executor<'_> {
             .fuse();
         let first: Vec<RecordBatch> = match work {
             Work::Query(_) => rest.try_next().await?.into_iter().collect(),
-            Work::Write(_) | Work::Unload(_) => rest.by_ref().try_collect().await?,
+            Work::Write(_) | Work::Rounds { .. } | Work::Unload(_) => rest.by_ref().try_collect().await?,
         };
         ticket.iter().for_each(Ticket::give_up_slot);
         recording
@@ -251,30 +258,22 @@ impl Executor<'_> {
             });
             embedded.into_iter().for_each(|worker| config.set_distributed_local_worker_context(worker));
         }
-        let runtime = Arc::clone(&RUNTIME);
-        Ok(Arc::new(TaskContext::new(
-            None,
-            String::new(),
-            config,
-            Default::default(),
-            Default::default(),
-            Default::default(),
-            Default::default(),
-            runtime,
-        )))
+        Ok(task_context(config, Arc::clone(&RUNTIME)))
     }
 }
 
 impl Running {
     /// What a write's workers wrote.
     pub async fn written(&mut self) -> Result<Written> {
-        let (mut parts, mut counts, mut reports) = (Vec::<Manifest>::new(), [0; 2], Vec::new());
+        let (mut parts, mut counts, mut reports) = (Vec::<Manifest>::new(), [0; 2], Reports::default());
         while let Some(batch) = self.batches.try_next().await? {
             for encoded in batch.column(0).as_binary::<i32>().iter().flatten() {
                 parts.push(format::decode(encoded, "a worker's list of files")?);
             }
             for encoded in batch.column(3).as_binary::<i32>().iter().flatten() {
-                reports.extend(format::decode::<Vec<PartReport>>(encoded, "a worker's report of a load")?);
+                let Reports { parts, rounds } = format::decode(encoded, "a worker's report of a write")?;
+                reports.parts.extend(parts);
+                reports.rounds = reports.rounds.or(rounds);
             }
             for (count, column) in counts.iter_mut().zip(&batch.columns()[1..]) {
                 *count += column.as_primitive::<Int64Type>().values().iter().sum::<i64>() as u64;

@@ -20,6 +20,7 @@ pub mod join;
 pub mod kept;
 pub mod load;
 pub mod operator;
+pub mod rounds;
 pub mod route;
 pub mod runtime;
 pub mod scan;

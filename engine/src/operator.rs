@@ -11,14 +11,16 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, reset_plan_states};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, Time};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
 };
+use datafusion::prelude::SessionConfig;
 use datafusion_distributed::DistributedTaskContext;
 use futures::future::{BoxFuture, Shared};
 use futures::stream::BoxStream;
@@ -34,6 +36,7 @@ use crate::error::{ForClient, ForDataFusion, from_panic};
 use crate::group::HashAggregate;
 use crate::join::{HashJoin, OwnShare};
 use crate::kept::{KeepRows, KeptRows, With};
+use crate::rounds::{RoundRows, Rounds};
 use crate::route::Route;
 use crate::runtime::QueryRuntime;
 use crate::scan::{Series, StageScan, TableScan, Unnest, Values};
@@ -80,6 +83,8 @@ operators!(
     MovingWindow,
     OwnShare,
     Packed,
+    RoundRows,
+    Rounds,
     Route,
     RunningWindow,
     Series,
@@ -112,6 +117,14 @@ pub(crate) struct Run {
 impl Run {
     pub fn input(&self, input: usize, partition: usize) -> Result<Batches> {
         let batches = self.inputs[input].execute(partition, Arc::clone(&self.context)).for_client()?;
+        Ok(batches.map(ForClient::for_client).boxed())
+    }
+
+    /// Runs an input of one partition again, with nothing left over from its earlier runs.
+    pub fn input_afresh(&self, input: usize, runtime: QueryRuntime) -> Result<Batches> {
+        let config = self.context.session_config().clone().with_extension(Arc::new(runtime));
+        let plan = reset_plan_states(Arc::clone(&self.inputs[input])).for_client()?;
+        let batches = plan.execute(0, task_context(config, self.context.runtime_env())).for_client()?;
         Ok(batches.map(ForClient::for_client).boxed())
     }
 
@@ -204,6 +217,12 @@ impl Run {
     pub fn batch(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
         batch(&self.schema, columns, rows)
     }
+}
+
+/// For running a plan, which looks no function up by name.
+pub fn task_context(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> Arc<TaskContext> {
+    let (scalar, higher_order, aggregate, window) = Default::default();
+    Arc::new(TaskContext::new(None, String::new(), config, scalar, higher_order, aggregate, window, runtime))
 }
 
 /// The row count matters when there are no columns.

@@ -24,8 +24,8 @@ use crate::values::{Zone, text_of};
 const MAX_PARTITION_FILES: usize = 10_000;
 
 /// Each partition gives one row: the encoded manifest of what it wrote, how many rows it was given, how many of
-/// those it was to delete, and the encoded reports of the staged files read for it. Nothing is in the table until
-/// the coordinator commits that, so a write that fails or is repeated leaves only unused files.
+/// those it was to delete, and the encoded [`crate::runtime::Reports`]. Nothing is in the table until the
+/// coordinator commits that, so a write that fails or is repeated leaves only unused files.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct TableWrite {
     pub table_name: String,

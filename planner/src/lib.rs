@@ -31,7 +31,9 @@ pub use bind::{
 pub use explain::Explanation;
 pub use host::{Host, Listing};
 pub use journal::Journal;
-pub use physical::{Cluster, Cost, Distributed, Filtering, Options, distribute, distribute_unload, distribute_write};
+pub use physical::{
+    Cluster, Cost, Distributed, Filtering, Options, distribute, distribute_rounds, distribute_unload, distribute_write,
+};
 pub use program::*;
 pub use result_key::ResultKey;
 pub(crate) use staddle_engine::functions::quote_identifier;

@@ -205,8 +205,8 @@ impl Spool {
         self.parts.lock().push(part);
     }
 
-    pub fn clear(&self) {
-        self.parts.lock().clear();
+    pub fn replace(&self, rows: Arc<Manifest>) {
+        *self.parts.lock() = vec![rows];
     }
 
     pub fn manifest(&self) -> Result<Arc<Manifest>> {
@@ -227,6 +227,19 @@ pub struct Recursion {
     pub all: Arc<Spool>,
     /// A query that counts the rows of `latest` that the statement can use, and how many it needs in all.
     pub enough: Option<(Query, u64)>,
+    /// Does what `next` does, many times over.
+    pub small_rounds: Option<SmallRounds>,
+}
+
+/// What a worker needs to run a recursion's rounds by itself.
+#[derive(Clone)]
+pub struct SmallRounds {
+    /// Would add the rows of `latest` to `all`. The rounds come between its plan and its writer.
+    pub(crate) start: Write,
+    /// Reads the round before. For `UNION`, its columns are followed by the keys that tell rows apart.
+    pub(crate) term: Query,
+    /// For `UNION`, those keys of the rows of `all`.
+    pub(crate) seen: Option<Query>,
 }
 
 /// A use of a sequence, whose outcome later plans have a placeholder for.

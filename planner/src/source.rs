@@ -44,6 +44,8 @@ pub enum Origin {
     Rows(Vec<RecordBatch>),
     /// Becomes a `Table` once the steps that fill it have run.
     Spool(Arc<Spool>),
+    /// The latest round, where a worker runs a recursion by itself.
+    Round,
 }
 
 /// Files that give the same columns.
@@ -112,6 +114,7 @@ impl Source {
             Origin::Stage(staged) => staged.files.iter().map(|input| input.description.rows() as f64).sum(),
             Origin::Rows(batches) => batches.iter().map(|batch| batch.num_rows() as f64).sum(),
             Origin::Spool(_) => 0.0,
+            Origin::Round => 1.0,
         }
     }
 

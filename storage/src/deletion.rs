@@ -51,7 +51,11 @@ impl Deletions {
     }
 
     pub fn all_of(file: &FileRef) -> Self {
-        Self::of(every_row(file.rows as u32))
+        Self::first(file.rows)
+    }
+
+    pub(crate) fn first(rows: u64) -> Self {
+        Self::of(every_row(rows as u32))
     }
 
     /// Leaves just the rows of a file that `later` has deleted and these have not.

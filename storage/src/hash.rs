@@ -109,7 +109,7 @@ pub fn hash_rows(key: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
 }
 
 /// The hashes whose first `bits` bits are `index`. The default is the whole space.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HashRange {
     pub bits: u8,
     pub index: u32,

@@ -112,6 +112,15 @@ impl Manifest {
         Self { partitions, deletions, columns, sample, loaded: Vec::new() }
     }
 
+    /// Only the last `rows` of a write, which has deleted none.
+    pub fn last(&self, rows: u64) -> Self {
+        let skipped = self.rows() - rows;
+        let gone = |(first, it): (u64, &Arc<MicroPartition>)| {
+            (it.file.id, Deletions::first(skipped.saturating_sub(first).min(it.file.rows)))
+        };
+        Self { deletions: self.numbered().map(gone).collect(), ..self.clone() }
+    }
+
     /// The rows that `later` has and this lacks, and those that this has and `later` lacks, as far as their files
     /// tell. Unless `later` `follows` from this by writes, a row of a file that differs may be in both.
     pub fn difference(&self, later: &Self, follows: bool) -> [Self; 2] {

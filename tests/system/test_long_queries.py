@@ -18,6 +18,7 @@ ENDLESS_WORK = {
     "series": f"SELECT max(g) FROM ({ENDLESS_ROWS}) AS endless",
     "join": "SELECT count(*) FROM t a, t b, t c WHERE a.n + b.n + c.n < 0",
     "insert": f"INSERT INTO t {ENDLESS_ROWS} WHERE g % 100000 = 0",
+    "recursion": "WITH RECURSIVE s (n) AS (SELECT n FROM t UNION ALL SELECT n + 1 FROM s) SELECT max(n) FROM s",
 }
 TABLE_ROWS = 5000
 CANCEL_REQUEST = 80877102

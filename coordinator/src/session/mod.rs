@@ -10,6 +10,7 @@ mod host;
 mod identity;
 mod piping;
 mod recording;
+mod recursion;
 mod results;
 mod script;
 mod settings;

@@ -7,9 +7,10 @@ use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use arrow::datatypes::{Int32Type, Int64Type};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use staddle_catalog::{Counter, Error, ObjectId, Result, bail, error};
+use staddle_engine::rounds::RoundsReport;
 use staddle_engine::unload::Unload;
 use staddle_planner::{
-    Draw, DrawKind, Explanation, Program, Query, Recursion, Signal, Step, Tag, Unloading, Write, bind_key_check,
+    Draw, DrawKind, Explanation, Program, Query, Signal, Step, Tag, Unloading, Write, bind_key_check,
 };
 use staddle_storage::bucket::Bucket;
 use staddle_storage::deletion::Deletions;
@@ -21,9 +22,6 @@ use uuid::Uuid;
 use super::results::{PLAN_COLUMN, strings};
 use super::{Outcome, Rows, Session};
 use crate::execution::{Batches, Work, Written};
-
-/// A recursion that goes on longer is taken to have no end.
-const MAX_ROUNDS: usize = 100_000;
 
 /// One statement's run.
 pub(super) struct Run {
@@ -193,7 +191,9 @@ impl Session {
         match step {
             Step::Define(changes) => self.check_writable().and_then(|()| self.record(changes.clone())),
             Step::Write(write) => self.write_table(write, run).await,
-            Step::Spool(write, spool) => self.write_scratch(write, run, true).await.map(|rows| spool.add(rows)),
+            Step::Spool(write, spool) => {
+                self.write_scratch(Work::Write(write), run, true).await.map(|(rows, _)| spool.add(rows))
+            }
             Step::Recurse(recursion) => self.recurse(recursion, run).await,
             Step::Unload(unloading) => Box::pin(self.fill_destination(unloading, run)).await,
             Step::Verify(query) => self.count(query).await.map(drop),
@@ -203,8 +203,8 @@ impl Session {
         }
     }
 
-    async fn write(&mut self, write: &Write, explanations: Option<&mut Vec<Explanation>>) -> Result<Written> {
-        let mut running = self.executor(explanations.is_some()).start(Work::Write(write)).await?;
+    async fn write(&mut self, work: Work<'_>, explanations: Option<&mut Vec<Explanation>>) -> Result<Written> {
+        let mut running = self.executor(explanations.is_some()).start(work).await?;
         let written = running.written().await?;
         if let Some(explanations) = explanations {
             explanations.push(running.explain().await?);
@@ -215,7 +215,7 @@ impl Session {
     async fn write_table(&mut self, write: &Write, run: &mut Run) -> Result<()> {
         self.check_writable()?;
         let Written { mut manifest, rows, removes_a_row_twice, reports } =
-            self.write(write, run.explanations.as_mut()).await?;
+            self.write(Work::Write(write), run.explanations.as_mut()).await?;
         if let Some(job) = &write.compaction {
             return self.append(write.table.id, job.outcome(manifest), true);
         }
@@ -237,7 +237,7 @@ impl Session {
             run.keyed_files.extend(manifest.partitions.iter().map(|partition| (write.table.id, partition.file.id)));
             self.note_keyed_write(write.table.id);
         }
-        run.reports.extend(reports);
+        run.reports.extend(reports.parts);
         // Otherwise a file would pass for loaded with rows missing from its tally.
         if run.reports.iter().map(|report| report.range.end - report.range.start).sum::<u64>()
             != write.staged.text_bytes
@@ -251,13 +251,18 @@ impl Session {
         if rows > 0 || !manifest.loaded.is_empty() { self.append(write.table.id, manifest, false) } else { Ok(()) }
     }
 
-    async fn write_scratch(&mut self, write: &Write, run: &mut Run, is_shown: bool) -> Result<Arc<Manifest>> {
+    pub(super) async fn write_scratch(
+        &mut self,
+        work: Work<'_>,
+        run: &mut Run,
+        is_shown: bool,
+    ) -> Result<(Arc<Manifest>, Option<RoundsReport>)> {
         let Written { manifest, reports, .. } =
-            self.write(write, run.explanations.as_mut().filter(|_| is_shown)).await?;
-        run.reports.extend(reports);
+            self.write(work, run.explanations.as_mut().filter(|_| is_shown)).await?;
+        run.reports.extend(reports.parts);
         let stored = manifest.partitions.iter().filter(|partition| partition.file.inline.is_none());
         run.scratch.paths.extend(stored.map(|partition| partition.file.path.clone()));
-        Ok(Arc::new(manifest))
+        Ok((Arc::new(manifest), reports.rounds))
     }
 
     async fn fill_destination(&mut self, unloading: &Unloading, run: &mut Run) -> Result<()> {
@@ -280,26 +285,8 @@ impl Session {
         Ok(files)
     }
 
-    async fn recurse(&mut self, recursion: &Recursion, run: &mut Run) -> Result<()> {
-        let mut total = 0;
-        for round in 0..MAX_ROUNDS {
-            let rows =
-                self.write_scratch(if round == 0 { &recursion.first } else { &recursion.next }, run, round < 2).await?;
-            recursion.latest.clear();
-            [&recursion.latest, &recursion.all].into_iter().for_each(|spool| spool.add(Arc::clone(&rows)));
-            if let Some((usable, _)) = &recursion.enough {
-                total += self.count(usable).await?;
-            }
-            if rows.rows() == 0 || recursion.enough.as_ref().is_some_and(|(_, enough)| total >= *enough) {
-                return Ok(());
-            }
-        }
-        Err(error!(ProgramLimitExceeded, "recursive query did not end within {MAX_ROUNDS} rounds")
-            .hint("Give its recursive term a condition that ends it, or use UNION to stop at rows already seen."))
-    }
-
     /// Runs a query whose one value is a count.
-    async fn count(&mut self, query: &Query) -> Result<u64> {
+    pub(super) async fn count(&mut self, query: &Query) -> Result<u64> {
         let batches: Vec<_> = self.executor(false).start(Work::Query(query)).await?.batches.try_collect().await?;
         Ok(batches.first().map_or(0, |batch| batch.column(0).as_primitive::<Int64Type>().value(0) as u64))
     }

@@ -184,7 +184,7 @@ impl Binder<'_> {
             waiting.plan = self.without_keys_of(waiting.clone(), accepted, key)?;
         }
         let next = judged(self, waiting)?;
-        self.recurse(first, next, &latest, &all)?;
+        self.recurse(first, next, &latest, &all, None)?;
         let mut accepted = read(self, &all, true)?;
         accepted.scope.0.truncate(width);
         Ok(accepted)

@@ -6,20 +6,22 @@
 use std::sync::Arc;
 
 use datafusion::common::JoinType;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::LogicalPlan;
 use sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
 use staddle_catalog::{Error, Numeric, NumericStyle, Result, SqlType, bail, error};
+use staddle_engine::error::{ForClient, ForDataFusion};
 use staddle_engine::functions::cast::Context;
 
 use super::coerce::UNKNOWN_NUMERIC;
 use super::cte::State;
 use super::decorrelate::{is_volatile, outer_columns};
-use super::scope::{Named, Relation, Typed};
+use super::scope::{Named, Relation, Scope, Typed};
 use super::spool::{Spooled, reads, spool_of};
 use super::{Binder, refuse};
 use crate::plans::{self, Names, column, not_distinct};
 use crate::source::{Origin, Source};
-use crate::{Recursion, Step};
+use crate::{Query, Recursion, SmallRounds, Step};
 
 pub struct Correlated {
     names: Names,
@@ -86,12 +88,16 @@ impl Binder<'_> {
             first = self.union(vec![first, next.clone()])?;
             next.plan = plans::filter(next.plan, vec![datafusion::logical_expr::lit(false)])?;
         }
-        if *set_quantifier != SetQuantifier::All {
+        let is_distinct = *set_quantifier != SetQuantifier::All;
+        // A round that is dropped is run again, which must not give chance a second try.
+        let can_loop = names.is_empty() && !all.columns.is_empty() && !is_volatile(&next.plan);
+        let small_rounds = can_loop.then(|| self.small_rounds(next.clone(), &latest, &all, is_distinct)).transpose()?;
+        if is_distinct {
             (first, next) = (self.distinct(first, &[])?, self.distinct(next, &[])?);
             next = self.unseen(next, &all)?;
         }
         if names.is_empty() {
-            self.recurse(first, next, &latest, &all)?;
+            self.recurse(first, next, &latest, &all, small_rounds)?;
         } else {
             self.correlated_recursions.push(Correlated { names, terms: [first, next], latest, all: all.clone() });
         }
@@ -119,17 +125,56 @@ impl Binder<'_> {
                 scope.0.extend(beside.map(|(expr, value)| Named::new("", Typed::new(expr, value.sql_type))));
                 Ok::<_, Error>(Relation { plan, scope })
             });
-            self.recurse(first?, next?, &latest, &all)?;
+            self.recurse(first?, next?, &latest, &all, None)?;
         }
         Ok(())
     }
 
     /// Adds a step that fills `all` with `first`, and then with `next` for as long as that has rows.
-    pub(super) fn recurse(&mut self, first: Relation, next: Relation, latest: &Spooled, all: &Spooled) -> Result<()> {
+    pub(super) fn recurse(
+        &mut self,
+        first: Relation,
+        next: Relation,
+        latest: &Spooled,
+        all: &Spooled,
+        small_rounds: Option<SmallRounds>,
+    ) -> Result<()> {
         let (first, next) = (self.spool_write(all, first)?, self.spool_write(all, next)?);
         let (latest, all) = (Arc::clone(&latest.spool), Arc::clone(&all.spool));
-        self.steps.push(Step::Recurse(Box::new(Recursion { first, next, latest, all, enough: None })));
+        self.steps.push(Step::Recurse(Box::new(Recursion { first, next, latest, all, enough: None, small_rounds })));
         Ok(())
+    }
+
+    fn small_rounds(
+        &mut self,
+        next: Relation,
+        latest: &Spooled,
+        all: &Spooled,
+        is_distinct: bool,
+    ) -> Result<SmallRounds> {
+        let from_round = |node: LogicalPlan| match spool_of(&node) {
+            Some(spool) if Arc::ptr_eq(spool, &latest.spool) => {
+                with_origin(&node, Origin::Round).map(Transformed::yes).for_datafusion()
+            }
+            _ => Ok(Transformed::no(node)),
+        };
+        let term = Relation { plan: next.plan.transform_up(from_round).for_client()?.data, ..next };
+        let start = self.read_spool(latest)?;
+        let start = self.spool_write(all, start)?;
+        if !is_distinct {
+            return Ok(SmallRounds { start, term: self.as_query(term), seen: None });
+        }
+        let (values, seen) = (term.scope.0.clone(), self.read_spool(all)?);
+        Ok(SmallRounds { start, term: self.keys_after(values, term)?, seen: Some(self.keys_after(Vec::new(), seen)?) })
+    }
+
+    /// Gives `columns`, and then values whose bytes are equal exactly when the rows are.
+    fn keys_after(&mut self, mut columns: Vec<Named>, rows: Relation) -> Result<Query> {
+        for value in rows.values() {
+            columns.push(Named::new("", self.sortable(value)?));
+        }
+        let plan = self.own_columns(rows.plan, &mut columns)?;
+        Ok(self.as_query(Relation { plan, scope: Scope(columns) }))
     }
 
     fn conform_to(&mut self, mut rows: Relation, columns: &[Named]) -> Result<Relation> {
@@ -174,12 +219,17 @@ fn of_latest_round(plan: &LogicalPlan, recursion: &Recursion) -> Result<Option<L
         LogicalPlan::Filter(node) => {
             below(&node.input)?.map(|input| plans::filter(input, vec![node.predicate.clone()])).transpose()
         }
-        LogicalPlan::TableScan(scan) if spool_of(plan).is_some_and(|spool| Arc::ptr_eq(spool, &recursion.all)) => {
-            let (origin, columns) = (Origin::Spool(Arc::clone(&recursion.latest)), Source::of(scan)?.columns.clone());
-            Source { origin, columns, movement: None }.into_plan().map(Some)
+        _ if spool_of(plan).is_some_and(|spool| Arc::ptr_eq(spool, &recursion.all)) => {
+            with_origin(plan, Origin::Spool(Arc::clone(&recursion.latest))).map(Some)
         }
         _ => Ok(None),
     }
+}
+
+/// A scan of other rows with the same columns.
+fn with_origin(scan: &LogicalPlan, origin: Origin) -> Result<LogicalPlan> {
+    let LogicalPlan::TableScan(scan) = scan else { return Err(Error::internal("not a scan")) };
+    Source { origin, columns: Source::of(scan)?.columns.clone(), movement: None }.into_plan()
 }
 
 /// Checks the recursive term's types against the columns'. Returns whether it had to give one more digits.

@@ -9,6 +9,7 @@ mod exchange;
 mod join;
 mod kept;
 pub(crate) mod predicate;
+mod rounds;
 mod scan;
 mod sort;
 mod stage;
@@ -42,6 +43,7 @@ use crate::plans::{Names, column, column_name, columns_in, operands};
 use crate::source::{Origin, Source, settle};
 use crate::{Query, plans};
 
+pub use self::rounds::distribute_rounds;
 pub use self::unload::distribute_unload;
 pub use self::write::distribute_write;
 
@@ -87,6 +89,15 @@ pub struct Cost {
 }
 
 impl Cost {
+    fn add(&mut self, other: Self) {
+        self.scanned_bytes += other.scanned_bytes;
+        self.unpruned_bytes += other.unpruned_bytes;
+        self.values += other.values;
+        self.held_bytes += other.held_bytes;
+        self.partitions = [0, 1].map(|kind| self.partitions[kind] + other.partitions[kind]);
+        self.row_groups += other.row_groups;
+    }
+
     pub fn is_long(&self) -> bool {
         const MAX_SHORT_VALUES: f64 = 5e6;
         self.values > MAX_SHORT_VALUES
@@ -120,10 +131,7 @@ pub fn distribute(query: Query, cluster: Option<&Cluster>, options: Options) -> 
     let here = Cluster { workers: vec![String::new()], partitions: 1 };
     // Ours need a worker's memory pool and disk.
     let options = Options { native: options.native && cluster.is_some(), ..options };
-    let (logical, mut planner) = Planner::new(settle(query.plan, &query.drawn)?, cluster.unwrap_or(&here), options)?;
-    let rows = planner.plan(&logical, &columns_in(&query.outputs), &[])?;
-    let outputs = query.outputs.into_iter().enumerate().map(|(index, value)| value.alias(index.to_string())).collect();
-    let rows = planner.compute(rows, Vec::new(), outputs, true)?;
+    let (rows, planner) = Planner::query(query, cluster.unwrap_or(&here), options)?;
     if cluster.is_some() { planner.deliver(rows) } else { Ok(planner.finished(exchange::one_partition(rows).plan)) }
 }
 
@@ -229,6 +237,14 @@ impl<'a> Planner<'a> {
                 kept: kept.into_iter().map(|plan| (plan, Names::new())).collect(),
             },
         ))
+    }
+
+    /// The rows have exactly the query's columns.
+    fn query(query: Query, cluster: &'a Cluster, options: Options) -> Result<(Rows, Self)> {
+        let (logical, mut planner) = Self::new(settle(query.plan, &query.drawn)?, cluster, options)?;
+        let rows = planner.plan(&logical, &columns_in(&query.outputs), &[])?;
+        let outputs = query.outputs.into_iter().enumerate().map(|(index, value)| value.alias(index.to_string()));
+        Ok((planner.compute(rows, Vec::new(), outputs.collect(), true)?, planner))
     }
 
     fn workers(&self) -> usize {

@@ -1,6 +1,6 @@
 //! Scans: which files to read, on which worker, with which filters.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, TableScan as LogicalScan};
@@ -8,6 +8,7 @@ use datafusion_distributed::DistributedLeafExec;
 use staddle_catalog::{ColumnId, Error, ObjectId, Result, SqlType, Table};
 use staddle_engine::error::ForClient;
 use staddle_engine::operator::{Operator, OperatorExec, Plan};
+use staddle_engine::rounds::RoundRows;
 use staddle_engine::scan::{ScanFile, ScanFilter, Share, TableScan, Values, path_column};
 use staddle_storage::hash::rank_readers;
 use staddle_storage::ipc::Batch;
@@ -44,6 +45,10 @@ impl Planner<'_> {
                 let rows =
                     Rows::leaf(OperatorExec::plan(Values(batches), Vec::new(), schema, 1), Placement::Single, estimate);
                 Ok(self.note(rows, "Values", Vec::new()))
+            }
+            Origin::Round => {
+                let plan = OperatorExec::plan(RoundRows(outputs), Vec::new(), schema, 1);
+                Ok(Rows::leaf(plan, Placement::Single, estimate))
             }
             Origin::Spool(_) => Err(Error::internal("a spool was planned before it was filled")),
             Origin::Stage(staged) => self.scan_stage(staged, &outputs, schema, estimate),
@@ -134,7 +139,7 @@ impl Planner<'_> {
         let id_of = |name: &str| source.id_of(name);
         let prune = Condition::All(scan.filters.iter().map(|filter| pruning_condition(filter, &id_of)).collect());
         let (mut shares, mut kept) = (vec![Vec::new(); workers], 0);
-        let paths = source.paths();
+        let (paths, mut readers_by_range) = (source.paths(), HashMap::new());
         let stats = |partition: &MicroPartition, column: ColumnId| match path_column(paths, column) {
             Some(path) => path.file_stats(&partition.shreds),
             None => partition.columns.get(&column).cloned(),
@@ -146,7 +151,8 @@ impl Planner<'_> {
         {
             let file = &partition.file;
             // A file stays with its range's workers, whose caches have it.
-            let mut readers = if workers == 1 { vec![0] } else { self.ownership.readers(file.range) };
+            let owners = || if workers == 1 { vec![0] } else { self.ownership.readers(file.range) };
+            let mut readers = readers_by_range.entry(file.range).or_insert_with(owners).clone();
             if key_slots.is_none() && readers.len() > 1 {
                 rank_readers(&mut readers, &self.cluster.workers, &file.path);
                 readers.truncate(if has_many_files { 1 } else { file.row_groups as usize });
@@ -241,5 +247,7 @@ impl Planner<'_> {
 
 /// Such rows are few, and one thread keeps them in order.
 fn is_in_memory(manifest: &Manifest) -> bool {
-    !manifest.partitions.is_empty() && manifest.partitions.iter().all(|partition| partition.file.inline.is_some())
+    const MAX_ROWS: u64 = 1 << 20;
+    let is_inline = manifest.partitions.iter().all(|partition| partition.file.inline.is_some());
+    is_inline && !manifest.partitions.is_empty() && manifest.rows() <= MAX_ROWS
 }
