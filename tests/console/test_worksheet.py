@@ -23,6 +23,9 @@ def test_new_tables_are_listed_and_completed_and_errors_underlined(console: Cons
         console.page.get_by_role("option", name=offered).click()
     expect(console.editor).to_have_text('SELECT 1 FROM "My Shop".sales WHERE "Sold On"')
 
+    console.page.keyboard.type(" < date_tr")
+    expect(console.page.get_by_role("option", name="date_trunc")).to_be_visible()
+
     console.editor.fill("SELECT 1 / 0;\nSELECT '😀', quantty FROM \"My Shop\".sales")
     console.page.keyboard.press("Control+Enter")
     expect(console.page.locator(".cm-lintRange-error")).to_have_text("quantty")
@@ -79,3 +82,20 @@ def test_a_dropped_file_becomes_a_table_once_its_question_is_answered(console: C
     console.the("button", "Run").click()
     expect(console.cells).to_have_text(["2024-02-01", "spade"])
     expect(console.the("button", "my_orders")).to_be_visible()
+
+
+def test_an_open_or_failed_transaction_is_shown(console: Console) -> None:
+    badge = console.the("note", "Transaction")
+    console.run("BEGIN")
+    expect(badge).to_have_text("Transaction open")
+    console.run("SELECT 1 / 0")
+    expect(badge).to_contain_text("Transaction failed")
+    with console.page.expect_response(lambda it: "idle in transaction" in (it.request.post_data or "")) as check:
+        console.run("ROLLBACK")
+    assert check.value.json()["rows"] == []
+    expect(badge).to_have_count(0)
+
+
+def test_a_cell_shows_every_line_of_its_value(console: Console) -> None:
+    console.run("SELECT 'first' || chr(10) || 'second'")
+    expect(console.cells).to_have_text(["first↵second"])

@@ -32,11 +32,12 @@ const shapeOf = ({ operators, stages }: Plan): GraphShape => ({
 
 interface Props {
   plan: Plan;
+  slowest?: Operator;
   chosen?: Operator;
   onChoose: (operator: Operator) => void;
 }
 
-export function PlanGraph({ plan, chosen, onChoose }: Props) {
+export function PlanGraph({ plan, slowest, chosen, onChoose }: Props) {
   const shape = useMemo(() => shapeOf(plan), [plan]);
   const byId = useMemo(() => new Map(plan.operators.map((operator) => [operator.id, operator])), [plan]);
   const chosenNode = useRef<HTMLButtonElement>(null);
@@ -45,7 +46,7 @@ export function PlanGraph({ plan, chosen, onChoose }: Props) {
     [chosen],
   );
   return (
-    <Diagram label="Query plan" shape={shape}>
+    <Diagram label="Query plan" shape={shape} focus={slowest?.id}>
       {(id) => {
         const operator = byId.get(id);
         if (!operator) return null;

@@ -15,7 +15,7 @@ export function Profile({ plan, sql }: { plan: Plan; sql: string }) {
   return (
     <div class="profile">
       <div class="card">
-        <PlanGraph plan={plan} chosen={chosen} onChoose={choose} />
+        <PlanGraph plan={plan} slowest={slowest[0]} chosen={chosen} onChoose={choose} />
       </div>
       <div class="stack">
         {chosen && (

@@ -42,11 +42,11 @@ export function Header({ login, section }: { login: Login; section: string }) {
         label={isDark ? "Use light theme" : "Use dark theme"}
         onClick={switchTheme}
       />
-      <span class="user">
+      <span class="user" title={login.user}>
         <span class="avatar" aria-hidden="true">
           {[...login.user][0]}
         </span>
-        {login.user}
+        <span class="user-name">{login.user}</span>
       </span>
       <IconButton icon="leave" label="Log out" onClick={logOut} />
     </header>

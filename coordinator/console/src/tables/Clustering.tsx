@@ -4,9 +4,11 @@ import type { TableName } from "../names";
 import { type Column, Listing } from "../ui/Listing";
 import { Await, Card, Facts } from "../ui/parts";
 import { useRows } from "../useRows";
-import { compareNumbers, compareText } from "../values";
+import { placeKeys } from "./keyAxis";
 
 const MAX_LISTED = 500;
+/** Of the axis, so that a partition with one key can be seen. */
+const LEAST_WIDTH = 0.004;
 
 const PARTITIONS = `SELECT * FROM system.micro_partitions WHERE table_schema = $1 AND table_name = $2 ORDER BY path LIMIT ${MAX_LISTED}`;
 
@@ -51,17 +53,16 @@ export function Clustering({ table, stored }: { table: TableName; stored: Row })
   );
 }
 
-/** One bar for each partition. The axis is by rank, which suits keys of any type and keeps every overlap. */
+/** One bar for each partition. */
 function Ranges({ rows }: { rows: Row[] }) {
   const ranges = rows.flatMap(({ cluster_min: low, cluster_max: high }) =>
     low != null && high != null ? [{ low, high }] : [],
   );
   if (ranges.length === 0) return null;
-  const bounds = [...new Set(ranges.flatMap(({ low, high }) => [low, high]))];
-  const compare = bounds.every((bound) => Number.isFinite(Number(bound))) ? compareNumbers : compareText;
-  const rank = new Map(bounds.sort(compare).map((bound, index) => [bound, index]));
-  const at = (bound: string) => rank.get(bound) ?? 0;
-  ranges.sort((a, b) => compare(a.low, b.low) || compare(a.high, b.high));
+  const places = placeKeys(ranges.flatMap(({ low, high }) => [low, high]));
+  const bounds = [...places.keys()];
+  const at = (bound: string) => places.get(bound) ?? 0;
+  ranges.sort((a, b) => at(a.low) - at(b.low) || at(a.high) - at(b.high));
   return (
     <div class="ranges">
       <p class="muted">
@@ -70,12 +71,12 @@ function Ranges({ rows }: { rows: Row[] }) {
       <svg
         role="img"
         aria-label="Key ranges of the partitions"
-        viewBox={`0 0 ${bounds.length} ${ranges.length}`}
+        viewBox={`0 0 ${1 + LEAST_WIDTH} ${ranges.length}`}
         preserveAspectRatio="none"
         height={Math.min(ranges.length * 14, 220)}
       >
         {ranges.map(({ low, high }, index) => (
-          <rect key={index} x={at(low)} y={index} width={Math.max(1, at(high) - at(low) + 1)} height={0.8}>
+          <rect key={index} x={at(low)} y={index} width={at(high) - at(low) + LEAST_WIDTH} height={0.8}>
             <title>{`${low} to ${high}`}</title>
           </rect>
         ))}

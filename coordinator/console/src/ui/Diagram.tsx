@@ -16,10 +16,13 @@ const place = ({ left, top, width, height }: Box) => ({
 export function Diagram({
   label,
   shape,
+  focus,
   children,
 }: {
   label: string;
   shape: GraphShape;
+  /** The node on which a graph too large to fit opens. By default, the first. */
+  focus?: string;
   children: (id: string) => ComponentChildren;
 }) {
   const { width, height, nodes, groups, edges } = useMemo(() => layOut(shape), [shape]);
@@ -28,14 +31,13 @@ export function Diagram({
   const fitting = () =>
     Math.min(1, (view.current?.clientWidth ?? width) / width, (view.current?.clientHeight ?? height) / height);
   useLayoutEffect(() => setZoom(Math.max(fitting(), READABLE_ZOOM)), [shape]);
-  // A graph too large to fit opens on its first node.
   useEffect(() => {
-    const [first, port] = [nodes[0]?.box, view.current];
-    if (!first || !port) return;
+    const [box, port] = [(nodes.find(({ id }) => id === focus) ?? nodes[0])?.box, view.current];
+    if (!box || !port) return;
     const scale = Math.max(fitting(), READABLE_ZOOM);
     port.scrollTo(
-      (first.left + first.width / 2) * scale - port.clientWidth / 2,
-      (first.top + first.height / 2) * scale - port.clientHeight / 2,
+      (box.left + box.width / 2) * scale - port.clientWidth / 2,
+      (box.top + box.height / 2) * scale - port.clientHeight / 2,
     );
   }, [nodes]);
   const drag = (event: PointerEvent) => {

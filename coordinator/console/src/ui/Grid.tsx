@@ -13,6 +13,9 @@ const MAX_CELL_CHARACTERS = 200;
 const shown = (value: Value, type?: string) =>
   value === null ? "NULL" : type === "boolean" ? String(value === "t") : value;
 
+/** A cell has room for one line, and would hide the others without a sign. */
+const oneLine = (text: string) => text.slice(0, MAX_CELL_CHARACTERS).replace(/\r\n?|\n/g, "↵");
+
 /** Draws only the rows and columns in view, so its cost does not grow with the result. */
 export function Grid({ label, answer }: { label: string; answer: Answer }) {
   const id = useId();
@@ -139,7 +142,7 @@ export function Grid({ label, answer }: { label: string; answer: Answer }) {
                       style={place(column)}
                       onPointerDown={() => setCursor({ row, column: column.index })}
                     >
-                      {shown(value, column.type).slice(0, MAX_CELL_CHARACTERS)}
+                      {oneLine(shown(value, column.type))}
                     </div>
                   );
                 })}

@@ -50,11 +50,13 @@ interface Props {
   /** The chart is drawn anew when this is another object. */
   data: PlotData;
   format?: (value: number) => string;
+  /** The labels are names, not times or numbers. */
+  hasNames?: boolean;
 }
 
 const TYPES = { Bar: "bar", Line: "line", Area: "line", Scatter: "scatter", Pie: "doughnut" } as const;
 
-function configure({ kind, data, format }: Props, style: CSSStyleDeclaration): ChartConfiguration {
+function configure({ kind, data, format, hasNames }: Props, style: CSSStyleDeclaration): ChartConfiguration {
   const isPie = kind === "Pie";
   const datasets = data.series.slice(0, isPie ? 1 : undefined).map(({ name, values }, index) => ({
     label: name,
@@ -68,8 +70,10 @@ function configure({ kind, data, format }: Props, style: CSSStyleDeclaration): C
     fill: kind === "Area",
   }));
   const grid = { color: style.getPropertyValue("--line") };
+  // A time left out can be told from its neighbours. A name cannot, so names are slanted until they fit.
+  const ticks = hasNames ? { maxRotation: 60, autoSkipPadding: 0 } : { maxRotation: 0, autoSkipPadding: 16 };
   const scales = {
-    x: { grid: { ...grid, display: kind === "Scatter" }, border: grid, ticks: { maxRotation: 0, autoSkipPadding: 16 } },
+    x: { grid: { ...grid, display: kind === "Scatter" }, border: grid, ticks },
     y: {
       grid,
       border: { display: false },
@@ -107,7 +111,7 @@ export function Plot(props: Props) {
     Chart.defaults.font.family = style.fontFamily;
     const chart = new Chart(canvas.current, configure(props, style));
     return () => chart.destroy();
-  }, [props.kind, props.data, props.format, themeName]);
+  }, [props.kind, props.data, props.format, props.hasNames, themeName]);
   return (
     <div class="plot" role="img" aria-label={props.label}>
       <canvas ref={canvas} />

@@ -53,6 +53,7 @@ export const clearUnderline = (view: EditorView) => view.dispatch(setDiagnostics
 interface Props {
   text: string;
   catalog: Catalog;
+  functions: string[];
   hidden: boolean;
   onReady: (view: EditorView) => void;
   onChange: (text: string) => void;
@@ -113,8 +114,8 @@ export function Editor(props: Props) {
   }, []);
 
   useEffect(
-    () => view.current?.dispatch({ effects: language.reconfigure(sqlLanguage(props.catalog)) }),
-    [props.catalog],
+    () => view.current?.dispatch({ effects: language.reconfigure(sqlLanguage(props.catalog, props.functions)) }),
+    [props.catalog, props.functions],
   );
 
   useEffect(() => {

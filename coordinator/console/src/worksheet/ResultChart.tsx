@@ -3,7 +3,7 @@ import type { Answer } from "../api";
 import { Plot, type PlotKind } from "../ui/Plot";
 import { Empty } from "../ui/parts";
 import { Select } from "../ui/Select";
-import { isNumeric } from "../values";
+import { isNumeric, isTemporal } from "../values";
 import { MAX_POINTS, numericColumns, shapeRows, suggest } from "./chartChoice";
 
 export function ResultChart({ answer }: { answer: Answer }) {
@@ -17,7 +17,8 @@ export function ResultChart({ answer }: { answer: Answer }) {
     );
 
   const columns = answer.columns.map((name, index): [string, string] => [String(index), name]);
-  const kinds = Object.keys(MAX_POINTS).filter((kind) => kind !== "Scatter" || isNumeric(answer.types[choice.x]));
+  const xType = answer.types[choice.x];
+  const kinds = Object.keys(MAX_POINTS).filter((kind) => kind !== "Scatter" || isNumeric(xType));
   const toggle = (y: number) =>
     setChoice({ ...choice, ys: choice.ys.includes(y) ? choice.ys.filter((other) => other !== y) : [...choice.ys, y] });
   const setX = (x: number) =>
@@ -25,7 +26,7 @@ export function ResultChart({ answer }: { answer: Answer }) {
   const label = `${choice.kind} chart of ${choice.ys.map((y) => answer.columns[y]).join(", ")} by ${answer.columns[choice.x]}`;
   return (
     <div class="result-chart">
-      <Plot label={label} kind={choice.kind} data={data} />
+      <Plot label={label} kind={choice.kind} data={data} hasNames={!isNumeric(xType) && !isTemporal(xType)} />
       <div class="chart-options">
         <Select
           label="Chart type"

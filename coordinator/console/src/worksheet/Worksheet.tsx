@@ -13,6 +13,7 @@ import { SchemaBrowser } from "./SchemaBrowser";
 import { SheetTabs } from "./SheetTabs";
 import { Splitter } from "./Splitter";
 import { useSheets } from "./sheets";
+import { TransactionBadge } from "./TransactionBadge";
 import { useRuns } from "./useRuns";
 
 // A false match costs only one more query.
@@ -22,10 +23,11 @@ const CHANGES_WAREHOUSE = /\b(use|set|reset)\s+(session\s+)?warehouse\b/i;
 export function Worksheet({ login, hidden }: { login: Login; hidden: boolean }) {
   const sheets = useSheets(login.user);
   const views = useMemo(() => new Map<number, EditorView>(), []);
-  const { catalog, query: catalogQuery } = useCatalog(login.database);
+  const { catalog, functions, query: catalogQuery } = useCatalog(login.database);
   const warehouses = useRows({ sql: "SELECT name FROM system.warehouses ORDER BY name <> 'default', name" });
   const warehouseNames = warehouses.rows?.map((row) => row.name ?? "");
   const { runs, isRunning, start, cancel, forget } = useRuns(login.database);
+  const hasRun = Object.keys(runs).length > 0;
   const [editorPercent, setEditorPercent] = useState(38);
 
   // Not every user may use "default", and a warehouse can be dropped.
@@ -87,6 +89,7 @@ export function Worksheet({ login, hidden }: { login: Login; hidden: boolean }) 
               <Icon name="stop" /> Cancel
             </button>
           )}
+          {hasRun && !isRunning && <TransactionBadge key={login.database} />}
           <span class="spacer" />
           <Select
             label="Warehouse"
@@ -104,6 +107,7 @@ export function Worksheet({ login, hidden }: { login: Login; hidden: boolean }) 
                 key={id}
                 text={text}
                 catalog={catalog}
+                functions={functions}
                 hidden={hidden || id !== sheets.current}
                 onReady={(view) => views.set(id, view)}
                 onChange={(next) => sheets.edit(id, next)}

@@ -15,6 +15,8 @@ const COLUMNS = `
   SELECT attrelid, attname, format_type(atttypid, atttypmod) AS type
   FROM pg_attribute WHERE attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum`;
 
+const FUNCTIONS = "SELECT DISTINCT proname FROM pg_proc";
+
 const MAX_COLUMNS = 200_000;
 
 export function useCatalog(database: string) {
@@ -32,6 +34,8 @@ export function useCatalog(database: string) {
       byOid.get(attrelid)?.columns.push({ name: attname ?? "", type: type ?? "" });
     return schemas;
   }, [relations.rows, columns.rows]);
+  const procedures = useRows({ sql: FUNCTIONS, database });
+  const functions = useMemo(() => procedures.rows?.flatMap(({ proname }) => proname ?? []) ?? [], [procedures.rows]);
   const query: Rows = {
     rows: relations.rows,
     failure: relations.failure ?? columns.failure,
@@ -40,5 +44,5 @@ export function useCatalog(database: string) {
       columns.reload();
     },
   };
-  return { catalog, query };
+  return { catalog, functions, query };
 }

@@ -1,11 +1,21 @@
 import type { Completion, CompletionSource } from "@codemirror/autocomplete";
-import { PostgreSQL, type SQLNamespace, sql } from "@codemirror/lang-sql";
+import { PostgreSQL, SQLDialect, type SQLNamespace, sql } from "@codemirror/lang-sql";
 import { syntaxTree } from "@codemirror/language";
 import { typed, typedTable } from "../names";
 import type { Catalog, CatalogTable } from "./catalog";
 import { statementAt } from "./statements";
 
 const DEFAULT_SCHEMA = "public";
+
+const OWN_KEYWORDS =
+  "asof clone distributed flatten masking match_condition pipe pivot qualify replicated restore resume stage suspend " +
+  "undrop unpivot use warehouse warehouses";
+
+const DIALECT = SQLDialect.define({
+  ...PostgreSQL.spec,
+  keywords: `${PostgreSQL.spec.keywords} ${OWN_KEYWORDS}`,
+  types: `${PostgreSQL.spec.types} variant`,
+});
 
 const option = (name: string, type: string, detail?: string): Completion => ({
   label: name,
@@ -28,12 +38,13 @@ function namespace(catalog: Catalog): SQLNamespace {
   );
 }
 
-/** The library completes only after a dot. This adds the columns of the statement's tables, and tables of any schema. */
-function bareNames(catalog: Catalog): CompletionSource {
+/** The library completes only after a dot. This adds the statement's columns, tables of any schema, and functions. */
+function bareNames(catalog: Catalog, functions: string[]): CompletionSource {
   const tables = [...catalog.values()].flatMap((schema) => [...schema.values()]);
   const elsewhere = tables
     .filter(({ schema }) => schema !== DEFAULT_SCHEMA)
     .map((table) => ({ ...option(table.name, "class", table.schema), apply: typedTable(table) }));
+  const calls = functions.map((label) => ({ label, type: "function", detail: "function", boost: -5 }));
   return (context) => {
     const word = context.matchBefore(/[\w."]*/);
     if (!word || /[."]/.test(word.text) || (!word.text && !context.explicit)) return null;
@@ -49,19 +60,19 @@ function bareNames(catalog: Catalog): CompletionSource {
     const columns = tables.filter(({ name }) => words.has(name)).flatMap(columnsOf);
     return {
       from: word.from,
-      options: [...columns.map((column) => ({ ...column, boost: 2 })), ...elsewhere],
+      options: [...columns.map((column) => ({ ...column, boost: 2 })), ...elsewhere, ...calls],
       validFor: /^\w*$/,
     };
   };
 }
 
-export const sqlLanguage = (catalog: Catalog) => [
+export const sqlLanguage = (catalog: Catalog, functions: string[]) => [
   sql({
-    dialect: PostgreSQL,
+    dialect: DIALECT,
     schema: namespace(catalog),
     defaultSchema: DEFAULT_SCHEMA,
     upperCaseKeywords: true,
     keywordCompletion: (label, type) => ({ label, type, boost: -10 }),
   }),
-  PostgreSQL.language.data.of({ autocomplete: bareNames(catalog) }),
+  DIALECT.language.data.of({ autocomplete: bareNames(catalog, functions) }),
 ];
