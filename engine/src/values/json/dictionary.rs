@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::encoder::width_of;
+use super::layout::width_of;
 use crate::values::views::short_word;
 
 /// Keys can be data, such as ids, so they are forgotten once they take this much.

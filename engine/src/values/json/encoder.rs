@@ -1,78 +1,36 @@
 //! Encoding one document after another, in buffers that are used again. The bytes are those that Arrow's builder gives.
 //!
 //! Scalars are encoded as they are read. Arrays and objects must wait for the end of the document, because the
-//! ids of keys depend on all its keys. They are then written backwards, from the end of the output: a header
-//! comes before its items but depends on their sizes, and this way nothing is measured first or moved after.
+//! ids of keys depend on all its keys. They then become a [`Layout`], which later documents may use again.
 
 use std::ops::Range;
 
-use parquet_variant::{Variant, VariantMetadata};
+use parquet_variant::VariantMetadata;
 use staddle_catalog::{Error, Result};
 
 use super::dictionary::{Dictionary, Key};
+use super::layout::{ARRAY, Layout, OBJECT, Output, PRIMITIVE};
+use super::scalars::Scalars;
+use super::skeleton::Skeletons;
 use super::walk::{elements, members};
-use super::{Json, NODE_BYTES, Number, Tree, check_size, deeper, parser};
+use super::{Json, NODE_BYTES, Tree, check_size, deeper, parser};
 
-/// The low two bits of a value's first byte.
-pub(super) const PRIMITIVE: u8 = 0;
-const SHORT_STRING: u8 = 1;
-pub(super) const OBJECT: u8 = 2;
-pub(super) const ARRAY: u8 = 3;
-
-/// The metadata of a document without objects: a version, a count and the end of the names.
-const NO_KEYS: [u8; 3] = [1, 0, 0];
 /// After a larger document, the buffers are better given back.
 const MAX_SMALL_BYTES: usize = 64 << 10;
-const MAX_SHORT_STRING_BYTES: usize = 63;
-/// An id and an offset in its parent, and its own first byte, count and last offset.
-const MAX_HEADER_BYTES_PER_NODE: usize = 17;
-/// A short value is copied with its neighbours, as this many bytes: a fixed length needs no call and no branch.
-const COPY_BYTES: usize = 64;
-
-/// Parquet's numbers for the primitive types that JSON needs.
-enum Primitive {
-    Null = 0,
-    True = 1,
-    False = 2,
-    Int8 = 3,
-    Int16 = 4,
-    Int32 = 5,
-    Int64 = 6,
-    Double = 7,
-    Decimal4 = 8,
-    Decimal8 = 9,
-    Decimal16 = 10,
-    String = 16,
-}
-
-/// What follows a scalar's first byte.
-fn payload_bytes(value: &[u8]) -> usize {
-    /// By [`Primitive`], up to the strings.
-    const FIXED: [usize; 11] = [0, 0, 0, 1, 2, 4, 8, 8, 5, 9, 17];
-    let detail = usize::from(value[0] >> 2);
-    let long_string = || 4 + u32::from_le_bytes([value[1], value[2], value[3], value[4]]) as usize;
-    if value[0] & 3 == SHORT_STRING { detail } else { FIXED.get(detail).copied().unwrap_or_else(long_string) }
-}
 
 /// A value that has been read.
 #[derive(Clone, Copy)]
-pub(super) struct Node {
+struct Node {
     /// `OBJECT`, `ARRAY`, or `PRIMITIVE` for any scalar.
     kind: u8,
     /// If it is a member of an object.
     key: Key,
-    /// Where it lies in `scalars`, or its items in `items`.
+    /// Where its items lie in `items`. A scalar's number is its `start`.
     start: u32,
     end: u32,
-    /// Once it is written, the bytes from its start to its parent's end.
-    tail: u32,
 }
 
 impl Node {
-    fn new(kind: u8, start: usize, end: usize) -> Self {
-        Self { kind, key: 0, start: start as u32, end: end as u32, tail: 0 }
-    }
-
     fn range(self) -> Range<usize> {
         self.start as usize..self.end as usize
     }
@@ -81,57 +39,64 @@ impl Node {
 #[derive(Default)]
 pub struct Encoder {
     dictionary: Dictionary,
-    scalars: Vec<u8>,
+    pub(super) scalars: Scalars,
     /// The items so far of the arrays and objects that are open.
     pending: Vec<Node>,
     items: Vec<Node>,
-    estimated_bytes: usize,
+    /// About what the document takes besides its scalars.
+    structure_bytes: usize,
     has_duplicate_key: bool,
-    out: Vec<u8>,
-}
-
-/// The fewest bytes that hold `number`.
-pub(super) fn width_of(number: usize) -> usize {
-    (number | 1).ilog2() as usize / 8 + 1
+    layout: Layout,
+    skeletons: Skeletons,
+    output: Output,
 }
 
 impl Encoder {
     pub fn parse(&mut self, text: &str) -> Result<&[u8]> {
-        self.document(|encoder| parser::parse(text, encoder))
+        let is_tried = self.skeletons.is_worth_trying(text);
+        if is_tried && let Some(found) = self.skeletons.find(text, &mut self.scalars) {
+            return Ok(self.skeletons.layout(found).write(&self.scalars, &mut self.output));
+        }
+        self.lay_out(|encoder| parser::parse(text, encoder))?;
+        if is_tried {
+            self.skeletons.learn(text, &self.layout);
+        }
+        Ok(self.written())
     }
 
     /// A part of a document, as a document of its own.
     pub(crate) fn encode(&mut self, json: &Json<'_>) -> Result<&[u8]> {
-        // A scalar needs no more than this before it.
         self.scalars.clear();
-        self.scalars.extend_from_slice(&NO_KEYS);
-        self.estimated_bytes = 0;
         match json {
-            Json::Array(list) => return self.document(|encoder| encoder.copy(&list.metadata, 0, list.value)),
-            Json::Object(object) => return self.document(|encoder| encoder.copy(&object.metadata, 0, object.value)),
-            Json::Null => self.constant(None),
-            Json::Bool(value) => self.constant(Some(*value)),
-            Json::Number(number) => self.number(*number)?,
-            Json::String(string) => self.string(string)?,
-        };
-        Ok(&self.scalars)
+            Json::Array(list) => return self.copied(&list.metadata, list.value),
+            Json::Object(object) => return self.copied(&object.metadata, object.value),
+            Json::Null => self.scalars.constant(None),
+            Json::Bool(value) => self.scalars.constant(Some(*value)),
+            Json::Number(number) => self.scalars.number(*number)?,
+            Json::String(string) => self.scalars.string(string)?,
+        }
+        Ok(self.scalars.alone())
+    }
+
+    fn copied(&mut self, names: &VariantMetadata<'_>, value: &[u8]) -> Result<&[u8]> {
+        self.lay_out(|encoder| encoder.copy(names, 0, value)).map(|()| self.written())
     }
 
     pub(super) fn tree(&mut self, tree: &Tree<'_>) -> Result<&[u8]> {
-        self.document(|encoder| encoder.add_tree(0, tree, 0))
+        self.lay_out(|encoder| encoder.add_tree(0, tree, 0)).map(|()| self.written())
     }
 
     pub(super) fn is_small(&self) -> bool {
-        self.estimated_bytes <= MAX_SMALL_BYTES
+        self.structure_bytes + self.scalars.used <= MAX_SMALL_BYTES
     }
 
     /// `read` must add one value.
-    fn document(&mut self, read: impl FnOnce(&mut Self) -> Result<()>) -> Result<&[u8]> {
+    fn lay_out(&mut self, read: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.dictionary.start_document();
-        self.scalars.resize(COPY_BYTES, 0);
+        self.scalars.clear();
         self.pending.clear();
         self.items.clear();
-        self.estimated_bytes = 0;
+        self.structure_bytes = 0;
         read(self)?;
         let root = self.pending[0];
         if std::mem::take(&mut self.has_duplicate_key) {
@@ -139,26 +104,26 @@ impl Encoder {
             self.note_keys(root);
         }
         self.dictionary.end_document();
-        let metadata_bytes = self.dictionary.metadata().len();
-        let end = metadata_bytes + self.scalars.len() + (self.items.len() + 1) * MAX_HEADER_BYTES_PER_NODE;
-        self.out.resize(end.max(self.out.len()), 0);
-        let value = self.write(root, end);
-        let start = value - metadata_bytes;
-        self.out[start..value].copy_from_slice(self.dictionary.metadata());
-        Ok(&self.out[start..end])
+        self.layout.start(self.dictionary.metadata());
+        prepend(root, &self.items, &self.dictionary, &mut self.layout);
+        Ok(())
+    }
+
+    fn written(&mut self) -> &[u8] {
+        self.layout.write(&self.scalars, &mut self.output)
     }
 
     fn add_tree(&mut self, key: Key, tree: &Tree<'_>, depth: usize) -> Result<()> {
         let first = self.open();
-        let node = match tree {
-            Tree::Null => self.constant(None),
-            Tree::Bool(value) => self.constant(Some(*value)),
-            Tree::Number(number) => self.number(*number)?,
-            Tree::String(string) => self.string(string)?,
+        match tree {
+            Tree::Null => self.scalars.constant(None),
+            Tree::Bool(value) => self.scalars.constant(Some(*value)),
+            Tree::Number(number) => self.scalars.number(*number)?,
+            Tree::String(string) => self.scalars.string(string)?,
             Tree::Array(elements) => {
                 let depth = deeper(depth)?;
                 elements.iter().try_for_each(|element| self.add_tree(0, element, depth))?;
-                self.close(ARRAY, first)
+                return self.close(key, ARRAY, first);
             }
             Tree::Object(members) => {
                 let depth = deeper(depth)?;
@@ -166,103 +131,32 @@ impl Encoder {
                     let key = self.key(name)?;
                     self.add_tree(key, member, depth)?;
                 }
-                self.close(OBJECT, first)
+                return self.close(key, OBJECT, first);
             }
-        };
-        self.add(key, node)
+        }
+        self.add_latest_scalar(key)
     }
 
     /// Adds the encoded value that `value` starts with, under `key`.
     fn copy(&mut self, names: &VariantMetadata<'_>, key: Key, value: &[u8]) -> Result<()> {
         let (kind, first) = (value[0] & 3, self.open());
-        let node = if kind == OBJECT || kind == ARRAY {
-            for (id, member) in members(value) {
-                let key = self.key(names.get(id).map_err(Error::internal)?)?;
-                self.copy(names, key, member)?;
-            }
-            elements(value).try_for_each(|element| self.copy(names, 0, element))?;
-            self.close(kind, first)
-        } else {
-            let rest = &value[1..=payload_bytes(value)];
-            self.count(rest.len())?;
-            self.scalar(value[0], &[], rest)
-        };
-        self.add(key, node)
+        if kind != OBJECT && kind != ARRAY {
+            self.scalars.copy(value);
+            return self.add_latest_scalar(key);
+        }
+        for (id, member) in members(value) {
+            let key = self.key(names.get(id).map_err(Error::internal)?)?;
+            self.copy(names, key, member)?;
+        }
+        elements(value).try_for_each(|element| self.copy(names, 0, element))?;
+        self.close(key, kind, first)
     }
 
     /// Refuses a document as soon as it is too large, which also keeps every position within 32 bits.
     #[inline]
     fn count(&mut self, bytes: usize) -> Result<()> {
-        self.estimated_bytes += bytes;
-        check_size(self.estimated_bytes)
-    }
-
-    #[inline(always)]
-    fn scalar(&mut self, first: u8, lead: &[u8], rest: &[u8]) -> Node {
-        let start = self.scalars.len();
-        self.scalars.push(first);
-        self.scalars.extend_from_slice(lead);
-        self.scalars.extend_from_slice(rest);
-        Node::new(PRIMITIVE, start, self.scalars.len())
-    }
-
-    #[inline(always)]
-    fn primitive(&mut self, primitive: Primitive, lead: &[u8], rest: &[u8]) -> Node {
-        self.scalar((primitive as u8) << 2, lead, rest)
-    }
-
-    /// `None` is null.
-    pub(super) fn constant(&mut self, value: Option<bool>) -> Node {
-        let primitive = value.map_or(Primitive::Null, |value| if value { Primitive::True } else { Primitive::False });
-        self.primitive(primitive, &[], &[])
-    }
-
-    #[inline(always)]
-    pub(super) fn integer(&mut self, value: i64) -> Node {
-        let bits = i64::BITS + 1 - (value ^ (value >> 63)).leading_zeros();
-        // One, two, four or eight bytes, whose types have consecutive numbers.
-        let size = u8::from(bits > 8) + u8::from(bits > 16) + u8::from(bits > 32);
-        let start = self.scalars.len();
-        self.scalar((Primitive::Int8 as u8 + size) << 2, &[], &value.to_le_bytes());
-        self.scalars.truncate(start + 1 + (1 << size));
-        Node::new(PRIMITIVE, start, self.scalars.len())
-    }
-
-    #[inline]
-    pub(super) fn number(&mut self, number: Number) -> Result<Node> {
-        use Primitive::{Decimal4, Decimal8, Decimal16, Double, Int8, Int16, Int32, Int64};
-        Ok(match number.to_variant()? {
-            Variant::Int8(value) => self.primitive(Int8, &[], &value.to_le_bytes()),
-            Variant::Int16(value) => self.primitive(Int16, &[], &value.to_le_bytes()),
-            Variant::Int32(value) => self.primitive(Int32, &[], &value.to_le_bytes()),
-            Variant::Int64(value) => self.primitive(Int64, &[], &value.to_le_bytes()),
-            Variant::Double(value) => self.primitive(Double, &[], &value.to_le_bytes()),
-            Variant::Decimal4(value) => self.primitive(Decimal4, &[value.scale()], &value.integer().to_le_bytes()),
-            Variant::Decimal8(value) => self.primitive(Decimal8, &[value.scale()], &value.integer().to_le_bytes()),
-            Variant::Decimal16(value) => self.primitive(Decimal16, &[value.scale()], &value.integer().to_le_bytes()),
-            other => return Err(Error::internal(format_args!("{other:?} is not a number"))),
-        })
-    }
-
-    #[inline]
-    pub(super) fn string(&mut self, string: &str) -> Result<Node> {
-        self.count(string.len())?;
-        Ok(if string.len() <= MAX_SHORT_STRING_BYTES {
-            self.scalar(((string.len() as u8) << 2) | SHORT_STRING, &[], string.as_bytes())
-        } else {
-            self.primitive(Primitive::String, &(string.len() as u32).to_le_bytes(), string.as_bytes())
-        })
-    }
-
-    /// The first `length` bytes of `text`, which must be UTF-8. `None` if they are many, or `text` ends soon after.
-    #[inline(always)]
-    pub(super) fn leading_string(&mut self, text: &[u8], length: usize) -> Option<Node> {
-        let bytes = text.first_chunk::<COPY_BYTES>().filter(|_| length <= MAX_SHORT_STRING_BYTES)?;
-        let start = self.scalars.len();
-        self.estimated_bytes += length;
-        self.scalar(((length as u8) << 2) | SHORT_STRING, &[], bytes);
-        self.scalars.truncate(start + 1 + length);
-        Some(Node::new(PRIMITIVE, start, start + 1 + length))
+        self.structure_bytes += bytes;
+        check_size(self.structure_bytes + self.scalars.used)
     }
 
     /// Takes a key and its colon from `rest`, if earlier documents lead it to expect that one.
@@ -270,7 +164,7 @@ impl Encoder {
     pub(super) fn expected_key(&mut self, rest: &mut &str) -> Option<Key> {
         let (key, length) = self.dictionary.expected_key(rest.as_bytes())?;
         *rest = &rest[length..];
-        self.estimated_bytes += length - "\"\":".len();
+        self.structure_bytes += length - "\"\":".len();
         Some(key)
     }
 
@@ -287,13 +181,14 @@ impl Encoder {
 
     /// In an array, `key` means nothing.
     #[inline(always)]
-    pub(super) fn add(&mut self, key: Key, item: Node) -> Result<()> {
-        self.pending.push(Node { key, ..item });
+    pub(super) fn add_latest_scalar(&mut self, key: Key) -> Result<()> {
+        self.pending.push(Node { kind: PRIMITIVE, key, start: self.scalars.latest() as u32, end: 0 });
         self.count(NODE_BYTES)
     }
 
+    /// Adds the array or object under `key`.
     #[inline(always)]
-    pub(super) fn close(&mut self, kind: u8, first: usize) -> Node {
+    pub(super) fn close(&mut self, key: Key, kind: u8, first: usize) -> Result<()> {
         let Self { dictionary, pending, items, .. } = self;
         let (start, own) = (items.len(), &pending[first..]);
         if kind == OBJECT {
@@ -304,7 +199,8 @@ impl Encoder {
             items.extend_from_slice(own);
         }
         pending.truncate(first);
-        Node::new(kind, start, items.len())
+        pending.push(Node { kind, key, start: start as u32, end: items.len() as u32 });
+        self.count(NODE_BYTES)
     }
 
     /// Not every key that was read is in use: it may lie in the value of a duplicate that lost.
@@ -320,46 +216,21 @@ impl Encoder {
             self.note_keys(item);
         }
     }
+}
 
-    /// Writes a value so that it ends at `end`, and says where it starts.
-    #[inline(always)]
-    fn write(&mut self, node: Node, end: usize) -> usize {
-        if node.kind != PRIMITIVE {
-            return self.write_items(node, end);
-        }
-        let start = end - node.range().len();
-        // Both buffers have room at the front, and what lands before `start` is written over later.
-        match (self.out[..end].last_chunk_mut::<COPY_BYTES>(), self.scalars[..node.end as usize].last_chunk()) {
-            (Some(out), Some(bytes)) if end - start <= COPY_BYTES => *out = *bytes,
-            _ => self.out[start..end].copy_from_slice(&self.scalars[node.range()]),
-        }
-        start
+fn prepend(node: Node, items: &[Node], dictionary: &Dictionary, layout: &mut Layout) {
+    if node.kind == PRIMITIVE {
+        return layout.prepend_scalar(node.start);
     }
-
-    fn write_items(&mut self, node: Node, end: usize) -> usize {
-        let mut start = end;
-        for index in node.range().rev() {
-            start = self.write(self.items[index], start);
-            self.items[index].tail = (end - start) as u32;
+    let own = &items[node.range()];
+    for &item in own.iter().rev() {
+        match item.kind {
+            // Most are, and so need no call.
+            PRIMITIVE => layout.prepend_scalar(item.start),
+            _ => prepend(item, items, dictionary, layout),
         }
-        let (dictionary, items, out, size) = (&self.dictionary, &self.items[node.range()], &mut self.out, end - start);
-        let mut prepend = |number: usize, width: usize| {
-            out[start - 4..start].copy_from_slice(&((number as u32) << (8 * (4 - width))).to_le_bytes());
-            start -= width;
-        };
-        let (offset_width, is_large) = (width_of(size), items.len() > usize::from(u8::MAX));
-        prepend(size, offset_width);
-        items.iter().rev().for_each(|item| prepend(size - item.tail as usize, offset_width));
-        let mut flags = usize::from(is_large);
-        if node.kind == OBJECT {
-            let id_width = width_of(items.last().map_or(0, |last| dictionary.id(last.key)));
-            items.iter().rev().for_each(|item| prepend(dictionary.id(item.key), id_width));
-            flags = (flags << 2) | (id_width - 1);
-        }
-        prepend(items.len(), if is_large { 4 } else { 1 });
-        prepend((flags << 4) | ((offset_width - 1) << 2) | usize::from(node.kind), 1);
-        start
     }
+    layout.prepend_header(node.kind, own.iter().map(|item| dictionary.id(item.key)));
 }
 
 #[cfg(test)]
@@ -370,8 +241,8 @@ mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
 
-    use super::super::{Step, Tree, find};
-    use super::{Encoder, Json, Number};
+    use super::super::{Number, Step, Tree, find};
+    use super::{Encoder, Json};
 
     /// As it is written: keys are in any order, and may repeat.
     #[derive(Clone, Debug)]
@@ -395,6 +266,17 @@ mod tests {
                 Self::String(string) => quoted(string),
                 Self::Array(items) => format!("[{}]", items.iter().map(Self::text).collect::<Vec<_>>().join(", ")),
                 Self::Object(items) => format!("{{\n{} }}", items.iter().map(member).collect::<Vec<_>>().join(",")),
+            }
+        }
+
+        /// With the same gaps, and these scalars in turn.
+        fn refilled<'s>(&self, scalars: &mut impl Iterator<Item = &'s Self>) -> Self {
+            match self {
+                Self::Array(items) => Self::Array(items.iter().map(|item| item.refilled(scalars)).collect()),
+                Self::Object(items) => {
+                    Self::Object(items.iter().map(|(key, item)| (key.clone(), item.refilled(scalars))).collect())
+                }
+                _ => scalars.next().unwrap().clone(),
             }
         }
 
@@ -446,12 +328,19 @@ mod tests {
         <[Vec<u8>; 2]>::from(builder.finish()).concat()
     }
 
+    fn scalars() -> impl Strategy<Value = Written> {
+        prop_oneof![
+            any::<Option<bool>>().prop_map(Written::Constant),
+            r"-?(0|[1-9][0-9]{0,24})(\.[0-9]{1,12})?|[1-9]e-?[0-9]{1,2}".prop_map(Written::Number),
+            r#"[a-zé😀"\\\n]{0,70}"#.prop_map(Written::String),
+            "[a-z:,]{0,70}".prop_map(Written::String),
+        ]
+    }
+
     /// Some are large enough for wider counts, ids and offsets.
     fn documents() -> impl Strategy<Value = Written> {
         let leaf = prop_oneof![
-            8 => any::<Option<bool>>().prop_map(Written::Constant),
-            16 => r"-?(0|[1-9][0-9]{0,24})(\.[0-9]{1,12})?|[1-9]e-?[0-9]{1,2}".prop_map(Written::Number),
-            16 => r#"[a-zé😀"\\\n]{0,70}"#.prop_map(Written::String),
+            40 => scalars(),
             1 => Just(Written::String("x".repeat(70_000))),
             1 => vec(Just(Written::Constant(None)), 254..258).prop_map(Written::Array),
             1 => vec(("[a-z]{3,12}", Just(Written::Constant(None))), 254..300).prop_map(Written::Object),
@@ -466,6 +355,27 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded(128))]
+
+        #[test]
+        fn a_known_skeleton_changes_no_outcome(
+            documents in vec(documents(), 1..5),
+            scalars in vec(scalars(), 1..9),
+            edits in vec((any::<prop::sample::Index>(), r#"[\[\]{}:," 01e.x\\\x00]{0,2}"#, 0..3usize), 24),
+        ) {
+            let mut encoder = Encoder::default();
+            documents.iter().for_each(|document| _ = encoder.parse(&document.text()).unwrap());
+            for document in &documents {
+                let other = document.refilled(&mut scalars.iter().cycle());
+                let text = other.text();
+                prop_assert_eq!(encoder.parse(&text).unwrap(), &built_by_arrow(&other.tree())[..]);
+                for (at, inserted, removed) in &edits {
+                    let (mut edited, at) = (text.clone(), at.index(text.len() + 1));
+                    edited.replace_range(text.floor_char_boundary(at)..text.floor_char_boundary(at + removed), inserted);
+                    let outcome = |encoder: &mut Encoder| encoder.parse(&edited).map(<[u8]>::to_vec).ok();
+                    prop_assert_eq!(outcome(&mut encoder), outcome(&mut Encoder::default()));
+                }
+            }
+        }
 
         #[test]
         fn bytes_are_those_of_arrow_s_builder(documents in vec(documents(), 1..5)) {

@@ -10,12 +10,16 @@
 mod cast;
 mod dictionary;
 mod encoder;
+mod layout;
 mod number;
 mod order;
 mod parser;
+mod scalars;
 mod shredder;
+mod skeleton;
 mod steps;
 mod text;
+mod texts;
 mod tree;
 mod view;
 mod walk;

@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 
 use staddle_catalog::{Error, Result, error};
+use wide::u8x16;
 
 use super::dictionary::Key;
-use super::encoder::{ARRAY, OBJECT};
+use super::layout::{ARRAY, OBJECT};
+use super::scalars::{COPY_BYTES, Scalars};
 use super::{Encoder, Number, deeper};
 
 pub(super) fn parse(mut text: &str, encoder: &mut Encoder) -> Result<()> {
@@ -43,38 +45,51 @@ pub fn take(rest: &mut &str, token: &str) -> bool {
     true
 }
 
-/// Adds the value under `key`. Each case does so itself, since passing a node back in a `Result` is slow.
+/// Adds the value under `key`.
 #[inline(always)]
 fn read_value(rest: &mut &str, key: Key, depth: usize, encoder: &mut Encoder) -> Result<()> {
     skip_space(rest);
     match rest.as_bytes() {
-        [b'"', inside @ ..]
-            if let Some(length) = end_of_plain(inside).filter(|&length| inside[length] == b'"')
-                && let Some(string) = encoder.leading_string(inside, length) =>
-        {
-            *rest = &rest[length + 2..];
-            encoder.add(key, string)
-        }
-        [b'1'..=b'9', ..] if let Some(integer) = read_short_integer(rest) => {
-            let integer = encoder.integer(integer);
-            encoder.add(key, integer)
-        }
-        [b'[', ..] => read_items::<ARRAY>(rest, key, deeper(depth)?, encoder),
-        [b'{', ..] => read_items::<OBJECT>(rest, key, deeper(depth)?, encoder),
-        _ => read_scalar(rest, key, encoder),
+        [b'[', ..] => return read_items::<ARRAY>(rest, key, deeper(depth)?, encoder),
+        [b'{', ..] => return read_items::<OBJECT>(rest, key, deeper(depth)?, encoder),
+        bytes if let Some(length) = read_plain_scalar(bytes, &mut encoder.scalars) => *rest = &rest[length..],
+        _ => read_scalar(rest, &mut encoder.scalars)?,
     }
+    encoder.add_latest_scalar(key)
 }
 
-fn read_scalar(rest: &mut &str, key: Key, encoder: &mut Encoder) -> Result<()> {
-    let scalar = match rest.as_bytes().first() {
-        Some(b'"') => encoder.string(&read_string(rest)?)?,
-        Some(b'-' | b'0'..=b'9') => encoder.number(read_number(rest)?)?,
-        _ if take(rest, "null") => encoder.constant(None),
-        _ if take(rest, "true") => encoder.constant(Some(true)),
-        _ if take(rest, "false") => encoder.constant(Some(false)),
-        _ => return Err(expected("JSON value", rest)),
+/// Adds the constant, short integer or short string that some UTF-8 starts with, and gives its length. It declines a
+/// string that has an escape, or is near the end.
+#[inline(always)]
+pub(super) fn read_plain_scalar(text: &[u8], scalars: &mut Scalars) -> Option<usize> {
+    let (constant, length) = match text {
+        [b'"', inside @ ..] => {
+            let inside = inside.first_chunk::<COPY_BYTES>()?;
+            let length = end_of_plain(inside).filter(|&length| inside[length] == b'"')?;
+            scalars.short_string(inside, length);
+            return Some(length + 2);
+        }
+        [b'1'..=b'9', ..] => {
+            let (integer, length) = short_integer(text)?;
+            scalars.integer(integer);
+            return Some(length);
+        }
+        [b'n', b'u', b'l', b'l', ..] => (None, 4),
+        [b't', b'r', b'u', b'e', ..] => (Some(true), 4),
+        [b'f', b'a', b'l', b's', b'e', ..] => (Some(false), 5),
+        _ => return None,
     };
-    encoder.add(key, scalar)
+    scalars.constant(constant);
+    Some(length)
+}
+
+/// For what [`read_plain_scalar`] declines.
+pub(super) fn read_scalar(rest: &mut &str, scalars: &mut Scalars) -> Result<()> {
+    match rest.as_bytes().first() {
+        Some(b'"') => scalars.string(&read_string(rest)?),
+        Some(b'-' | b'0'..=b'9') => scalars.number(read_number(rest)?),
+        _ => Err(expected("JSON value", rest)),
+    }
 }
 
 /// `rest` starts with the opening bracket.
@@ -94,8 +109,7 @@ fn read_items<const KIND: u8>(rest: &mut &str, own_key: Key, depth: usize, encod
         };
         read_value(rest, key, depth, encoder)?;
     }
-    let items = encoder.close(KIND, first);
-    encoder.add(own_key, items)
+    encoder.close(own_key, KIND, first)
 }
 
 /// With its colon.
@@ -104,18 +118,15 @@ fn read_key(rest: &mut &str, encoder: &mut Encoder) -> Result<Key> {
     if take(rest, ":") { Ok(key) } else { Err(expected("\":\"", rest)) }
 }
 
-/// Up to 18 digits, which cannot overflow. It takes nothing from any other number.
+/// Up to 18 digits, which cannot overflow, and how many they are. `None` for any other number.
 #[inline(always)]
-fn read_short_integer(rest: &mut &str) -> Option<i64> {
+fn short_integer(text: &[u8]) -> Option<(i64, usize)> {
     let mut value = 0;
-    for (at, byte) in rest.bytes().enumerate() {
+    for (at, &byte) in text.iter().enumerate() {
         match byte {
             b'0'..=b'9' if at < 18 => value = value * 10 + i64::from(byte - b'0'),
             b'0'..=b'9' | b'.' | b'e' | b'E' => break,
-            _ => {
-                *rest = &rest[at..];
-                return Some(value);
-            }
+            _ => return Some((value, at)),
         }
     }
     None
@@ -141,20 +152,21 @@ pub fn read_number(rest: &mut &str) -> Result<Number> {
     Number::parse(&text[..end])
 }
 
-/// Finds the first quote, backslash or control character, looking at eight bytes at a time.
-#[inline]
+/// Finds the first quote, backslash or control character.
+#[inline(always)]
 fn end_of_plain(bytes: &[u8]) -> Option<usize> {
-    let each = |byte: u8| u64::from_ne_bytes([byte; 8]);
-    // A borrow can mark a byte wrongly, but only after one that is marked rightly.
-    let below = |word: u64, limit: u8| word.wrapping_sub(each(limit)) & !word & each(0x80);
+    let marks = |chunk: &[u8; 16]| {
+        let chunk = u8x16::new(*chunk);
+        let is_control = chunk.min(u8x16::splat(0x1f)).cmp_eq(chunk);
+        (chunk.cmp_eq(u8x16::splat(b'"')) | chunk.cmp_eq(u8x16::splat(b'\\')) | is_control).move_mask() as u32
+    };
     let mut at = 0;
-    while let Some(chunk) = bytes[at..].first_chunk::<8>() {
-        let word = u64::from_le_bytes(*chunk);
-        let marks = below(word ^ each(b'"'), 1) | below(word ^ each(b'\\'), 1) | below(word, b' ');
+    while let ([low, high, ..], _) = bytes[at..].as_chunks() {
+        let marks = marks(low) | (marks(high) << 16);
         if marks != 0 {
-            return Some(at + marks.trailing_zeros() as usize / 8);
+            return Some(at + marks.trailing_zeros() as usize);
         }
-        at += 8;
+        at += 32;
     }
     bytes[at..].iter().position(|&byte| matches!(byte, b'"' | b'\\' | 0..=0x1f)).map(|length| at + length)
 }

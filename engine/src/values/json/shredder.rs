@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray};
 use foldhash::HashMap;
 use staddle_catalog::{Numeric, SqlType};
 use staddle_storage::shred::{Extracted, Shredder};
 
-use super::walk::{Document, members};
+use super::texts::Texts;
+use super::walk::{Document, visit_members};
 use super::{Json, Number, Step, write_steps};
 use crate::values::decimal::digit_count;
 use crate::values::{ColumnBuilder, Zone};
@@ -26,6 +27,8 @@ const MAX_RARITY: usize = 5;
 const MAX_TEXT_BYTES: usize = 64;
 /// Room in a wide decimal for later numbers that are larger.
 const SPARE_DIGITS: u8 = 4;
+/// So many documents stay in the processor's nearest cache, while their values are taken out a column at a time.
+const GROUP_ROWS: usize = 32;
 
 /// What the sampled rows have at one path, besides JSON's null.
 #[derive(Default)]
@@ -127,17 +130,32 @@ impl Paths {
         let steps: Vec<Step> = keys.iter().map(|key| Step::Key((*key).to_owned())).collect();
         self.columns.push((write_steps(&steps), sql_type));
     }
+}
 
-    /// Notes where each path's value starts. `numbers` has the keys' numbers by their ids in this document.
-    fn locate<'a>(&self, object: usize, value: &'a [u8], numbers: &[usize], found: &mut [Option<&'a [u8]>]) {
-        let Some(routes) = self.routes.get(object) else { return };
-        for (id, value) in members(value) {
-            match numbers.get(id).and_then(|&number| routes.get(number)) {
-                Some(&Route::Column(column)) => found[usize::from(column)] = Some(value),
-                Some(&Route::Object(inner)) => self.locate(inner.into(), value, numbers, found),
+/// Looks for the paths in one document.
+struct Search<'p, 'a> {
+    routes: &'p [Vec<Route>],
+    /// The keys' numbers, by their ids in the document.
+    numbers: &'p [usize],
+    /// For each column, where its value starts in each row of a group.
+    found: &'p mut [[&'a [u8]; GROUP_ROWS]],
+    row: usize,
+}
+
+impl<'a> Search<'_, 'a> {
+    fn locate(&mut self, object: usize, value: &'a [u8]) {
+        let (Some(routes), numbers, row) = (self.routes.get(object), self.numbers, self.row % GROUP_ROWS) else {
+            return;
+        };
+        visit_members(
+            value,
+            #[inline(always)]
+            |id, value| match numbers.get(id).and_then(|&number| routes.get(number)) {
+                Some(&Route::Column(column)) => self.found[usize::from(column)][row] = value,
+                Some(&Route::Object(inner)) => self.locate(inner.into(), value),
                 _ => {}
-            }
-        }
+            },
+        );
     }
 }
 
@@ -160,6 +178,11 @@ pub fn choose_shredder(documents: &ArrayRef) -> Box<dyn Shredder> {
     Box::new(paths)
 }
 
+enum Shred<'a> {
+    Text(Texts<'a>),
+    Other(Box<Filling>),
+}
+
 struct Filling {
     builder: ColumnBuilder,
     sql_type: SqlType,
@@ -170,15 +193,26 @@ struct Filling {
 }
 
 impl Filling {
-    fn new(sql_type: SqlType) -> Self {
-        let (builder, scale) = (ColumnBuilder::new(sql_type, Zone::UTC), sql_type.as_numeric().map(|held| held.scale));
+    fn new(sql_type: SqlType, rows: usize) -> Self {
+        let (mut builder, scale) =
+            (ColumnBuilder::new(sql_type, Zone::UTC), sql_type.as_numeric().map(|held| held.scale));
+        builder.reserve(rows);
         Self { builder, sql_type, scale, has_misfit: false, is_padded: false }
+    }
+
+    /// A value is empty where its document has none.
+    fn fill<'a>(&mut self, documents: &[Option<Document<'a>>], values: &[&'a [u8]]) {
+        for (document, value) in documents.iter().zip(values) {
+            match document {
+                Some(document) if !value.is_empty() => self.push(&document.decode(value)),
+                _ => self.builder.push_null(),
+            }
+        }
     }
 
     #[inline(always)]
     fn push(&mut self, json: &Json<'_>) {
         let is_pushed = match json {
-            Json::String(text) if matches!(self.sql_type, SqlType::Text) => self.builder.push_string(text).is_ok(),
             Json::Bool(value) if matches!(self.sql_type, SqlType::Bool) => {
                 self.builder.push_native(u8::from(*value));
                 true
@@ -213,23 +247,37 @@ impl Shredder for Paths {
     }
 
     fn extract(&self, documents: &ArrayRef) -> Vec<Extracted> {
-        let mut columns: Vec<Filling> = self.columns.iter().map(|(_, sql_type)| Filling::new(*sql_type)).collect();
-        columns.iter_mut().for_each(|column| column.builder.reserve(documents.len()));
-        let mut found = vec![None; columns.len()];
+        let documents = documents.as_binary_view();
+        let start = |(_, sql_type): &(String, SqlType)| match sql_type {
+            SqlType::Text => Shred::Text(Texts::new(documents)),
+            other => Shred::Other(Box::new(Filling::new(*other, documents.len()))),
+        };
+        let mut columns: Vec<Shred> = self.columns.iter().map(start).collect();
+        let mut found = vec![[[].as_slice(); GROUP_ROWS]; columns.len()];
         // Most documents have the same keys as some before them.
         let mut numbered: HashMap<&[u8], Vec<usize>> = HashMap::default();
-        for bytes in documents.as_binary_view().iter() {
-            let Some(document) = bytes.and_then(Document::open) else {
-                columns.iter_mut().for_each(|column| column.builder.push_null());
-                continue;
-            };
-            let number = |name| self.keys.get(name).copied().unwrap_or(usize::MAX);
-            let numbers = numbered.entry(document.metadata()).or_insert_with(|| document.names().map(number).collect());
-            self.locate(0, document.root, numbers, &mut found);
-            for (column, value) in columns.iter_mut().zip(&mut found) {
-                column.push(&value.take().map_or(Json::Null, |value| document.decode(value)));
+        let (mut rest, mut group) = (documents.iter(), Vec::with_capacity(GROUP_ROWS));
+        for first_row in (0..documents.len()).step_by(GROUP_ROWS) {
+            group.clear();
+            group.extend(rest.by_ref().take(GROUP_ROWS).map(|bytes| bytes.and_then(Document::open)));
+            for (row, document) in group.iter().enumerate().filter_map(|(row, document)| Some((row, (*document)?))) {
+                let number = |name| self.keys.get(name).copied().unwrap_or(usize::MAX);
+                let numbers =
+                    numbered.entry(document.metadata()).or_insert_with(|| document.names().map(number).collect());
+                Search { routes: &self.routes, numbers, found: &mut found, row }.locate(0, document.root);
+            }
+            for (column, values) in columns.iter_mut().zip(&mut found) {
+                match column {
+                    Shred::Text(texts) => texts.fill(first_row, values),
+                    Shred::Other(filling) => filling.fill(&group, values),
+                }
+                values.fill(&[]);
             }
         }
-        columns.into_iter().map(Filling::finish).collect()
+        let finish = |column| match column {
+            Shred::Text(texts) => texts.finish(),
+            Shred::Other(filling) => filling.finish(),
+        };
+        columns.into_iter().map(finish).collect()
     }
 }

@@ -3,7 +3,7 @@
 
 use std::cmp::Ordering;
 
-use super::encoder::{ARRAY, OBJECT};
+use super::layout::{ARRAY, OBJECT};
 use super::{Json, Number, Step, parse_index, position};
 use crate::values::views::short_word;
 
@@ -110,7 +110,7 @@ impl<'a> Document<'a> {
         Some((key, items.value(position)?))
     }
 
-    /// Short strings and integers, which most values are, need no look at the metadata.
+    /// Short strings, booleans and integers, which most values are, need no look at the metadata.
     #[inline(always)]
     pub fn decode(self, value: &'a [u8]) -> Json<'a> {
         match value {
@@ -120,6 +120,7 @@ impl<'a> Document<'a> {
             {
                 Json::String(text)
             }
+            [header @ (4 | 8), ..] => Json::Bool(*header == 4),
             // Of one, two, four or eight bytes.
             [header, rest @ ..]
                 if let (0, kind @ 3..=6) = (header & 3, header >> 2)
@@ -162,6 +163,20 @@ impl<'a> Document<'a> {
 pub(super) fn members(value: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     let object = Items::of(value).filter(|items| items.is_object);
     (0..object.map_or(0, |object| object.count)).map_while(move |at| object?.ids.get(at).zip(object?.value(at)))
+}
+
+/// [`members`], with a loop of its own for each of the usual widths.
+#[inline(always)]
+pub(super) fn visit_members<'a>(value: &'a [u8], mut visit: impl FnMut(usize, &'a [u8])) {
+    let Some(Items { is_object: true, ids, offsets, values, .. }) = Items::of(value) else { return };
+    let mut at = |id: &u8, offset: u16| visit(usize::from(*id), values.get(usize::from(offset)..).unwrap_or_default());
+    match (ids.width, offsets.width) {
+        (1, 1) => ids.bytes.iter().zip(offsets.bytes).for_each(|(id, offset)| at(id, (*offset).into())),
+        (1, 2) => {
+            ids.bytes.iter().zip(offsets.bytes.as_chunks().0).for_each(|(id, it)| at(id, u16::from_le_bytes(*it)))
+        }
+        _ => members(value).for_each(|(id, member)| visit(id, member)),
+    }
 }
 
 /// Whether it is an object, and how many members or elements it has. `None` for a scalar.
