@@ -1,7 +1,7 @@
 //! The pages of one column of integers or strings, in one row group.
 //!
 //! Values become codes in a dictionary until that is full. From then on integers are written as differences, and
-//! strings as their lengths followed by their bytes. A page ends while it is still in the processor's cache.
+//! strings as their lengths followed by their bytes, less what they share with the string before if that is much. A page ends while it is still in the processor's cache.
 
 use std::ops::Range;
 
@@ -18,6 +18,7 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::dictionary::Dictionary;
 use super::packing::{write_codes, write_deltas, write_presence};
+use super::prefixes::{share_much, shared_bytes};
 use crate::BATCH_ROWS;
 use crate::stats::ColumnStats;
 use crate::types::Integer;
@@ -26,9 +27,9 @@ const PAGE_BYTES: usize = 192 << 10;
 const MAX_HEADER_BYTES: usize = 48;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Effort {
-    Quick,
-    Thorough,
+pub enum Codec {
+    Lz4,
+    Zstd,
 }
 
 /// What the chunks of a file share.
@@ -41,15 +42,13 @@ pub struct Compressor {
 
 impl Compressor {
     /// What is in `plain`.
-    fn compress(&mut self, effort: Effort) -> Result<Bytes> {
+    fn compress(&mut self, codec: Codec) -> Result<Bytes> {
         let room = lz4_flex::block::get_maximum_output_size(self.plain.len())
             .max(zstd::zstd_safe::compress_bound(self.plain.len()));
         self.compressed.resize(room.max(self.compressed.len()), 0);
-        let length = match effort {
-            Effort::Quick => {
-                lz4_flex::compress_into(&self.plain, &mut self.compressed).map_err(std::io::Error::other)?
-            }
-            Effort::Thorough => {
+        let length = match codec {
+            Codec::Lz4 => lz4_flex::compress_into(&self.plain, &mut self.compressed).map_err(std::io::Error::other)?,
+            Codec::Zstd => {
                 self.zstd.set_compression_level(1)?;
                 self.zstd.compress_to_buffer(&self.plain, self.compressed.as_mut_slice())?
             }
@@ -60,7 +59,7 @@ impl Compressor {
 
 pub struct Chunk {
     descriptor: ColumnDescPtr,
-    effort: Effort,
+    codec: Codec,
     dictionary: Dictionary,
     /// Whether values still go into the dictionary.
     is_coding: bool,
@@ -70,6 +69,8 @@ pub struct Chunk {
     /// For each value there, its code, itself or its length.
     numbers: Vec<i64>,
     bytes: Vec<u8>,
+    /// If the page leaves out what a string shares with the one before: how much that is for each, and the last string.
+    prefixes: Option<(Vec<i64>, Vec<u8>)>,
 }
 
 #[inline(always)]
@@ -78,9 +79,19 @@ fn present_rows(rows: usize, nulls: Option<&NullBuffer>) -> impl Iterator<Item =
 }
 
 impl Chunk {
-    pub fn new(descriptor: ColumnDescPtr, effort: Effort, is_coding: bool) -> Self {
+    pub fn new(descriptor: ColumnDescPtr, codec: Codec, is_coding: bool) -> Self {
         let (dictionary, pages, numbers, bytes) = Default::default();
-        Self { descriptor, effort, dictionary, is_coding, pages, present: BooleanBufferBuilder::new(0), numbers, bytes }
+        Self {
+            descriptor,
+            codec,
+            dictionary,
+            is_coding,
+            pages,
+            present: BooleanBufferBuilder::new(0),
+            numbers,
+            bytes,
+            prefixes: None,
+        }
     }
 
     /// Each method that writes says whether there may be a value that the chunk did not have.
@@ -114,15 +125,26 @@ impl Chunk {
         if let Some(has_new) = self.write_coded(rows, nulls, code, compressor)? {
             return Ok(has_new);
         }
-        let mut first = 0;
+        if self.numbers.is_empty() {
+            self.prefixes = share_much(present_rows(rows, nulls).map(&value)).then(Default::default);
+        }
+        let (mut first, mut before) = (0, None);
         for row in present_rows(rows, nulls) {
-            let value = value(row);
+            let mut value = value(row);
+            if let Some((lengths, last)) = &mut self.prefixes {
+                let shared = shared_bytes(before.replace(value).unwrap_or(last), value);
+                lengths.push(shared as i64);
+                value = &value[shared..];
+            }
             self.numbers.push(value.len() as i64);
             self.bytes.extend_from_slice(value);
             if self.bytes.len() >= PAGE_BYTES {
                 self.end_rows(first..row + 1, nulls, compressor)?;
-                first = row + 1;
+                (first, before) = (row + 1, None);
             }
+        }
+        if let (Some((_, last)), Some(before)) = (&mut self.prefixes, before) {
+            before.clone_into(last);
         }
         self.end_rows(first..rows, nulls, compressor).map(|()| true)
     }
@@ -185,9 +207,13 @@ impl Chunk {
         let encoding = match self.descriptor.physical_type() {
             _ if self.numbers.is_empty() => Encoding::PLAIN,
             _ if self.is_coding => Encoding::RLE_DICTIONARY,
+            Type::BYTE_ARRAY if self.prefixes.is_some() => Encoding::DELTA_BYTE_ARRAY,
             Type::BYTE_ARRAY => Encoding::DELTA_LENGTH_BYTE_ARRAY,
             _ => Encoding::DELTA_BINARY_PACKED,
         };
+        if let Some((lengths, _)) = self.prefixes.as_mut().map(std::mem::take).filter(|(it, _)| !it.is_empty()) {
+            write_deltas(&lengths, true, plain);
+        }
         match encoding {
             Encoding::PLAIN => {}
             Encoding::RLE_DICTIONARY => write_codes(&self.numbers, plain),
@@ -196,7 +222,7 @@ impl Chunk {
         plain.append(&mut self.bytes);
         self.numbers.clear();
         let page = Page::DataPage {
-            buf: compressor.compress(self.effort)?,
+            buf: compressor.compress(self.codec)?,
             num_values: present.len() as u32,
             encoding,
             def_level_encoding: Encoding::RLE,
@@ -219,7 +245,7 @@ impl Chunk {
         let Dictionary { page, entries, .. } = std::mem::take(&mut self.dictionary);
         if entries > 0 {
             compressor.plain.clone_from(&page);
-            let (buf, encoding) = (compressor.compress(self.effort)?, Encoding::PLAIN);
+            let (buf, encoding) = (compressor.compress(self.codec)?, Encoding::PLAIN);
             let first = Page::DictionaryPage { buf, num_values: entries, encoding, is_sorted: false };
             self.pages.insert(0, CompressedPage::new(first, page.len()));
         }
@@ -232,9 +258,9 @@ impl Chunk {
         let written = self.pages.drain(..).map(|page| writer.write_page(page)).collect::<Result<Vec<_>>>()?;
         let out = out.into_inner()?;
         let metadata = ColumnChunkMetaData::builder(self.descriptor.clone())
-            .set_compression(match self.effort {
-                Effort::Quick => Compression::LZ4_RAW,
-                Effort::Thorough => Compression::ZSTD(ZstdLevel::default()),
+            .set_compression(match self.codec {
+                Codec::Lz4 => Compression::LZ4_RAW,
+                Codec::Zstd => Compression::ZSTD(ZstdLevel::default()),
             })
             .set_encodings(encodings)
             .set_num_values(rows as i64)

@@ -7,6 +7,7 @@
 mod chunk;
 mod dictionary;
 mod packing;
+mod prefixes;
 
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ use parquet::file::writer::SerializedFileWriter;
 use staddle_catalog::{SqlType, format};
 use xxhash_rust::xxh3::xxh3_64;
 
-use self::chunk::{Chunk, Compressor, Effort};
+use self::chunk::{Chunk, Codec, Compressor};
 use self::dictionary::Dictionary;
 use crate::sketch::Sketch;
 use crate::stats::{ColumnStats, integer_extremes};
@@ -132,11 +133,11 @@ impl FileEncoder {
             let manner = match (field.data_type(), own[0].physical_type()) {
                 (DataType::List(_), _) => None,
                 // Packed integers have little left for zstd to find.
-                (_, Type::INT32 | Type::INT64) => Some((Effort::Quick, is_sparse(&first_values))),
-                (_, Type::BYTE_ARRAY) => Some((Effort::Thorough, true)),
+                (_, Type::INT32 | Type::INT64) => Some((Codec::Lz4, is_sparse(&first_values))),
+                (_, Type::BYTE_ARRAY) => Some((Codec::Zstd, true)),
                 _ => None,
             };
-            let chunk = |leaf| manner.map(|(effort, is_coding)| Chunk::new(leaf, effort, is_coding));
+            let chunk = |leaf| manner.map(|(codec, is_coding)| Chunk::new(leaf, codec, is_coding));
             let (leaves, chunks) = (own.len(), own.into_iter().filter_map(chunk).collect());
             let (in_group, in_file) = Default::default();
             columns.push(Column { field, sql_type, leaves, chunks, in_group, in_file });
@@ -252,12 +253,16 @@ mod tests {
             let mut random = SmallRng::seed_from_u64(seed);
             let mut next = || stretches(&mut random, rows).into_iter();
             let text = |number: i64| format!("{}{number}", ["", "é", "\u{10ffff}"][number as usize % 3].repeat(11));
-            let columns: [(SqlType, ArrayRef); 5] = [
+            // Neighbours can part in the middle of a character.
+            let address =
+                |number: i64| format!("https://shop.example/catalog/{}{number}", ["é", "è", ""][number as usize % 3]);
+            let columns: [(SqlType, ArrayRef); 6] = [
                 (SqlType::Int2, Arc::new(Int16Array::from_iter(next().map(|it| it.map(|it| it as i16))))),
                 (SqlType::Int4, Arc::new(Int32Array::from_iter(next().map(|it| it.map(|it| it as i32))))),
                 (SqlType::Float8, Arc::new(arrow::array::Float64Array::from_iter(next().map(|it| Some(it? as f64))))),
                 (SqlType::Int8, Arc::new(Int64Array::from_iter(next()))),
                 (SqlType::Text, Arc::new(StringViewArray::from_iter(next().map(|it| it.map(text))))),
+                (SqlType::Varchar(None), Arc::new(StringViewArray::from_iter(next().map(|it| it.map(address))))),
             ];
             let input = |(sql_type, values): &(SqlType, ArrayRef)| Input {
                 field: Arc::new(Field::new(sql_type.to_string(), stored_type(*sql_type), true)),
