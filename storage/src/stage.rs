@@ -3,6 +3,7 @@
 mod cloud;
 mod columnar;
 mod history;
+mod nested;
 mod stream;
 
 use std::sync::Arc;

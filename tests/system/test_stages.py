@@ -243,8 +243,22 @@ def test_hidden_folders_hold_no_data_unless_named(db: Connection, stage: Stage) 
     assert column(db, "SELECT n FROM @files/_temporary/") == [2]
 
 
+def test_nested_columns_are_documents(db: Connection, stage: Stage) -> None:
+    order = {"id": 2**62 + 1, "price": Decimal("1.10"), "day": date(2030, 1, 31), "items": [{"sku": 'a"\n'}, None]}
+    labels = pa.array([[("k", 1.5)], None], pa.map_(pa.string(), pa.float64()))
+    stage.put("a.parquet", parquet(n=[1, 2], sale=[order, None], labels=labels, grid=[[[1], []], [None]]))
+    db.execute("CREATE OR REPLACE TABLE t (n int, sale variant, labels variant, grid jsonb); COPY INTO t FROM @files")
+    sale = r'{"id": 4611686018427387905, "day": "2030-01-31", "items": [{"sku": "a\"\n"}, null], "price": 1.10}'
+    for source in ("t", "@files"):
+        found = rows(db, f"SELECT sale::text, labels:k::float8, grid FROM {source} ORDER BY n")
+        assert found == [(sale, 1.5, [[1], []]), (None, None, [None])]
+    stage.put("b.parquet", parquet(sale=[{"price": float("nan")}]))
+    with fails("22003", "sale", "b.parquet"):
+        db.execute("COPY INTO t FROM @files")
+
+
 def test_a_column_that_cannot_be_read_matters_only_if_used(db: Connection, stage: Stage) -> None:
-    stage.put("a.parquet", parquet(tags=[{"a": "x"}], n=[7]))
+    stage.put("a.parquet", parquet(tags=[{"a": b"x"}], n=[7]))
     assert column(db, "SELECT n FROM @files") == [7]
     with fails("0A000", "tags"):
         db.execute("SELECT * FROM @files")

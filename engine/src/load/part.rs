@@ -27,6 +27,7 @@ use super::spelling::Spelling;
 use super::window::{MAX_RECORD_BYTES, Window, count_lines, too_long};
 use super::{Layout, Syntax, check_values, exact};
 use crate::error::ForClient;
+use crate::functions::cast;
 use crate::values::Zone;
 
 /// The rejected rows that one worker keeps for one statement, and how much of each. All are counted.
@@ -82,7 +83,8 @@ impl Reading {
     }
 
     fn schema(&self, width: usize) -> Arc<Schema> {
-        let field = |field: &Field| arrow::datatypes::Field::new(&field.name, arrow_type(field.held), true);
+        let read_as = |held| arrow_type(if held == SqlType::Jsonb { SqlType::Text } else { held });
+        let field = |field: &Field| arrow::datatypes::Field::new(&field.name, read_as(field.held), true);
         Arc::new(Schema::new(self.fields[..width].iter().map(field).collect::<Vec<_>>()))
     }
 }
@@ -148,8 +150,10 @@ impl Part {
         let convert = move |batch: Result<RecordBatch>| -> Result<Columns> {
             let batch = batch?;
             let columns = batch.columns().iter().zip(&reading.fields).map(|(array, field)| {
-                let converted =
-                    check_values(array).and_then(|()| exact::convert(array, field.held, field.sql_type, reading.zone));
+                let converted = check_values(array).and_then(|()| match field.held {
+                    SqlType::Jsonb => cast::assign(array, SqlType::Text, SqlType::Jsonb, reading.zone),
+                    held => exact::convert(array, held, field.sql_type, reading.zone),
+                });
                 converted.map_err(|error| error.context(format!("reading \"{url}\", column {}", field.name)))
             });
             Ok((columns.collect::<Result<_>>()?, batch.num_rows()))
@@ -166,7 +170,7 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + '
 fn stream(part: TextPart, report: impl FnOnce(PartReport) + Send + 'static) -> BoxStream<'static, Result<Columns>> {
     let batches = futures::stream::try_unfold((part, report), |(mut part, report)| async move {
         // On this thread, whose cache then has the rows when they are written.
-        let Some(batch) = tokio::task::block_in_place(|| part.next_batch())? else {
+        let Some(batch) = part.next_batch()? else {
             report(part.into_report());
             return Ok(None);
         };
@@ -324,7 +328,7 @@ impl TextPart {
 
     /// Says where an error is, given the part's lines before it.
     fn placed(&self, error: Error, lines: u64, value: Option<(String, String)>) -> Error {
-        let Ok(earlier) = self.lines_before() else { return error };
+        let Ok(earlier) = tokio::task::block_in_place(|| self.lines_before()) else { return error };
         let line = earlier + lines + 1;
         let value = value.map_or(String::new(), |(column, value)| format!(", column {column}: \"{value}\""));
         let may_be_header = line == 1 && !self.records.layout.is_json() && error.hint.is_none();

@@ -23,6 +23,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use staddle_catalog::{Error, Numeric, NumericStyle, Result, SqlType, bail, error};
 
+use super::nested::{fits_json, json_text};
 use super::{StageReader, StagedFile};
 use crate::BATCH_ROWS;
 use crate::bucket::failure;
@@ -55,7 +56,7 @@ impl StageReader {
     }
 
     /// Reads some row groups. Each of `columns` is a position in the file, and comes out
-    /// as the matching field of `schema`.
+    /// as the matching field of `schema`. For documents that must be text.
     pub async fn read(
         &self,
         file: &StagedFile,
@@ -148,6 +149,9 @@ fn round_nanos(array: &ArrayRef) -> ArrayRef {
 }
 
 fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, arrow::error::ArrowError> {
+    if array.data_type().is_nested() && !wanted.is_nested() {
+        return json_text(array);
+    }
     let array = cast_with_options(array, wanted, &CastOptions { safe: false, ..CastOptions::default() })?;
     Ok(match wanted {
         DataType::Float32 => Arc::new(
@@ -185,7 +189,7 @@ fn sql_type(field: &Field) -> Result<SqlType> {
         DataType::List(element) => single(element.data_type()).map(SqlType::array),
         _ => single(held),
     };
-    known.ok_or_else(|| {
+    known.or_else(|| fits_json(held).then_some(SqlType::Jsonb)).ok_or_else(|| {
         Error::unsupported(format_args!("the type of Parquet column \"{}\"", field.name()))
             .detail(format!("It is {held}."))
     })

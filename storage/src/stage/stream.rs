@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Buf;
+use futures::FutureExt;
 use object_store::path::Path;
 use object_store::{GetOptions, GetResultPayload, ObjectStore};
 use staddle_catalog::{Compression, Error, Result, error};
 use tokio::runtime::Handle;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, block_in_place};
 
 use super::{StageReader, StagedFile};
 use crate::bucket::failure;
@@ -32,7 +33,7 @@ struct Blocks {
 }
 
 impl StageReader {
-    /// To be read on one of the runtime's blocking threads. It fails if the file has changed since it was listed.
+    /// To be read on one of the runtime's threads. It fails if the file has changed since it was listed.
     pub fn bytes(&self, file: &StagedFile, range: Range<u64>) -> Input {
         let (store, file) = (Arc::clone(self.store()), file.clone());
         let block = (Box::new(io::empty()) as Input).take(0);
@@ -72,8 +73,11 @@ async fn fetch(store: Arc<dyn ObjectStore>, file: StagedFile, range: Range<u64>)
 impl Read for Blocks {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         if self.block.limit() == 0 {
-            let Some(request) = self.ahead.take().or_else(|| self.request()) else { return Ok(0) };
-            self.block = Handle::current().block_on(request).map_err(io::Error::other)?.map_err(io::Error::other)?;
+            let Some(mut request) = self.ahead.take().or_else(|| self.request()) else { return Ok(0) };
+            // Handing the thread's other tasks over leaves a core idle for a moment, so only if there is a wait.
+            let fetched =
+                (&mut request).now_or_never().unwrap_or_else(|| block_in_place(|| Handle::current().block_on(request)));
+            self.block = fetched.map_err(io::Error::other)?.map_err(io::Error::other)?;
             self.blocks_read += 1;
             if self.blocks_read > 2 {
                 self.ahead = self.request();
