@@ -31,6 +31,7 @@ from tests.system.visitors import over_flight, over_http
         "EXPLAIN ALTER USER {user} PASSWORD '{word}'",
         "CREATE STAGE s URL = 'file:///' CREDENTIALS = (AWS_SECRET_KEY = '{word}')",
         "CREATE STORAGE INTEGRATION {user} ALLOWED_LOCATIONS = ('s3://a/') ENDPOINT = 'http://u:{word}@127.0.0.1:1'",
+        "CREATE STAGE s URL = 's3://key:{word}@shop/in/' STORAGE_INTEGRATION = lake",
         "COPY INTO t FROM @files CREDENTIALS = (AWS_SECRET_KEY = '{word}')",
     ],
 )

@@ -13,7 +13,7 @@ use url::Url;
 
 use super::scope::{Relation, Typed};
 use super::{Binder, refuse};
-use crate::parse::StagePath;
+use crate::parse::{StagePath, has_login};
 use crate::resources::{Need, not_fetched, whole_path_pattern};
 
 /// What a path in a stage gives to read.
@@ -29,7 +29,7 @@ impl DataFiles {
     pub fn check_found(&self) -> Result<()> {
         if self.files.is_empty() && self.iceberg.is_none() {
             return Err(error!(UndefinedFile, "no files found at \"{}\"", self.location.url)
-                .hint("LIST @stage shows what a stage holds."));
+                .hint("LIST @stage shows what a stage holds. A PATTERN must match the whole path within the stage."));
         }
         Ok(())
     }
@@ -54,6 +54,10 @@ fn matching(listing: &[StagedFile], stage: &Stage, pattern: Option<&str>) -> Res
 
 /// A stage's location must end with a slash, or `s3://shop/a` would reach `s3://shop/ab`.
 pub fn folder_url(text: &str) -> Result<Url> {
+    if has_login(text) {
+        return Err(error!(InvalidParameterValue, "a location cannot have a user, a password or a port")
+            .hint("Give them as the storage integration's CREDENTIALS and ENDPOINT."));
+    }
     let url = Url::parse(&format!("{}/", text.strip_suffix('/').unwrap_or(text))).map_err(|cause| {
         error!(InvalidParameterValue, "invalid URL \"{text}\": {cause}")
             .hint("Use s3://bucket/prefix/, gs://bucket/prefix/, az://container/prefix/ or file:///path/.")

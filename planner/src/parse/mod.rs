@@ -36,7 +36,7 @@ pub use self::modification::*;
 pub use self::policy::*;
 pub(crate) use self::relations::rename_relations;
 pub(crate) use self::respell::marker;
-pub use self::secrets::before_secret;
+pub use self::secrets::{before_secret, has_login};
 pub use self::statement::*;
 pub use self::table::*;
 pub(crate) use self::tokens::{STAGE_QUOTE, too_complex};

@@ -8,6 +8,7 @@ impl Statement {
     fn may_hold_secret(&self) -> bool {
         match self {
             Self::Explain { statement, .. } => statement.may_hold_secret(),
+            Self::Definition(Definition::Create { what: Creation::Stage { url, .. }, .. }) => has_login(url),
             Self::Definition(definition) => matches!(
                 definition,
                 Definition::CreateRole { .. }
@@ -18,6 +19,11 @@ impl Statement {
             _ => false,
         }
     }
+}
+
+/// As in `s3://key:secret@bucket/`. The secret may have a slash in it, so either sign will do.
+pub fn has_login(url: &str) -> bool {
+    url.split_once("://").and_then(|(_, rest)| rest.split('/').next()).is_some_and(|host| host.contains([':', '@']))
 }
 
 /// The start of the text, if the rest may hold a secret. `statement` is absent if the text could not be read.
@@ -34,5 +40,7 @@ pub fn before_secret<'a>(text: &'a str, statement: Option<&Statement>) -> Option
     // These may be followed by a secret without quotes.
     let words =
         after(&[" password ", " password=", " credentials ", " credentials=", " identified by "]).map(|end| end - 1);
-    strings.chain(words).min().map(|end| text[..end].trim_end())
+    let urls =
+        lower.match_indices("://").map(|(at, _)| at).find(|at| has_login(&lower[*at..]) && lower[*at..].contains('@'));
+    strings.chain(words).chain(urls).min().map(|end| text[..end].trim_end())
 }
