@@ -77,8 +77,9 @@ impl FileFormat {
     /// Without a `TYPE`, the extension decides.
     pub fn kind_of(&self, path: &str) -> Result<FileKind> {
         self.kind.or_else(|| FileKind::named(&extension(path)?)).ok_or_else(|| {
-            error!(FeatureNotSupported, "the format of \"{path}\" is not known")
-                .hint("Set TYPE to CSV, TSV, JSON or PARQUET, or leave the file out with PATTERN.")
+            error!(FeatureNotSupported, "the format of \"{path}\" is not known").hint(
+                "Set TYPE to CSV, TSV, JSON or PARQUET if it is one of those. In a stage, PATTERN can leave it out.",
+            )
         })
     }
 

@@ -106,6 +106,7 @@ async fn load_table(
         }
         let plural = if rows == 1 { "" } else { "s" };
         report += &format!("Loaded {rows} row{plural} from {} into {table}\n", path.display());
+        report.extend(file.title().map(|title| format!("Left out its title, which starts {title:?}\n")));
     }
     Ok(report)
 }

@@ -277,7 +277,8 @@ def test_a_file_makes_a_table_and_another_adds_to_it(api: Api, db: Connection) -
         ("a.json", b'{"id": 4, "name": "Cy"}\n'),
         ("a.parquet", parquet.getvalue()),
     ]:
-        assert api.load(name, data, table="my_orders").answer == {"table": '"my_orders"', "rows": 1, "created": None}
+        answer = api.load(name, data, table="my_orders").answer
+        assert answer == {"table": '"my_orders"', "rows": 1, "created": None, "title": None}
     assert rows(db, "TABLE my_orders ORDER BY id") == [(1, "Ann"), (2, None), (3, "Bo"), (4, "Cy"), (5, "Di")]
 
 

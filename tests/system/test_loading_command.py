@@ -31,6 +31,7 @@ def test_each_file_makes_a_table_and_then_adds_to_it(db: Connection, load: Load)
     first = load(files)
     assert (first.returncode, first.stderr) == (0, "")
     assert '"price" numeric' in first.stdout and "Loaded 2 rows from file0-clean.csv" in first.stdout
+    assert 'Left out its title, which starts "Sales report"' in first.stdout
     assert "CREATE" not in load(files).stdout
     for name in files:
         table = name.partition(".")[0].replace("-", "_")

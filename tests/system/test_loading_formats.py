@@ -30,6 +30,7 @@ SAVED: dict[str, str | bytes] = {
     "months.csv": CLEAN.replace("2030-01-31", "31 Jan 2030").replace("2030-02-01", '"Feb 1, 2030"'),
     "title.csv": "Sales report\n\n" + CLEAN,
     "padded_title.csv": "Sales report,,,\n,,,\n" + CLEAN,
+    "labelled.csv": "Account:,12345\nCurrency:,EUR\n\n" + CLEAN,
     "announced.csv": "sep=:\r\n" + CLEAN.replace(",", ":"),
     "blanks.csv": CLEAN.replace("\n", "\n\n") + ",,,\n",
     "spaces.csv": CLEAN.replace(",", " , "),
@@ -53,10 +54,11 @@ def test_every_saving_gives_the_same_table(db: Connection, tmp_path: Path, name:
 @pytest.mark.parametrize(
     ("content", "sqlstate", "option", "setting", "expected"),
     [
-        (b"v\n01/02/2030\n", "22007", "DATE_FORMAT", "DD/MM/YYYY", date(2030, 2, 1)),
-        (b"v;w\n1.234;x\n", "22P02", "DECIMAL_SEPARATOR", ",", 1234),
-        (b'v,w\n"1,234",x\n', "22P02", "DECIMAL_SEPARATOR", ",", Decimal("1.234")),
-        (b"v\ncaf\xe9\n", "22021", "ENCODING", "windows-1252", "café"),
+        (b"v\n01/02/2030\n", "22007", "DATE_FORMAT", "DD/MM/YYYY", [date(2030, 2, 1)]),
+        (b"v;w\n1.234;x\n", "22P02", "DECIMAL_SEPARATOR", ",", [1234]),
+        (b'v,w\n"1,234",x\n', "22P02", "DECIMAL_SEPARATOR", ",", [Decimal("1.234")]),
+        (b'v,w\n1.250,x\n"1,5",y\n', "22P02", "DECIMAL_SEPARATOR", ",", [1250, Decimal("1.5")]),
+        (b"v\ncaf\xe9\n", "22021", "ENCODING", "windows-1252", ["café"]),
     ],
 )
 def test_what_is_ambiguous_names_the_option_that_settles_it(
@@ -66,7 +68,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(
     with fails(sqlstate, "a.csv", "line 2", option):
         db.execute("SELECT v FROM @files")
     stage(db, tmp_path, {}, f"{option} = '{setting}'")
-    assert column(db, "SELECT v FROM @files") == [expected]
+    assert column(db, "SELECT v FROM @files") == expected
 
 
 def test_values_stay_as_they_are_written(db: Connection, tmp_path: Path) -> None:
@@ -129,11 +131,48 @@ def test_a_late_row_of_another_type_is_an_error(db: Connection, tmp_path: Path, 
         db.execute("SELECT sum(n) FROM @files")
 
 
-@pytest.mark.parametrize("text", ["Ann,,\nBo,Rome,x\nCy,Oslo,y\n", "name\nLee, Ann\nRuiz, Bo\nWu, Cy\n"])
+@pytest.mark.parametrize(
+    "text",
+    ["Ann,,\nBo,Rome,x\nCy,Oslo,y\n", "name\nLee, Ann\nRuiz, Bo\nWu, Cy\n", "full name\nLee, Ann\nRuiz, Bo\nWu, Cy\n"],
+)
 def test_a_word_above_words_is_not_dropped_as_a_title(db: Connection, tmp_path: Path, text: str) -> None:
     stage(db, tmp_path, {"a.csv": text})
     with fails("22P04"):
         db.execute("SELECT * FROM @files")
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "count"),
+    [
+        ('"","name","score"\n"1","Ann",NA\n"2","Bob",5\n"3","Cy",6\n', "c1 name score", 3),
+        (",name,score\n0,Ann,absent\n1,Bob,5\n2,Cy,6\n", "c1 name score", 3),
+        ("id,amount,\n1,2.5,\n2,later,check\n3,4,\n", "id amount c3", 3),
+        (",home city\nann,Oslo\nbob,Rome\ncy,Lima\n", "c1 home city", 3),
+        ("1,Ann,NA\n2,Bob,5\n3,Cy,7\n", "c1 c2 c3", 3),
+        ("1,5;2,5\n3,5;4,5\n6,5;7,5\n", "c1 c2", 3),
+        ('id,note\r1,"a\nb"\r2,c\r', "id note", 2),
+        ("Sales report,,\nregion,2023,2024\nN,5,7\nS,6,8\n", "region 2023 2024", 2),
+        ("Sales report\n\namount\n5\n6\n", "amount", 2),
+        ("Account:,12345\nCurrency:,EUR\n\nday,amount\n2024-01-02,5\n", "day amount", 1),
+    ],
+)
+def test_the_header_is_told_from_titles_and_from_data(
+    db: Connection, tmp_path: Path, text: str, names: str, count: int
+) -> None:
+    stage(db, tmp_path, {"a.csv": text})
+    answer = db.execute("SELECT * FROM @files")
+    assert (" ".join(each.name for each in answer.description or []), answer.rowcount) == (names, count)
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [("9007199254740993", "9007199254740993"), ("0.30000000000000004", 0.1 + 0.2), ("0.10000000000000001", 0.1)],
+)
+def test_an_exponent_makes_floats_only_of_numbers_that_keep_their_digits(
+    db: Connection, tmp_path: Path, other: str, expected: object
+) -> None:
+    stage(db, tmp_path, {"a.csv": f"n,v\n1,4.5E+12\n2,{other}\n"})
+    assert column(db, "SELECT v FROM @files WHERE n = 2") == [expected]
 
 
 @pytest.mark.parametrize("periods", [("2020", "2021"), ("2024-01-01", "2024-02-01")])
@@ -188,7 +227,9 @@ def test_a_first_row_that_is_like_the_others_is_data(db: Connection, tmp_path: P
     assert column(db, "SELECT a FROM t ORDER BY a") == ["Ann", "Bo"]
 
 
-@pytest.mark.parametrize("footer", ["Total,,3", ",TOTAL:,3\n,,\n\n", '"Grand total",,3\r\n', "Total (2 rows),,\n"])
+@pytest.mark.parametrize(
+    "footer", ["Total,,3", ",TOTAL:,3\n,,\n\n", '"Grand total",,3\r\n', "Total (2 rows),,\n", "Source: the census,,\n"]
+)
 def test_a_last_row_of_totals_is_neither_loaded_nor_dropped_unasked(
     db: Connection, tmp_path: Path, footer: str
 ) -> None:

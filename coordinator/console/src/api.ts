@@ -59,6 +59,7 @@ export interface Loaded {
   table: string;
   rows: number;
   created: string | null;
+  title: string | null;
 }
 
 const bearer = () => `Bearer ${login.get()?.token}`;

@@ -138,5 +138,5 @@ async fn load(session: &mut Session, path: &Path, table: &str, format: &FileForm
         session.copy_in(&statement, &reader.take()?).await?;
         rows = reader.rows;
     }
-    Ok(serde_json::json!({ "table": table, "rows": rows, "created": created }))
+    Ok(serde_json::json!({ "table": table, "rows": rows, "created": created, "title": file.title() }))
 }

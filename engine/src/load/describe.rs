@@ -26,7 +26,7 @@ impl Target {
         exact.or_else(|| table.iter().find(|column| column.name.eq_ignore_ascii_case(name))).ok_or_else(|| {
             error!(UndefinedColumn, "the file has a column \"{name}\" that the table lacks").hint(
                 "To load only some columns, use INSERT INTO ... SELECT ... FROM @stage. \
-                 To load a CSV file by position, set SKIP_HEADER = 1.",
+                 To load a CSV file by position, set SKIP_HEADER = 1, or HEADER = FALSE if its first row is data.",
             )
         })
     }
@@ -103,10 +103,10 @@ fn lay_out(
     while !window.is_last && !is_array && memchr::memchr2(b'\n', b'\r', &window.text).is_none() {
         window.refill()?;
     }
-    let (syntax, names, quotes_names) = match kind {
+    let (syntax, names, quotes_names, title) = match kind {
         FileKind::Json => {
             let names = table.iter().filter(|_| is_documents).map(|only| only.name.clone());
-            (json::sniff(&window.text, is_lines), names.collect::<Vec<String>>(), false)
+            (json::sniff(&window.text, is_lines), names.collect::<Vec<String>>(), false, None)
         }
         _ => {
             let mut dialect = header::dialect(&window.text, kind, &format)?;
@@ -118,7 +118,7 @@ fn lay_out(
             };
             (window.at, dialect.trims) = (head.bytes, format.trims_spaces.unwrap_or(head.is_padded));
             let names: Vec<String> = head.names.clone().unwrap_or_else(by_position);
-            (Syntax::Csv(dialect), names, head.quotes_names)
+            (Syntax::Csv(dialect), names, head.quotes_names, head.title)
         }
     };
     let head_bytes = window.at as u64;
@@ -130,6 +130,7 @@ fn lay_out(
         spellings: Vec::new(),
         is_documents,
         quotes_names,
+        title,
         head_bytes,
         head_lines: 0,
         first_row,

@@ -23,6 +23,8 @@ pub(super) struct Head {
     pub width: usize,
     /// Of the text above the first row.
     pub bytes: usize,
+    /// The start of the first line that is left out as a title.
+    pub title: Option<String>,
     pub quotes_names: bool,
     /// Whether the spaces around its fields are layout, and no part of the values.
     pub is_padded: bool,
@@ -40,6 +42,19 @@ struct Row {
 impl Row {
     fn values(&self) -> impl Iterator<Item = &String> {
         self.fields.iter().filter(|field| !field.is_empty())
+    }
+
+    /// How many values it has. A label with its value, as in `Account:,123`, counts as one.
+    fn filled(&self) -> usize {
+        match Vec::from_iter(self.values())[..] {
+            [label, value] if label.ends_with(':') && !value.ends_with(':') => 1,
+            ref values => values.len(),
+        }
+    }
+
+    /// R and pandas leave the column of row labels without a name.
+    fn lacks_only_first(&self, width: usize) -> bool {
+        self.fields.len() == width && self.fields[0].is_empty() && self.values().count() + 1 == width
     }
 
     /// To point it out in a message.
@@ -63,11 +78,19 @@ fn announced_delimiter(text: &[u8]) -> Option<(u8, usize)> {
     }
 }
 
+/// As in `1,5;2,5`: each stands between digits, and the first line has the `other` delimiter.
+fn has_only_decimal_commas(sample: &[u8], other: u8, newline: u8) -> bool {
+    let is_digit = |at: usize| sample.get(at).is_some_and(u8::is_ascii_digit);
+    sample.iter().take_while(|byte| **byte != newline).any(|byte| *byte == other)
+        && memchr::memchr_iter(b',', sample).all(|at| is_digit(at.wrapping_sub(1)) && is_digit(at + 1))
+}
+
 /// It does not trim, so that [`find`] can see the spaces.
 pub(super) fn dialect(text: &[u8], kind: FileKind, format: &FileFormat) -> Result<Dialect> {
-    let newline = if text.contains(&b'\r') && !text.contains(&b'\n') { b'\r' } else { b'\n' };
     let sample = &text[..text.len().min(SNIFFED_BYTES)];
     let quote = (!format.has_no_quotes).then_some(format.quote.unwrap_or(b'"'));
+    let is_unquoted = |end: u8| text.split(|byte| Some(*byte) == quote).step_by(2).any(|piece| piece.contains(&end));
+    let newline = if !is_unquoted(b'\n') && is_unquoted(b'\r') { b'\r' } else { b'\n' };
     // A file that starts with a quote has no stray ones, so every second piece is inside a value.
     let pieces = sample.split(|byte| Some(*byte) == quote && sample.first() == Some(byte)).step_by(2);
     let present: Vec<u8> =
@@ -75,6 +98,7 @@ pub(super) fn dialect(text: &[u8], kind: FileKind, format: &FileFormat) -> Resul
     let sniff = || match present[..] {
         [] => None,
         [only] => Some(only),
+        [b',', other] if has_only_decimal_commas(sample, other, newline) => Some(other),
         // The library would also cut at spaces and colons, which are far more often inside values.
         _ => (Sniffer::new().sniff_bytes(sample).ok())
             .map(|found| found.dialect.delimiter)
@@ -132,10 +156,19 @@ fn column_of(rows: &[Row], position: usize, format: &FileFormat) -> Evidence {
     column
 }
 
-/// Whether a column that holds numbers or dates has a word above them.
+fn is_gap(field: &String, format: &FileFormat) -> bool {
+    format.null_if.contains(field) || GAPS.iter().any(|gap| field.eq_ignore_ascii_case(gap))
+}
+
+/// The row's fields in the columns that have numbers or dates below it.
+fn above_typed<'a>(row: &'a Row, below: &'a [Row], format: &'a FileFormat) -> impl Iterator<Item = &'a String> {
+    let fields = row.fields.iter().enumerate();
+    fields.filter(|(position, _)| column_of(below, *position, format).is_typed()).map(|(_, field)| field)
+}
+
+/// Whether a column that holds numbers or dates has a word above them, and one that stands for no missing value.
 fn stands_out(row: &Row, below: &[Row], format: &FileFormat) -> bool {
-    let mut fields = row.fields.iter().enumerate();
-    fields.any(|(position, field)| is_word(field, format) && column_of(below, position, format).is_typed())
+    above_typed(row, below, format).any(|field| is_word(field, format) && !is_gap(field, format))
 }
 
 /// Whether it is the only row to have years or dates side by side, as the header of a pivoted table does.
@@ -200,9 +233,8 @@ fn looks_like_units(row: &Row, below: &[Row], format: &FileFormat) -> bool {
         if Evidence::of(field, format).is_typed() {
             return false;
         }
-        let is_gap = format.null_if.contains(field) || GAPS.iter().any(|gap| field.eq_ignore_ascii_case(gap));
         match column_of(below, position, format).is_typed() {
-            true if is_gap => return false,
+            true if is_gap(field, format) => return false,
             true => has_unit = true,
             false if field.contains(char::is_alphanumeric) && !field.starts_with(['(', '[']) => return false,
             false => {}
@@ -228,13 +260,20 @@ pub(super) fn find(window: &Window, dialect: Dialect, format: &FileFormat, table
     };
     // Only a header makes what is above it a title. Otherwise that is data, and fails if it is not.
     let is_under_title = |position: usize| {
-        let (row, above) = (&rows[position], &rows[..position]);
-        let (filled, most_above) = (row.values().count(), above.iter().map(|row| row.values().count()).max());
-        let is_sure = || !table.is_empty() || stands_out(row, &rows[position + 1..], format);
-        most_above.is_some_and(|most| most < filled && (most == 1 || is_sure()))
+        let (row, above, below) = (&rows[position], &rows[..position], &rows[position + 1..]);
+        let (filled, most_above) = (row.filled(), above.iter().map(Row::filled).max().unwrap_or(0));
+        let is_sure = || !table.is_empty() || stands_out(row, below, format);
+        let is_wider = most_above < filled && (most_above == 1 || is_sure());
+        // In a file of one column, only a phrase and a blank line make a title.
+        let is_set_off = || position == 1 && usual_width == 1 && row.follows_blank && above[0].start().contains(' ');
+        let is_like_data = || {
+            row.values().filter(|field| is_word(field, format)).count() * 2 <= filled
+                || above_typed(row, below, format).any(|field| Evidence::of(field, format).is_typed())
+        };
+        (is_wider || is_set_off() && is_sure())
             && row.fields.len() == usual_width
-            && !above.iter().any(|row| row.values().all(is_known))
-            && (!table.is_empty() || row.values().filter(|field| is_word(field, format)).count() * 2 > filled)
+            && !above.iter().any(|row| row.values().all(is_known) || row.lacks_only_first(usual_width))
+            && (!table.is_empty() || !is_like_data() || names_periods(row, below, format))
             && is_names(position)
     };
     let found = match (format.header, format.skipped_lines) {
@@ -246,10 +285,12 @@ pub(super) fn find(window: &Window, dialect: Dialect, format: &FileFormat, table
             .or_else(|| (header.is_some() || is_names(0)).then_some(0)),
     };
     // Among nothing but words, one word at the top could as well be a row's only value, or a column's name.
+    // So could a phrase, above rows such as `Smith, John`.
     if let Some(position @ 1..) = found.filter(|_| table.is_empty() && format.header.is_none())
         && !rows[position].follows_blank
         && !stands_out(&rows[position], &rows[position + 1..], format)
-        && let Some(word) = rows[..position].iter().flat_map(Row::values).find(|value| !value.contains(' '))
+        && let is_prose = rows[position].padded.contains(&true)
+        && let Some(word) = rows[..position].iter().flat_map(Row::values).find(|it| is_prose || !it.contains(' '))
     {
         return Err(error!(BadCopyFileFormat, "cannot tell whether \"{word}\" is a title or part of the table").hint(
             "Set HEADER = TRUE if it is a title above the names, HEADER = FALSE if it is data, or the DELIMITER.",
@@ -281,6 +322,7 @@ pub(super) fn find(window: &Window, dialect: Dialect, format: &FileFormat, table
         names: None,
         width: usual_width,
         bytes: top.map_or(start, |row| row.end),
+        title: found.filter(|position| *position > 0).map(|_| rows[0].start()),
         quotes_names: header.or(top).is_some_and(|row| row.is_quoted),
         is_padded: header.is_some_and(|row| row.padded.contains(&true)) || has_padding(data, usual_width),
     };

@@ -1,13 +1,14 @@
 //! What a column's values say of its type, and of how they are spelled.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use staddle_catalog::{DateOrder, FileFormat, Numeric, NumericStyle, SqlType};
 
 use super::spelling::{Mark, Numbered, Spelling, booked_negative, plain_number};
 use super::{Cell, Description, Form, fold_names};
 use crate::values::Zone;
-use crate::values::datetime::{parse_time, parse_timestamp};
+use crate::values::datetime::{iso_date, parse_time, parse_timestamp};
 
 // The kinds of value, as bits.
 const BOOLEAN: u16 = 1;
@@ -25,8 +26,8 @@ const JSON_BARE: u16 = 1 << 10;
 
 /// After this many words a column is text, and no more is to be learned.
 const ENOUGH_WORDS: u32 = 64;
-/// The digits that a double is written with.
-const FLOAT_DIGITS: usize = 17;
+/// The digits that a double always keeps, and the most that one is written with.
+const FLOAT_DIGITS: RangeInclusive<usize> = 15..=17;
 
 /// Enough to choose a type that holds every value seen.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,7 +35,8 @@ pub struct Guess {
     kinds: u16,
     whole_digits: usize,
     scale: usize,
-    significant_digits: usize,
+    /// A double would change one of the numbers.
+    outgrows_float: bool,
 }
 
 impl Guess {
@@ -42,19 +44,18 @@ impl Guess {
         self.kinds |= other.kinds;
         self.whole_digits = self.whole_digits.max(other.whole_digits);
         self.scale = self.scale.max(other.scale);
-        self.significant_digits = self.significant_digits.max(other.significant_digits);
+        self.outgrows_float |= other.outgrows_float;
     }
 
     fn of_number(plain: &str) -> Self {
         let (mantissa, exponent) = plain.trim_start_matches('-').split_once(['e', 'E']).unzip();
         let mantissa = mantissa.unwrap_or(plain.trim_start_matches('-'));
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let digits = mantissa.trim_matches(['0', '.']).bytes().filter(u8::is_ascii_digit);
         Self {
             kinds: if exponent.is_some() { NUMBER | EXPONENT } else { NUMBER },
             whole_digits: if whole.len() == 19 && plain.parse::<i64>().is_ok() { 18 } else { whole.len() },
             scale: fraction.len(),
-            significant_digits: digits.count(),
+            outgrows_float: mantissa.len() > *FLOAT_DIGITS.start() && !fits_float(plain),
         }
     }
 
@@ -73,7 +74,7 @@ impl Guess {
             NUMBER if fits(self.scale) => {
                 SqlType::Numeric(Numeric { precision, scale: self.scale as u8, style: NumericStyle::Declared })
             }
-            _ if kinds == NUMBER | EXPONENT && self.significant_digits <= FLOAT_DIGITS => SqlType::Float8,
+            _ if kinds == NUMBER | EXPONENT && !self.outgrows_float => SqlType::Float8,
             DATE => SqlType::Date,
             TIME => SqlType::Time,
             _ if kinds == DATE | CLOCK => SqlType::Timestamp,
@@ -81,6 +82,19 @@ impl Guess {
             _ => otherwise,
         })
     }
+}
+
+/// Whether the nearest double has the same digits.
+fn fits_float(plain: &str) -> bool {
+    let significant = |number: &str| -> String {
+        let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
+        mantissa.trim_matches(['-', '0', '.']).replace('.', "")
+    };
+    let digits = significant(plain);
+    let is_kept = |float: f64| {
+        significant(&format!("{float:e}")) == digits || significant(&format!("{float:.*e}", digits.len() - 1)) == digits
+    };
+    digits.len() <= *FLOAT_DIGITS.start() || FLOAT_DIGITS.contains(&digits.len()) && plain.parse().is_ok_and(is_kept)
 }
 
 /// `007` and `+47` are codes, which a number would change. So is `12E3`, unlike `1.2E3` and `12e+3`.
@@ -103,6 +117,8 @@ pub(super) struct Evidence {
     /// Each is by the decimal point, then by the comma: what the numbers are, and whether one can be read only so.
     numbers: [Guess; 2],
     needs_mark: [bool; 2],
+    /// Whether one is like `1.234`, whose point could mark thousands.
+    has_doubtful_point: bool,
     /// Whether a number could be a list, as `101,102` could, and whether one with a point or comma could not.
     has_list: bool,
     has_no_list: bool,
@@ -137,10 +153,36 @@ impl Evidence {
             }
             if is_json && is_bare {
                 self.add_json(std::str::from_utf8(value).unwrap_or("["));
-            } else if self.words < ENOUGH_WORDS {
+            } else if self.words < ENOUGH_WORDS && (format.infers_only_text || !self.add_plain(value, !is_json)) {
                 self.add(&String::from_utf8_lossy(value), !is_json, format);
             }
         }
+    }
+
+    /// A quick way for most values: ISO dates, and short numbers that can be read in only one way.
+    fn add_plain(&mut self, text: &[u8], may_be_number: bool) -> bool {
+        let whole_digits = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let scale = match &text[whole_digits..] {
+            [] => 0,
+            [b'.', fraction @ ..] if !matches!(fraction.len(), 0 | 3) && fraction.iter().all(u8::is_ascii_digit) => {
+                fraction.len()
+            }
+            _ if iso_date(text).is_some() => {
+                self.kinds |= DATE;
+                return true;
+            }
+            _ => return false,
+        };
+        let is_padded = whole_digits > 1 && text[0] == b'0';
+        if !may_be_number || whole_digits == 0 || is_padded || text.len() > *FLOAT_DIGITS.start() {
+            return false;
+        }
+        let guess = Guess { kinds: NUMBER, whole_digits, scale, outgrows_float: false };
+        self.numbers[..if scale == 0 { 2 } else { 1 }].iter_mut().for_each(|numbers| numbers.merge(guess));
+        (self.kinds, self.has_unbracketed) = (self.kinds | NUMBER, true);
+        self.needs_mark[0] |= scale > 0;
+        self.has_no_list |= scale > 0;
+        true
     }
 
     fn add_json(&mut self, value: &str) {
@@ -187,6 +229,7 @@ impl Evidence {
         }
         self.needs_mark[0] |= reads == [true, false];
         self.needs_mark[1] |= reads == [false, true];
+        self.has_doubtful_point |= reads == [true; 2] && text.contains('.');
         self.has_unbracketed |= reads != [false; 2] && !text.starts_with('(');
         if reads != [false; 2] && text.contains([',', '.']) {
             *(if may_be_list(text) { &mut self.has_list } else { &mut self.has_no_list }) = true;
@@ -258,8 +301,12 @@ pub(super) fn settle(
         let mark = match (format.decimal_comma, shown(column, |column| column.needs_mark)) {
             (None, _) if is_doubted(column) => Mark::PerhapsList,
             (Some(false), _) | (None, [true, false]) => Mark::Point,
-            // Without semicolons, another column's `1,5` is too little to make `1.234` a thousand.
-            (None, [false, true]) if usual == Mark::LikelyPoint && !column.needs_mark[1] => Mark::Unknown,
+            // Without semicolons, a `1,5` is too little to make `1.234` a thousand.
+            (None, [false, true])
+                if usual == Mark::LikelyPoint && (column.has_doubtful_point || !column.needs_mark[1]) =>
+            {
+                Mark::Unknown
+            }
             (Some(true), _) | (None, [false, true]) => Mark::Comma,
             (None, [true, true]) => Mark::Unknown,
             (None, [false, false]) => usual,

@@ -93,13 +93,22 @@ impl LocalFile {
         let reader = Arc::new(StageReader::open(&Location::local(&absolute)?)?);
         let file = reader.list().await?.pop().ok_or_else(missing)?;
         // The name that was given decides, and not that of a link's target.
-        let format = FileFormat { kind: Some(format.kind_of(&path.to_string_lossy())?), ..format.clone() };
+        let format = FileFormat {
+            kind: Some(format.kind_of(&path.file_name().unwrap_or_default().to_string_lossy())?),
+            ..format.clone()
+        };
         let description = describe(Arc::clone(&reader), file.clone(), Arc::new(format), table.into(), u64::MAX).await?;
         Ok(Self { reader, file, description })
     }
 
     pub fn rows(&self) -> u64 {
         self.description.rows()
+    }
+
+    /// The start of what is left out above the header.
+    pub fn title(&self) -> Option<&str> {
+        let Description::Text { layout, .. } = &self.description else { return None };
+        layout.title.as_deref()
     }
 
     /// A `COPY FROM STDIN`, and its data in pieces, each with its number of rows. The file must have rows.

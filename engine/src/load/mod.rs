@@ -56,6 +56,8 @@ pub struct Layout {
     is_documents: bool,
     /// Every name in the header is quoted. That is a program's habit, and a program writes no blank rows.
     quotes_names: bool,
+    /// The start of what is left out above the header.
+    title: Option<String>,
     /// The text above the first row.
     head_bytes: u64,
     head_lines: u64,

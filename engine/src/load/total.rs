@@ -24,12 +24,15 @@ const LABELS: [&str; 14] = [
     "totali",
 ];
 
+/// These come before a colon, alone in their row.
+const NOTES: [&str; 6] = ["source", "sources", "note", "notes", "quelle", "bron"];
+
 /// Where the last row that is not blank has its last value.
 pub(super) fn last_value(text: &[u8], dialect: Dialect) -> Option<usize> {
     text.iter().rposition(|byte| !byte.is_ascii_whitespace() && *byte != dialect.delimiter)
 }
 
-/// Whether its first value is a label such as `Total:`, and the others are figures.
+/// Whether its first value is a label such as `Total:`, and the others are figures, or it is just a note.
 pub(super) fn is_total(layout: &Layout, text: &[u8], cells: &[Cell]) -> bool {
     let read = |cell: &Cell| (cell.form, String::from_utf8_lossy(cell.of(text)).trim().to_lowercase());
     let mut values = cells.iter().map(read).filter(|(_, value)| !value.is_empty());
@@ -42,12 +45,14 @@ pub(super) fn is_total(layout: &Layout, text: &[u8], cells: &[Cell]) -> bool {
     let has_digit = |value: &str| value.contains(|next: char| next.is_ascii_digit());
     let others: Vec<String> = values.map(|(_, value)| value).collect();
     let (word, note) = label.split_once([':', '(']).unwrap_or((&label, ""));
-    LABELS.contains(&word.trim_end())
-        && (has_digit(note) || others.iter().any(|value| has_digit(value)))
-        && others.iter().all(|value| has_digit(value) || !value.contains(char::is_alphabetic))
+    let is_note = NOTES.contains(&word.trim_end()) && !note.is_empty() && others.is_empty() && layout.names.len() > 1;
+    is_note
+        || LABELS.contains(&word.trim_end())
+            && (has_digit(note) || others.iter().any(|value| has_digit(value)))
+            && others.iter().all(|value| has_digit(value) || !value.contains(char::is_alphabetic))
 }
 
 pub(super) fn ambiguous() -> Error {
-    error!(BadCopyFileFormat, "the last row looks like a total of the others")
+    error!(BadCopyFileFormat, "the last row looks like a total or a footnote")
         .hint("Set SKIP_TOTAL = TRUE to leave it out, or SKIP_TOTAL = FALSE if it is data.")
 }

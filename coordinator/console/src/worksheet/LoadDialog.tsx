@@ -51,6 +51,7 @@ export function LoadDialog({ file, database, onLoaded, onClose }: Props) {
             <p role="status">
               Loaded {plural(loaded.rows, "row")} into <strong>{retyped(loaded.table)}</strong>.
             </p>
+            {loaded.title && <p>Left out its title, which starts “{loaded.title}”.</p>}
             {loaded.created && <pre class="sql">{loaded.created}</pre>}
           </>
         ) : (
