@@ -26,6 +26,7 @@ pub mod runtime;
 pub mod scan;
 pub mod sort;
 mod stash;
+mod turns;
 pub mod unload;
 pub mod values;
 pub mod window;

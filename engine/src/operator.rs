@@ -41,6 +41,7 @@ use crate::route::Route;
 use crate::runtime::QueryRuntime;
 use crate::scan::{Series, StageScan, TableScan, Unnest, Values};
 use crate::sort::{Sieve, Sort};
+use crate::turns::{TURN, pause_after};
 use crate::unload::Unload;
 use crate::window::{HeldRows, MovingWindow, RunningWindow, WindowTotals};
 use crate::write::TableWrite;
@@ -316,8 +317,7 @@ impl ExecutionPlan for OperatorExec {
         let batches = batches.try_filter(move |batch| {
             rows.add(batch.num_rows());
             let has_rows = batch.num_rows() > 0;
-            // Lets other queries have the thread, and lets this one be cancelled.
-            tokio::task::coop::consume_budget().map(move |()| has_rows)
+            pause_after(TURN).map(move |()| has_rows)
         });
         // A task that died of a panic would look like the end of its rows to whoever reads them.
         let batches =

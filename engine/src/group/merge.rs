@@ -14,6 +14,7 @@ use super::{Form, Shape};
 use crate::error::out_of_memory;
 use crate::operator::{Batches, Run, in_batches};
 use crate::stash::{Bins, Piece};
+use crate::turns::{TURN, pause_after};
 
 /// Bins are merged together until they have this many rows.
 const TASK_ROWS: usize = 16 * 1024;
@@ -50,7 +51,7 @@ impl Pass {
         while let Some((form, rows)) = input.try_next().await? {
             let _busy = self.run.busy.timer();
             table.add(form, rows)?.into_iter().try_for_each(|(form, rows)| self.deal(form, rows, &mut dealt))?;
-            tokio::task::coop::consume_budget().await;
+            pause_after(TURN).await;
         }
         let _busy = self.run.busy.timer();
         if has_all && dealt.is_empty() {

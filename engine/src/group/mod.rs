@@ -34,6 +34,7 @@ use crate::Expression;
 use crate::error::ForClient;
 use crate::operator::{Batches, Run, in_batches};
 use crate::stash::{BINS, merge_bins};
+use crate::turns::{TURN, pause_after};
 
 /// With more groups than this, growing a thread's table is slower than dealing its rows out.
 const MAX_LOCAL_GROUPS: f64 = 2e6;
@@ -158,7 +159,7 @@ impl HashAggregate {
             if table.add(Form::Rows, rows)?.is_some() {
                 return Ok(None);
             }
-            tokio::task::coop::consume_budget().await;
+            pause_after(TURN).await;
         }
         table.into_totals().map(Some)
     }

@@ -17,6 +17,7 @@ use super::{HashJoin, JoinKey, Lone};
 use crate::Expression;
 use crate::operator::{Batches, Run};
 use crate::stash::{BINS, Bins, Piece, merge_bins};
+use crate::turns::{TURN, pause_after};
 
 /// Taken even if the pool has none to give, or no query could end.
 const ASSURED_BYTES: usize = 8 << 20;
@@ -37,7 +38,7 @@ async fn deal_side(
         let keys: Vec<_> = join.keys.iter().map(|key| side(key).evaluate(&rows)).collect::<Result<_>>()?;
         let hashes = hash_rows(&keys, rows.num_rows())?;
         bins.add(rows, &hashes)?;
-        tokio::task::coop::consume_budget().await;
+        pause_after(TURN).await;
     }
     bins.finish()
 }

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
@@ -31,6 +31,7 @@ use super::{PathColumn, ScanFilter, Share, metric};
 use crate::join::{FilterId, KeyFilter};
 use crate::operator::{Batches, Run};
 use crate::runtime::QueryRuntime;
+use crate::turns::{TURN, pause_after};
 
 /// A join's filter that keeps more than this share of rows costs more than it saves. It is high because a join
 /// that finds a match for every row need not copy any.
@@ -44,7 +45,7 @@ const CACHE_SHARE_AHEAD: usize = 4;
 const COLUMNS_AHEAD: RangeInclusive<usize> = 32..=512;
 const MAX_ROW_GROUPS_AHEAD: usize = 48;
 /// Starting a stage on another worker takes several turns of this one's threads, so none may be long.
-const TURN: Duration = Duration::from_micros(250);
+const SHORT_TURN: Duration = Duration::from_micros(250);
 
 /// Not stored: the `bigint` position of a row among all those in the table's files.
 pub const ROW_ID: ColumnId = 0;
@@ -115,7 +116,7 @@ impl TableScan {
             join_filters: join_filters.collect(),
             ahead: VecDeque::new(),
             current: None,
-            last_pause: (run.workers() > 1).then(Instant::now),
+            turn: if run.workers() > 1 { SHORT_TURN } else { TURN },
             counters: Counters::new(&run),
             scan: self,
             run,
@@ -200,8 +201,7 @@ struct Scanner {
     /// Dropping one stops it.
     ahead: VecDeque<SpawnedTask<Result<Fetched>>>,
     current: Option<RowGroup>,
-    /// Absent if the stage runs on one worker.
-    last_pause: Option<Instant>,
+    turn: Duration,
     counters: Counters,
 }
 
@@ -210,10 +210,7 @@ impl Scanner {
         let busy = self.run.busy.clone();
         let _busy = busy.timer();
         loop {
-            if self.last_pause.is_some_and(|last| last.elapsed() > TURN) {
-                tokio::task::yield_now().await;
-                self.last_pause = Some(Instant::now());
-            }
+            pause_after(self.turn).await;
             if let Some(group) = &mut self.current
                 && let Some(rows) = group.selection.next_batch(&mut group.cursor)
             {
@@ -236,7 +233,6 @@ impl Scanner {
             self.counters.bytes_read.add(counts.bytes_fetched);
             self.counters.cache_hits.add(counts.cache_hits);
             self.counters.cache_misses.add(counts.cache_misses);
-            tokio::task::coop::consume_budget().await;
         }
     }
 

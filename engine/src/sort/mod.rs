@@ -28,6 +28,7 @@ use crate::concat::concat_rows;
 use crate::error::{ForClient, ForDataFusion};
 use crate::operator::{Batches, Run};
 use crate::stash::{Piece, Stash, batch_bytes, compacted};
+use crate::turns::{TURN, pause_after};
 
 /// For the integers that are sorted, and those they are made from.
 const KEY_BYTES_PER_ROW: usize = 48;
@@ -125,7 +126,7 @@ async fn spill(mut sorted: Batches, stash: &mut Stash) -> Result<Vec<Piece>> {
         for start in (0..rows.num_rows()).step_by(length) {
             pieces.push(stash.spill_piece(&rows.slice(start, length.min(rows.num_rows() - start)))?);
         }
-        tokio::task::coop::consume_budget().await;
+        pause_after(TURN).await;
     }
     Ok(pieces)
 }

@@ -14,6 +14,7 @@ use crate::error::{ForClient, out_of_memory};
 use crate::group::{HashAggregate, Totals};
 use crate::operator::{Batches, Run};
 use crate::stash::{BINS, Bins, Piece, Stash};
+use crate::turns::{TURN, pause_after};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct WindowTotals(pub HashAggregate);
@@ -34,7 +35,7 @@ impl WindowTotals {
             let keys: Vec<_> = self.0.keys.iter().map(|&key| Arc::clone(rows.column(key))).collect();
             let hashes = hash_rows(&keys, rows.num_rows())?;
             bins.add(rows, &hashes)?;
-            tokio::task::coop::consume_budget().await;
+            pause_after(TURN).await;
         }
         let bin = move |pieces: Vec<Piece>| {
             let (window, run) = (Arc::clone(&self), run.clone());
