@@ -199,6 +199,10 @@ impl Executor<'_> {
         }
         let (plan, query) = (Arc::new(plan), uuid::Uuid::new_v4().to_string());
         let recording = self.recording.filter(|_| workers.is_some()).cloned();
+        recording
+            .iter()
+            .zip(self.warehouse.as_ref())
+            .for_each(|(recording, warehouse)| recording.note_plan(&plan, warehouse));
         self.coordinator.upkeep.votes.cast(&plan.filterings);
         let follower = workers
             .as_ref()
@@ -215,10 +219,6 @@ impl Executor<'_> {
             Work::Write(_) | Work::Rounds { .. } | Work::Unload(_) => rest.by_ref().try_collect().await?,
         };
         ticket.iter().for_each(Ticket::give_up_slot);
-        recording
-            .iter()
-            .zip(self.warehouse.as_ref())
-            .for_each(|(recording, warehouse)| recording.note_plan(&plan, warehouse));
         // The stream owns the ticket until it ends or is dropped.
         let measurable = recording.filter(|_| plan.is_measured).map(|recording| (recording, Arc::clone(&plan)));
         let end = futures::stream::once(async move {

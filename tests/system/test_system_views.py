@@ -96,6 +96,10 @@ def test_history_says_how_each_statement_ended(db: Connection) -> None:
         ("SELECT * FROM missing WHERE k = $1", "failed", "42P01", True, 0),
         (ENDLESS, "canceled", "57014", True, 0),
     ]
+    with fails("22012"):
+        db.execute("SELECT k / 0 FROM t")
+    cost = "SELECT warehouse, bytes_scanned > 0 FROM system.query_history WHERE query_text = 'SELECT k / 0 FROM t'"
+    assert rows(db, f"{cost} AND database_name = current_database()") == [("default", True)]
 
 
 def test_a_user_sees_their_own_history_from_every_protocol(
