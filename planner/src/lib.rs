@@ -26,7 +26,7 @@ mod system;
 
 pub use bind::{
     Environment, FIRST_NAME, Identity, Input, POSTGRES_VERSION, Parameter, bind, bind_arguments, bind_compaction,
-    bind_key_check, bind_repacking, bind_type, bind_upkeep, lacks,
+    bind_key_check, bind_repacking, bind_type, bind_upkeep, lacks, suggesting,
 };
 pub use explain::Explanation;
 pub use host::{Host, Listing};

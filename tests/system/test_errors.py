@@ -62,6 +62,13 @@ def test_a_misspelled_name_gets_a_suggestion(db: Connection) -> None:
         "UPDATE orders SET amuont = 1": "amount",
         "SELECT lenght('a')": "length",
         "SELECT coutn(*) FROM orders": "count",
+        "SELECT cout(*) FROM orders": "count",
+        "TABLE public.order_s": "public.orders",
+        "SELECT * EXCLUDE (amuont) FROM orders": "amount",
+        "SELECT 1 FROM orders a JOIN orders b USING (amuont)": "amount",
+        "CREATE TABLE other (amount int) CLUSTER BY (amuont)": "amount",
+        "SELECT 1::integr": "integer",
+        "SET serach_path = public": "search_path",
         "SELECT row_numbr() OVER ()": "row_number",
     }
     hints = {sql: hint_for(db, sql) for sql in meant}

@@ -98,7 +98,8 @@ fn definition(name: &str) -> Option<&'static (&'static str, &'static str, Accept
 }
 
 fn unrecognized(name: &str) -> Error {
-    error!(UndefinedObject, "unrecognized configuration parameter \"{name}\"")
+    let unknown = error!(UndefinedObject, "unrecognized configuration parameter \"{name}\"");
+    staddle_planner::suggesting(unknown, name, SETTINGS.iter().map(|(known, ..)| *known))
 }
 
 impl Settings {

@@ -192,7 +192,8 @@ impl Binder<'_> {
         }
         let distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
         refuse([
-            (has_other_clause || call.null_treatment.is_some(), "this clause in an aggregate"),
+            (call.null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS in an aggregate"),
+            (has_other_clause, "a clause other than ORDER BY among an aggregate's arguments"),
             (distinct && window.is_some(), "DISTINCT in a window function"),
         ])?;
         let arguments = match list.args.as_slice() {

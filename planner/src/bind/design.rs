@@ -11,6 +11,7 @@ use staddle_engine::load::MAX_COLUMNS;
 
 use super::policy::carried_whole;
 use super::scope::{Named, Scope};
+use super::suggest::suggesting;
 use super::types::{bind_type, second_digits, serial_type};
 use super::write::table_of;
 use super::{Binder, refuse};
@@ -34,7 +35,10 @@ impl Design {
     }
 
     pub fn ids(&self, names: &[String]) -> Result<Vec<ColumnId>> {
-        let missing = |name| error!(UndefinedColumn, "column \"{name}\" named in key does not exist");
+        let missing = |name: &String| {
+            let missing = error!(UndefinedColumn, "column \"{name}\" named in key does not exist");
+            suggesting(missing, name, self.table.columns.iter().map(|column| column.name.as_str()))
+        };
         names.iter().map(|name| self.table.column(name).map(|column| column.id).ok_or_else(|| missing(name))).collect()
     }
 

@@ -10,6 +10,7 @@ use staddle_catalog::{Error, Result, bail, error};
 
 use super::call::has_aggregate_clause;
 use super::scope::{Named, Relation, Scope};
+use super::suggest::suggesting;
 use super::{Binder, at, refuse};
 use crate::parse::{Travel, name_parts, normalize, stage_path};
 
@@ -247,6 +248,8 @@ fn take_shared(scope: &mut Scope, name: &str, side: &str) -> Result<Named> {
     let found = scope.find(&[], name)?.cloned();
     scope.0.iter_mut().filter(|column| column.name == name).for_each(|column| column.merged = true);
     found.ok_or_else(|| {
-        error!(UndefinedColumn, "column \"{name}\" specified in USING clause does not exist in {side} table")
+        let missing =
+            error!(UndefinedColumn, "column \"{name}\" specified in USING clause does not exist in {side} table");
+        suggesting(missing, name, scope.0.iter().map(|column| column.name.as_str()))
     })
 }

@@ -103,6 +103,7 @@ pub use self::call::POSTGRES_VERSION;
 pub use self::keys::bind_key_check;
 pub use self::materialized::bind_upkeep;
 pub use self::restore::bind_compaction;
+pub use self::suggest::suggesting;
 pub use self::types::bind_type;
 pub use self::write::bind_repacking;
 

@@ -9,6 +9,7 @@ use super::expr::{default_name, unparenthesized};
 use super::grouping::has_grouping_sets;
 use super::query::Unsorted;
 use super::scope::{Named, Relation, Scope, Typed, missing_table};
+use super::suggest::suggesting;
 use super::{Binder, at, refuse};
 use crate::parse::{name_parts, normalize};
 use crate::source::Movement;
@@ -38,12 +39,15 @@ impl Late {
 
 impl Binder<'_> {
     pub(super) fn select(&mut self, select: &ast::Select, order: &[ast::OrderByExpr]) -> Result<Unsorted> {
-        let has_foreign_clause = select.top.is_some()
-            || select.prewhere.is_some()
+        let has_foreign_clause = select.prewhere.is_some()
             || select.exclude.is_some()
             || !(select.lateral_views.is_empty() && select.connect_by.is_empty())
             || !(select.cluster_by.is_empty() && select.distribute_by.is_empty() && select.sort_by.is_empty());
-        refuse([(select.into.is_some(), "SELECT INTO here"), (has_foreign_clause, "this clause of SELECT")])?;
+        refuse([
+            (select.into.is_some(), "SELECT INTO here"),
+            (select.top.is_some(), "TOP, in place of LIMIT,"),
+            (has_foreign_clause, "this clause of SELECT"),
+        ])?;
         let outside = self.hints.clone();
         select
             .optimizer_hints
@@ -205,10 +209,10 @@ impl Binder<'_> {
             });
         }
         let position = |columns: &[Named], name: &str| {
-            columns
-                .iter()
-                .position(|column| column.name == name)
-                .ok_or_else(|| error!(UndefinedColumn, "column \"{name}\" does not exist"))
+            columns.iter().position(|column| column.name == name).ok_or_else(|| {
+                let missing = error!(UndefinedColumn, "column \"{name}\" does not exist");
+                suggesting(missing, name, columns.iter().map(|column| column.name.as_str()))
+            })
         };
         let excluded = match &options.opt_exclude {
             Some(ast::ExcludeSelectItem::Single(name)) => std::slice::from_ref(name),

@@ -18,7 +18,8 @@ pub fn suggesting<'a>(error: Error, name: &str, candidates: impl IntoIterator<It
         .into_iter()
         .map(distance)
         .filter(|(distance, _)| *distance <= limit && *distance < name.len())
-        .min()
+        // A letter is more often left out than added.
+        .min_by_key(|(distance, other)| (*distance, other.len() <= name.len(), *other))
     {
         Some((_, nearest)) => error.hint(format!("Did you mean \"{nearest}\"?")),
         None => error,
@@ -26,7 +27,7 @@ pub fn suggesting<'a>(error: Error, name: &str, candidates: impl IntoIterator<It
 }
 
 impl Binder<'_> {
-    /// For a relation that was not found. One that is not on the search path is named with its schema.
+    /// For a relation that was not found. The schema is named too, if it was given or is not on the search path.
     pub(super) fn suggest_relation(&self, error: Error, parts: &[String]) -> Error {
         let (Some((name, qualifier)), SqlState::UndefinedTable) = (parts.split_last(), error.state) else {
             return error;
@@ -40,7 +41,11 @@ impl Binder<'_> {
         let mut names: Vec<String> = self.ctes.iter().map(|cte| cte.name.clone()).collect();
         for schema in catalog.children(self.environment.database, Kind::Schema).filter(|it| !it.is_temporary_schema()) {
             let spelled = |it: &Arc<Object>| {
-                if searched.contains(&schema.id) { it.name.clone() } else { format!("{}.{}", schema.name, it.name) }
+                if qualifier.is_empty() && searched.contains(&schema.id) {
+                    it.name.clone()
+                } else {
+                    format!("{}.{}", schema.name, it.name)
+                }
             };
             names.extend(catalog.children(schema.id, Kind::Table).filter(|it| self.rights().may_see(it)).map(spelled));
         }

@@ -3,6 +3,7 @@
 use sqlparser::ast::{ArrayElemTypeDef, CharacterLength, DataType, ExactNumberInfo, TimezoneInfo};
 use staddle_catalog::{Error, Numeric, NumericStyle, OidKind, Result, SqlType, bail, error};
 
+use super::suggest::suggesting;
 use crate::parse::name_parts;
 
 const MAX_LENGTH: u64 = 10 << 20;
@@ -46,10 +47,11 @@ pub fn bind_type(name: &DataType) -> Result<SqlType> {
                     element.array()
                 }
                 None if !OTHERS.split(' ').any(|other| other == name) => {
-                    return Err(super::at(
-                        staddle_catalog::error!(UndefinedObject, "type \"{name}\" does not exist"),
-                        written,
-                    ));
+                    let missing = staddle_catalog::error!(UndefinedObject, "type \"{name}\" does not exist");
+                    let spelled =
+                        SqlType::ALL.into_iter().flat_map(|known| [known.name(), known.internal_name().to_string()]);
+                    let known: Vec<_> = spelled.chain(["variant".into()]).collect();
+                    return Err(super::at(suggesting(missing, &name, known.iter().map(AsRef::as_ref)), written));
                 }
                 _ => return Err(Error::unsupported(format_args!("type {name}"))),
             }
