@@ -152,7 +152,13 @@ def test_a_word_above_words_is_not_dropped_as_a_title(db: Connection, tmp_path: 
         ("1,5;2,5\n3,5;4,5\n6,5;7,5\n", "c1 c2", 3),
         ('id,note\r1,"a\nb"\r2,c\r', "id note", 2),
         ("Sales report,,\nregion,2023,2024\nN,5,7\nS,6,8\n", "region 2023 2024", 2),
-        ("Sales report\n\namount\n5\n6\n", "amount", 2),
+        ("Country name,,\nNorway,2001-03-01,2005-04-01\nItaly,,\nSpain,,\n", "country name c2 c3", 3),
+        (",Sales 2020\nregion,amount\nN,5\nS,7\n", "region amount", 2),
+        ("Metric:,Value\nstatus,ok\nusers,12\norders,40\n", "metric: value", 3),
+        ("1,10|20,5\n2,30|40,6\n3,50|60,7\n", "c1 c2 c3", 3),
+        ("1,10;20;30,5\n2,30,6\n3,50;60,7\n", "c1 c2 c3", 3),
+        ('item,size"\rnail,5\rscrew,6\r', 'item size"', 2),
+        ("task,owner\nbuy milk,Al\nNotes (weekly),\n", "task owner", 2),
         ("Account:,12345\nCurrency:,EUR\n\nday,amount\n2024-01-02,5\n", "day amount", 1),
     ],
 )
@@ -162,6 +168,14 @@ def test_the_header_is_told_from_titles_and_from_data(
     stage(db, tmp_path, {"a.csv": text})
     answer = db.execute("SELECT * FROM @files")
     assert (" ".join(each.name for each in answer.description or []), answer.rowcount) == (names, count)
+
+
+def test_a_phrase_and_a_blank_line_above_one_column_are_asked_about(db: Connection, tmp_path: Path) -> None:
+    stage(db, tmp_path, {"a.csv": "Sales report\n\namount\n5\n6\n"})
+    with fails("22P04", "HEADER = TRUE"):
+        db.execute("SELECT * FROM @files")
+    stage(db, tmp_path, {}, "HEADER = TRUE")
+    assert column(db, "SELECT sum(amount) FROM @files") == [11]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ use super::infer::{self, Evidence, Guess};
 use super::records::Records;
 use super::spelling::{Mark, Spelling};
 use super::window::{Window, count_lines};
-use super::{Layout, Syntax, fold_names, folder_values, header, json};
+use super::{Layout, Syntax, dialect, fold_names, folder_values, header, json};
 
 /// A column of the table that a file is for.
 #[derive(Clone, Debug)]
@@ -109,7 +109,7 @@ fn lay_out(
             (json::sniff(&window.text, is_lines), names.collect::<Vec<String>>(), false, None)
         }
         _ => {
-            let mut dialect = header::dialect(&window.text, kind, &format)?;
+            let mut dialect = dialect::sniff(&window.text, kind, &format)?;
             let head = header::find(&window, dialect, &format, table)?;
             let by_position = || match table {
                 [] => (0..head.width).map(header::made_up_name).collect(),

@@ -1,18 +1,15 @@
-//! The top of a delimited file: its dialect, any title, and whether a row names the columns.
+//! The top of a delimited file: any title, and whether a row names the columns.
 
 use std::collections::HashSet;
 
-use csv_nose::Sniffer;
-use staddle_catalog::{FileFormat, FileKind, Result, bail, error};
+use staddle_catalog::{FileFormat, Result, bail, error};
 
 use super::csv::{Dialect, Tokenizer, unescape};
+use super::dialect::{SNIFFED_ROWS, announced_delimiter};
 use super::infer::Evidence;
 use super::window::Window;
 use super::{Cell, Form, MAX_COLUMNS, Target};
 
-const DELIMITERS: [u8; 4] = *b",;\t|";
-const SNIFFED_BYTES: usize = 32 << 10;
-const SNIFFED_ROWS: usize = 64;
 const MAX_SHOWN_CHARACTERS: usize = 40;
 /// What people write for a missing value.
 const GAPS: [&str; 8] = ["na", "n/a", "#n/a", "nan", "null", "none", "unknown", "\\N"];
@@ -44,12 +41,9 @@ impl Row {
         self.fields.iter().filter(|field| !field.is_empty())
     }
 
-    /// How many values it has. A label with its value, as in `Account:,123`, counts as one.
-    fn filled(&self) -> usize {
-        match Vec::from_iter(self.values())[..] {
-            [label, value] if label.ends_with(':') && !value.ends_with(':') => 1,
-            ref values => values.len(),
-        }
+    /// As in `Account:,123`.
+    fn is_labelled_value(&self) -> bool {
+        matches!(Vec::from_iter(self.values())[..], [label, value] if label.ends_with(':') && !value.ends_with(':'))
     }
 
     /// R and pandas leave the column of row labels without a name.
@@ -66,51 +60,6 @@ impl Row {
     fn used_width(&self) -> usize {
         self.fields.iter().rposition(|field| !field.is_empty()).map_or(0, |last| last + 1)
     }
-}
-
-/// The delimiter that Excel's first line `sep=;` names, and the length of that line.
-fn announced_delimiter(text: &[u8]) -> Option<(u8, usize)> {
-    match *text.strip_prefix(b"sep=")? {
-        [b'\r' | b'\n' | 0x80.., ..] => None,
-        [delimiter, b'\r', b'\n', ..] => Some((delimiter, 7)),
-        [delimiter, b'\r' | b'\n', ..] => Some((delimiter, 6)),
-        _ => None,
-    }
-}
-
-/// As in `1,5;2,5`: each stands between digits, and the first line has the `other` delimiter.
-fn has_only_decimal_commas(sample: &[u8], other: u8, newline: u8) -> bool {
-    let is_digit = |at: usize| sample.get(at).is_some_and(u8::is_ascii_digit);
-    sample.iter().take_while(|byte| **byte != newline).any(|byte| *byte == other)
-        && memchr::memchr_iter(b',', sample).all(|at| is_digit(at.wrapping_sub(1)) && is_digit(at + 1))
-}
-
-/// It does not trim, so that [`find`] can see the spaces.
-pub(super) fn dialect(text: &[u8], kind: FileKind, format: &FileFormat) -> Result<Dialect> {
-    let sample = &text[..text.len().min(SNIFFED_BYTES)];
-    let quote = (!format.has_no_quotes).then_some(format.quote.unwrap_or(b'"'));
-    let is_unquoted = |end: u8| text.split(|byte| Some(*byte) == quote).step_by(2).any(|piece| piece.contains(&end));
-    let newline = if !is_unquoted(b'\n') && is_unquoted(b'\r') { b'\r' } else { b'\n' };
-    // A file that starts with a quote has no stray ones, so every second piece is inside a value.
-    let pieces = sample.split(|byte| Some(*byte) == quote && sample.first() == Some(byte)).step_by(2);
-    let present: Vec<u8> =
-        DELIMITERS.into_iter().filter(|delimiter| pieces.clone().any(|piece| piece.contains(delimiter))).collect();
-    let sniff = || match present[..] {
-        [] => None,
-        [only] => Some(only),
-        [b',', other] if has_only_decimal_commas(sample, other, newline) => Some(other),
-        // The library would also cut at spaces and colons, which are far more often inside values.
-        _ => (Sniffer::new().sniff_bytes(sample).ok())
-            .map(|found| found.dialect.delimiter)
-            .filter(|delimiter| present.contains(delimiter))
-            .or_else(|| present.iter().copied().max_by_key(|each| memchr::memchr_iter(*each, sample).count())),
-    };
-    let given = format.delimiter.or(announced_delimiter(text).map(|(delimiter, _)| delimiter));
-    let delimiter = given.or((kind == FileKind::Tsv).then_some(b'\t')).or_else(sniff).unwrap_or(b',');
-    if quote == Some(delimiter) {
-        bail!(InvalidParameterValue, "the delimiter and the quote must be different");
-    }
-    Ok(Dialect { delimiter, quote, newline, trims: false })
 }
 
 /// The first rows from `start` on that are not blank, and the last of the `skipped` lines above them.
@@ -261,19 +210,25 @@ pub(super) fn find(window: &Window, dialect: Dialect, format: &FileFormat, table
     // Only a header makes what is above it a title. Otherwise that is data, and fails if it is not.
     let is_under_title = |position: usize| {
         let (row, above, below) = (&rows[position], &rows[..position], &rows[position + 1..]);
-        let (filled, most_above) = (row.filled(), above.iter().map(Row::filled).max().unwrap_or(0));
         let is_sure = || !table.is_empty() || stands_out(row, below, format);
+        // Over two columns, a label with its value could be the header.
+        let is_one = |it: &Row| it.is_labelled_value() && (usual_width > 2 || row.follows_blank && is_sure());
+        let count = |it: &Row| if is_one(it) { 1 } else { it.values().count() };
+        let (filled, most_above) = (count(row), above.iter().map(count).max().unwrap_or(0));
         let is_wider = most_above < filled && (most_above == 1 || is_sure());
-        // In a file of one column, only a phrase and a blank line make a title.
+        // In a file of one column, only a phrase and a blank line may be a title.
         let is_set_off = || position == 1 && usual_width == 1 && row.follows_blank && above[0].start().contains(' ');
         let is_like_data = || {
             row.values().filter(|field| is_word(field, format)).count() * 2 <= filled
                 || above_typed(row, below, format).any(|field| Evidence::of(field, format).is_typed())
         };
+        let has_periods = || names_periods(row, below, format) && above_typed(row, below, format).count() > 1;
+        let is_header_itself =
+            |it: &Row| it.lacks_only_first(usual_width) && !(usual_width == 2 && it.start().contains(' ') && is_sure());
         (is_wider || is_set_off() && is_sure())
             && row.fields.len() == usual_width
-            && !above.iter().any(|row| row.values().all(is_known) || row.lacks_only_first(usual_width))
-            && (!table.is_empty() || !is_like_data() || names_periods(row, below, format))
+            && !above.iter().any(|row| row.values().all(is_known) || is_header_itself(row))
+            && (!table.is_empty() || !is_like_data() || has_periods())
             && is_names(position)
     };
     let found = match (format.header, format.skipped_lines) {
@@ -285,11 +240,11 @@ pub(super) fn find(window: &Window, dialect: Dialect, format: &FileFormat, table
             .or_else(|| (header.is_some() || is_names(0)).then_some(0)),
     };
     // Among nothing but words, one word at the top could as well be a row's only value, or a column's name.
-    // So could a phrase, above rows such as `Smith, John`.
+    // So could a phrase, above rows such as `Smith, John`, or above a NULL in a file of one column.
     if let Some(position @ 1..) = found.filter(|_| table.is_empty() && format.header.is_none())
-        && !rows[position].follows_blank
-        && !stands_out(&rows[position], &rows[position + 1..], format)
-        && let is_prose = rows[position].padded.contains(&true)
+        && (usual_width == 1
+            || !rows[position].follows_blank && !stands_out(&rows[position], &rows[position + 1..], format))
+        && let is_prose = (usual_width == 1 || rows[position].padded.contains(&true))
         && let Some(word) = rows[..position].iter().flat_map(Row::values).find(|it| is_prose || !it.contains(' '))
     {
         return Err(error!(BadCopyFileFormat, "cannot tell whether \"{word}\" is a title or part of the table").hint(

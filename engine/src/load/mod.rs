@@ -17,6 +17,7 @@
 mod convert;
 mod csv;
 mod describe;
+mod dialect;
 mod exact;
 mod header;
 mod infer;

@@ -45,7 +45,9 @@ pub(super) fn is_total(layout: &Layout, text: &[u8], cells: &[Cell]) -> bool {
     let has_digit = |value: &str| value.contains(|next: char| next.is_ascii_digit());
     let others: Vec<String> = values.map(|(_, value)| value).collect();
     let (word, note) = label.split_once([':', '(']).unwrap_or((&label, ""));
-    let is_note = NOTES.contains(&word.trim_end()) && !note.is_empty() && others.is_empty() && layout.names.len() > 1;
+    let is_note = label.split_once(':').is_some_and(|(word, _)| NOTES.contains(&word.trim_end()))
+        && others.is_empty()
+        && layout.names.len() > 1;
     is_note
         || LABELS.contains(&word.trim_end())
             && (has_digit(note) || others.iter().any(|value| has_digit(value)))
