@@ -66,6 +66,10 @@ fn is_exact(value: &Typed) -> bool {
     value.sql_type.as_numeric().is_some() && !value.expr.is_volatile()
 }
 
+fn meet_as_numbers(left: &Typed, right: &Typed) -> bool {
+    is_loose(left) && is_exact(right) || is_exact(left) && is_loose(right)
+}
+
 pub fn no_operator(signature: String) -> Error {
     error!(UndefinedFunction, "operator does not exist: {signature}")
         .hint("No operator matches the given name and argument types. You might need to add explicit type casts.")
@@ -141,8 +145,17 @@ impl Binder<'_> {
         Ok([rounded, self.coerce(float, SqlType::Float8, Context::Implicit)?])
     }
 
+    /// Pairs that compare field by field as the two values do, and in which a loose value has taken its type.
+    pub(super) fn typed_pairs(&mut self, left: Typed, right: Typed) -> Result<Vec<(Typed, Typed)>> {
+        if meet_as_numbers(&left, &right) {
+            return Ok(self.rounded_and_float(left)?.into_iter().zip(self.rounded_and_float(right)?).collect());
+        }
+        let mut both = self.matched_to_others(vec![left, right])?;
+        Ok(vec![(both.remove(0), both.remove(0))])
+    }
+
     pub(super) fn compare(&mut self, left: Typed, operator: Operator, right: Typed) -> Result<Expr> {
-        if is_loose(&left) && is_exact(&right) || is_exact(&left) && is_loose(&right) {
+        if meet_as_numbers(&left, &right) {
             let (left, right) = (self.rounded_and_float(left)?, self.rounded_and_float(right)?);
             return self.compare_rows(&left, operator, &right);
         }

@@ -84,10 +84,9 @@ impl Binder<'_> {
             bail!(SyntaxError, "subquery has too {} columns", if left.len() < right.len() { "many" } else { "few" });
         }
         // A path takes its type first, so that JSON's null is counted as a NULL below.
-        let pairs = left.into_iter().zip(right).map(|(left, right)| self.matched_to_others(vec![left, right]));
-        let pairs: Vec<Vec<Typed>> = pairs.collect::<Result<_>>()?;
-        let (left, right): (Vec<Typed>, Vec<Typed>) =
-            pairs.iter().map(|pair| (pair[0].clone(), pair[1].clone())).unzip();
+        let is_one_value = left.len() == 1;
+        let pairs = left.into_iter().zip(right).map(|(left, right)| self.typed_pairs(left, right));
+        let (left, right): (Vec<Typed>, Vec<Typed>) = pairs.collect::<Result<Vec<_>>>()?.into_iter().flatten().unzip();
         let mut inputs = Vec::new();
         let pass_in = |value: &Typed| match &value.expr {
             Expr::Literal(..) | Expr::OuterReferenceColumn(..) => value.clone(),
@@ -104,7 +103,7 @@ impl Binder<'_> {
         let might_have = match (left.as_slice(), right.as_slice()) {
             _ if left.iter().chain(&right).all(|value| !value.nullable) => return Ok(found),
             // Counting the NULLs once saves comparing every pair of rows.
-            ([left], [right]) => {
+            ([left, ..], [right, ..]) if is_one_value => {
                 let [rows, values] = ["rows", "values"].map(|hint| self.fresh_name(hint));
                 let mut counted =
                     AggregateCall { arguments: vec![right.expr.clone()], ..AggregateCall::count_rows(values.clone()) };
