@@ -27,6 +27,7 @@ pub struct Resources {
     pub listings: HashMap<String, Arc<[StagedFile]>>,
     pub iceberg_tables: HashMap<String, Arc<IcebergTable>>,
     pub descriptions: HashMap<FileFormat, HashMap<StagedFile, Arc<Description>>>,
+    pub checksums: HashMap<StagedFile, u64>,
     /// For the objects that the statement creates.
     pub ids: Vec<ObjectId>,
     /// The names of the `WITH` queries that must be computed once for all their uses.
@@ -41,6 +42,7 @@ pub enum Need {
     Listing(Location),
     IcebergTable(Location, Arc<[StagedFile]>),
     Descriptions(Location, Vec<StagedFile>, FileFormat, Arc<[Target]>),
+    Checksums(Location, Vec<StagedFile>),
 }
 
 impl Resources {
@@ -78,6 +80,12 @@ impl Resources {
                     let described = futures::stream::iter(files).map(look).buffered(CONCURRENT_READS).boxed();
                     let described: Vec<_> = described.try_collect().await?;
                     self.descriptions.entry(format).or_default().extend(described);
+                }
+                Need::Checksums(location, files) => {
+                    let reader = &StageReader::open(&location)?;
+                    let sum = |file: StagedFile| async move { reader.checksum(&file).await.map(|sum| (file, sum)) };
+                    let sums = futures::stream::iter(files).map(sum).buffered(CONCURRENT_READS).boxed();
+                    self.checksums.extend(sums.try_collect::<Vec<_>>().await?);
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! Files outside the warehouse: listing them, and reading them as bytes or as Parquet.
 
+mod checksum;
 mod cloud;
 mod columnar;
 mod history;
@@ -50,10 +51,14 @@ impl StagedFile {
         format!("{}{}", self.root, self.path)
     }
 
+    fn is_local(&self) -> bool {
+        self.root.starts_with("file:")
+    }
+
     /// What tells whether it has been loaded. The same bytes uploaded again keep their tag, though not their time.
     pub fn content(&self) -> (&str, &str, u64, Result<&str, i64>) {
         // A local file's tag has its inode in it, which changes when the folder is moved or restored.
-        let tag = self.etag.as_deref().filter(|_| !self.root.starts_with("file:"));
+        let tag = self.etag.as_deref().filter(|_| !self.is_local());
         (&self.root, &self.path, self.bytes, tag.map(|tag| tag.trim_matches('"')).ok_or(self.modified_micros))
     }
 

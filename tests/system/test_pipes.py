@@ -52,6 +52,7 @@ def test_each_new_file_loads_once(db: Connection, folder: Path) -> None:
     put(folder, "notes.md", 9)
     db.execute(f"{CREATE} PATTERN = '.*[.]csv'")
     await_rows(db, 0, 1)
+    put(folder, "1.csv", 1)
     put(folder, "2.csv", 2)
     await_rows(db, 0, 1, 2)
     assert shown(db) == {

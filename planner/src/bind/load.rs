@@ -1,6 +1,6 @@
 //! `COPY INTO` a table, and `system.load_history` and `system.load_errors`, which say what it did.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::lit;
@@ -8,7 +8,7 @@ use staddle_catalog::SqlType::Text;
 use staddle_catalog::{Column, Filling, ObjectId, Privilege, Result, bail};
 use staddle_engine::functions::cast::{self, Context};
 use staddle_engine::load::{Description, Purpose, Target};
-use staddle_storage::stage::{Load, StagedFile, Tally};
+use staddle_storage::stage::{Load, Location, StagedFile, Tally};
 
 use super::Binder;
 use super::iceberg::iceberg_groups;
@@ -18,6 +18,7 @@ use super::staged::{Described, Groups, ScanColumns};
 use super::write::table_of;
 use crate::parse::CopyInto;
 use crate::plans::{self, single_row};
+use crate::resources::{Need, not_fetched};
 use crate::system::SystemColumn;
 use crate::system::views::{LOAD_COLUMNS, LOAD_ERROR_COLUMNS};
 use crate::{Loading, Lock, Step, Write};
@@ -67,11 +68,11 @@ impl Binder<'_> {
             found.check_found()?;
         }
         let DataFiles { location, files, format, iceberg } = found;
-        let loaded: HashSet<_> = manifest.loaded.iter().map(|load| load.file.content()).collect();
-        let (files, skipped): (Vec<StagedFile>, Vec<StagedFile>) =
-            files.into_iter().partition(|file| copy.force || !loaded.contains(&file.content()));
+        let (files, skipped) =
+            self.new_and_loaded(&location, files, if copy.force { &[] } else { &manifest.loaded })?;
         let (files, left_out): (Vec<StagedFile>, Vec<StagedFile>) =
             files.into_iter().partition(|file| copy.only.as_ref().is_none_or(|only| only.contains(file)));
+        self.need_checksums(&location, files.iter().filter(|file| file.needs_checksum()))?;
         let target = |column: &Column| Target {
             name: column.name.clone(),
             sql_type: column.sql_type,
@@ -84,7 +85,8 @@ impl Binder<'_> {
             let is_text = matches!(**description, Description::Text { .. });
             let tally = Tally { rows: if is_text { 0 } else { description.rows() }, ..Tally::default() };
             let (role, loaded_micros) = (self.rights().role, self.environment.statement_micros);
-            staged.files.push(Load { file: file.clone(), role, loaded_micros, tally });
+            let checksum = self.resources.checksums.get(file).copied();
+            staged.files.push(Load { file: file.clone(), checksum, role, loaded_micros, tally });
             staged.text_bytes += if is_text { file.bytes } else { 0 };
         }
         let purpose = if copy.skips_bad_rows { Purpose::LoadGoodRows } else { Purpose::Load };
@@ -110,6 +112,39 @@ impl Binder<'_> {
         };
         self.steps.push(Step::Write(Box::new(Write { staged, ..write })));
         Ok(())
+    }
+
+    /// A local file whose time alone is new has been loaded too, which it takes reading to tell.
+    fn new_and_loaded(
+        &mut self,
+        location: &Location,
+        files: Vec<StagedFile>,
+        history: &[Load],
+    ) -> Result<(Vec<StagedFile>, Vec<StagedFile>)> {
+        let contents: HashSet<_> = history.iter().map(|load| load.file.content()).collect();
+        let mut sums: HashMap<(&str, u64), HashSet<u64>> = HashMap::new();
+        for (file, checksum) in history.iter().filter_map(|load| Some((&load.file, load.checksum?))) {
+            sums.entry((&file.path, file.bytes)).or_default().insert(checksum);
+        }
+        let is_in_doubt = |file: &StagedFile| {
+            file.needs_checksum() && !contents.contains(&file.content()) && sums.contains_key(&(&file.path, file.bytes))
+        };
+        self.need_checksums(location, files.iter().filter(|file| is_in_doubt(file)))?;
+        let is_loaded = |file: &StagedFile| match is_in_doubt(file) {
+            true => sums[&(file.path.as_str(), file.bytes)].contains(&self.resources.checksums[file]),
+            false => contents.contains(&file.content()),
+        };
+        Ok(files.into_iter().partition(|file| !is_loaded(file)))
+    }
+
+    fn need_checksums<'a>(&mut self, location: &Location, files: impl Iterator<Item = &'a StagedFile>) -> Result<()> {
+        let missing: Vec<StagedFile> =
+            files.filter(|file| !self.resources.checksums.contains_key(file)).cloned().collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        self.needs.push(Need::Checksums(location.clone(), missing));
+        Err(not_fetched())
     }
 
     /// A value for each of the table's columns.
@@ -153,7 +188,7 @@ impl Binder<'_> {
                 let (manifest, rights) = (self.manifest(table), self.rights());
                 let may_read = rights.may(Privilege::Usage, schema) && self.sees_all_of(table);
                 for load in manifest.loaded.iter().filter(|load| may_read || load.role == rights.role) {
-                    let Load { file, role, loaded_micros, tally } = load;
+                    let Load { file, role, loaded_micros, tally, .. } = load;
                     let names =
                         [schema.name.as_str(), &table.name, &file.url(), environment.role_name(*role)].map(Typed::text);
                     let row = |rest: &[Typed]| [&names[..], &[Typed::instant(*loaded_micros)], rest].concat();

@@ -12,6 +12,9 @@ pub struct Load {
     #[serde(flatten)]
     pub file: StagedFile,
 
+    /// If the file [needs one](StagedFile::needs_checksum).
+    pub checksum: Option<u64>,
+
     pub role: ObjectId,
 
     pub loaded_micros: i64,
