@@ -23,6 +23,7 @@ pub struct FileFormat {
     pub infers_only_text: bool,
     pub skips_units: Option<bool>,
     pub skips_total: Option<bool>,
+    pub skips_repeated_header: Option<bool>,
     /// An empty field is read as `""` is.
     pub keeps_empty_fields: bool,
 }
@@ -139,6 +140,7 @@ impl FileFormat {
             "SKIP_BLANK_LINES" => self.skips_blank_rows = Some(boolean()?),
             "SKIP_UNITS" => self.skips_units = Some(boolean()?),
             "SKIP_TOTAL" => self.skips_total = Some(boolean()?),
+            "SKIP_REPEATED_HEADER" => self.skips_repeated_header = Some(boolean()?),
             "EMPTY_FIELD_AS_NULL" => self.keeps_empty_fields = !boolean()?,
             "INFER_TYPES" => self.infers_only_text = !boolean()?,
             // An outer array always gives a row for each element.

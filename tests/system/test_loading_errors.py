@@ -1,5 +1,6 @@
 """Bad rows, and what the history shows to whom."""
 
+import os
 import secrets
 from pathlib import Path
 
@@ -78,3 +79,38 @@ def test_an_array_s_element_is_never_rounded(db: Connection, tmp_path: Path, nam
         db.execute("COPY INTO t FROM @files")
     db.execute(CONTINUE)
     assert column(db, "SELECT v::text FROM t") == ["{1.25,NULL}"]
+
+
+@pytest.mark.parametrize("later", ["plain", '"quoted"', '"two\nlines"'])
+@pytest.mark.parametrize("count", [3, 700_000])
+def test_a_stray_quote_spoils_only_its_own_line(db: Connection, tmp_path: Path, later: str, count: int) -> None:
+    between = "1,in between\n" * count
+    stage(db, tmp_path, {"a.csv": f'n,s\n1,first\n9,"stray\n{between}1,{later}\n1,last\n'})
+    db.execute("CREATE TABLE t (n int, s text)")
+    with fails("22P04", "line 3", "a quote is"):
+        db.execute("COPY INTO t FROM @files")
+    assert [row[1:4] for row in rows(db, CONTINUE)] == [("PARTIALLY_LOADED", count + 3, 1)]
+    assert value(db, "SELECT sum(n) FROM t") == count + 3
+    assert rows(db, "SELECT line, rejected_row FROM system.load_errors") == [(3, '9,"stray')]
+
+
+def test_a_stray_key_is_a_bad_row_and_one_in_every_document_a_bad_file(db: Connection, tmp_path: Path) -> None:
+    stage(db, tmp_path, {"a.jsonl": '{"extra": null, "n": 1}\n{"n": 2}\n{"n": 3, "more": 0}\n{"N": 4, "s": "x"}\n'})
+    db.execute("CREATE TABLE t (n int, s text)")
+    with fails("42703", "line 1", "extra"):
+        db.execute("COPY INTO t FROM @files")
+    assert [row[1:4] for row in rows(db, CONTINUE)] == [("PARTIALLY_LOADED", 2, 2)]
+    assert rows(db, "SELECT * FROM t ORDER BY n") == [(2, None), (4, "x")]
+    stage(db, tmp_path, {"b.jsonl": '{"n": 5, "extra": null}\n{"n": 6, "extra": 1}\n'})
+    with fails("42703", "b.jsonl", "extra"):
+        db.execute(CONTINUE)
+
+
+@pytest.mark.parametrize("blank_lines", [0, 3 << 20])
+def test_a_file_with_only_a_new_time_is_skipped(db: Connection, tmp_path: Path, blank_lines: int) -> None:
+    db.execute("CREATE TABLE t (n int, s text)")
+    for second, (n, status) in enumerate([(1, "LOADED"), (1, "SKIPPED"), (2, "LOADED"), (2, "SKIPPED")]):
+        stage(db, tmp_path, {"a.csv": "n,s\n" + "\n" * blank_lines + f"{n},x\n"})
+        os.utime(tmp_path / "a.csv", (second, second))
+        assert [row[1] for row in rows(db, "COPY INTO t FROM @files")] == [status]
+    assert column(db, "SELECT n FROM t ORDER BY n") == [1, 2]

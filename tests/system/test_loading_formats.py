@@ -21,6 +21,8 @@ SAVED: dict[str, str | bytes] = {
     "wide.csv": CLEAN.encode("utf-16"),
     "crlf.csv": CLEAN.replace("\n", "\r\n"),
     "cr.csv": CLEAN.replace("\n", "\r"),
+    "joined.csv": CLEAN.replace("2,Bo", "id,name,price,sold\n2,Bo"),
+    "joined_marked.csv": "\ufeff" + CLEAN.replace("2,Bo", "\ufeffid,name,price,sold\r\n2,Bo"),
     "unended.csv": CLEAN.rstrip(),
     "upper.csv": CLEAN.replace("id,name", "ID,Name"),
     "tabs.tsv": CLEAN.replace(",", "\t"),
@@ -335,3 +337,25 @@ def test_negative_amounts_are_read_as_accountants_write_them(
 ) -> None:
     stage(db, tmp_path, {"a.csv": "n,v\n" + "".join(f"{n},{value}\n" for n, value in enumerate(values))})
     assert column(db, "SELECT v FROM @files ORDER BY n") == expected
+
+
+def test_a_repeated_header_above_only_text_is_neither_loaded_nor_dropped_unasked(
+    db: Connection, tmp_path: Path
+) -> None:
+    stage(db, tmp_path, {"a.csv": "name,city\nAnn,Rome\nname,city\nBo,Oslo\n"})
+    with fails("22P04", "line 3", "SKIP_REPEATED_HEADER"):
+        db.execute("SELECT * FROM @files")
+    for setting, names in [("TRUE", ["Ann", "Bo"]), ("FALSE", ["Ann", "Bo", "name"])]:
+        stage(db, tmp_path, {}, f"SKIP_REPEATED_HEADER = {setting}")
+        assert sorted(column(db, "SELECT name FROM @files")) == names
+
+
+def test_a_repeated_header_far_down_is_left_out(db: Connection, tmp_path: Path) -> None:
+    stage(db, tmp_path, {"a.csv": ('"name","n"\n' + '"Ann",1\n' * 400_000) * 3})
+    assert column(db, "SELECT sum(n) FROM @files") == [1_200_000]
+
+
+@pytest.mark.parametrize("text", ["word\nand\nword\n", '"word","n"\n"and","1"\n"word","n"\n'])
+def test_a_row_like_the_header_is_data_among_words_or_in_an_unload(db: Connection, tmp_path: Path, text: str) -> None:
+    stage(db, tmp_path, {"a.csv": text})
+    assert column(db, "SELECT word FROM @files ORDER BY word") == ["and", "word"]

@@ -185,7 +185,7 @@ impl<'a> Tokenizer<'a> {
         cells: &mut Vec<Cell>,
         limit: usize,
     ) -> Option<Record> {
-        let (text, Dialect { delimiter, quote, trims, .. }, mut fault) = (self.text, self.dialect, None);
+        let (text, Dialect { delimiter, quote, newline, trims }, mut fault) = (self.text, self.dialect, None);
         cells.clear();
         loop {
             let mut first = at;
@@ -193,12 +193,19 @@ impl<'a> Tokenizer<'a> {
                 first += 1;
             }
             let (cell, stop) = if in_quotes || (quote.is_some() && text.get(first).copied() == quote) {
-                let Some(cell) = self.quoted(if in_quotes { at } else { first + 1 }) else {
-                    return self.is_last.then_some(Record { next: text.len(), fault: Some("a quote is never closed") });
+                let start = if in_quotes { at } else { first + 1 };
+                // A stray quote spoils its own line, and not the rows between it and the next quote.
+                let line_end = |end: usize| memchr(newline, &text[start..end]).map(|length| start + length + 1);
+                let Some(cell) = self.quoted(start) else {
+                    let next = line_end(text.len()).unwrap_or(text.len());
+                    return self.is_last.then_some(Record { next, fault: Some("a quote is never closed") });
                 };
                 let after = cell.end as usize + 1;
                 let stop = self.stop_from(after);
                 if !text[after..stop].trim_ascii().is_empty() {
+                    if let Some(next) = line_end(after) {
+                        return Some(Record { next, fault: Some("a quote is not closed at the end of its field") });
+                    }
                     fault = Some("text follows a closing quote");
                 }
                 (cell, stop)

@@ -103,10 +103,10 @@ fn lay_out(
     while !window.is_last && !is_array && memchr::memchr2(b'\n', b'\r', &window.text).is_none() {
         window.refill()?;
     }
-    let (syntax, names, quotes_names, title) = match kind {
+    let (syntax, names, quotes_names, title, repeated) = match kind {
         FileKind::Json => {
             let names = table.iter().filter(|_| is_documents).map(|only| only.name.clone());
-            (json::sniff(&window.text, is_lines), names.collect::<Vec<String>>(), false, None)
+            (json::sniff(&window.text, is_lines), names.collect::<Vec<String>>(), false, None, None)
         }
         _ => {
             let mut dialect = dialect::sniff(&window.text, kind, &format)?;
@@ -118,7 +118,7 @@ fn lay_out(
             };
             (window.at, dialect.trims) = (head.bytes, format.trims_spaces.unwrap_or(head.is_padded));
             let names: Vec<String> = head.names.clone().unwrap_or_else(by_position);
-            (Syntax::Csv(dialect), names, head.quotes_names, head.title)
+            (Syntax::Csv(dialect), names, head.quotes_names, head.title, head.repeated)
         }
     };
     let head_bytes = window.at as u64;
@@ -131,6 +131,7 @@ fn lay_out(
         is_documents,
         quotes_names,
         title,
+        repeated,
         head_bytes,
         head_lines: 0,
         first_row,
@@ -148,10 +149,19 @@ fn not_in_folders<'a>(table: &'a [Target], file: &StagedFile) -> impl Iterator<I
 fn sample(mut layout: Layout, window: Window, file: &StagedFile, table: &[Target], bytes: u64) -> Result<Description> {
     let mut records = Records::new(Arc::new(layout.clone()), window, 0..u64::MAX, true);
     let (mut evidence, mut rows) = (Vec::<Evidence>::new(), 0u64);
+    // Whether some document lacks each key.
+    let (mut is_rare, mut has_rows) = (Vec::<bool>::new(), false);
     while records.window.position() <= bytes.saturating_add(layout.head_bytes) && records.advance()? {
         evidence.resize(records.columns.len(), Evidence::default());
         for (column, cells) in evidence.iter_mut().zip(&records.columns) {
             column.add_cells(&records.window.text, cells, layout.is_json(), &layout.format);
+        }
+        if layout.is_json() {
+            is_rare.resize(records.columns.len(), has_rows);
+            for (is_rare, cells) in is_rare.iter_mut().zip(&records.columns) {
+                *is_rare |= cells.iter().any(|cell| cell.end == 0);
+            }
+            has_rows |= !records.spans.is_empty();
         }
         rows += (records.spans.len() + records.faults.len()) as u64;
     }
@@ -165,8 +175,16 @@ fn sample(mut layout: Layout, window: Window, file: &StagedFile, table: &[Target
     let usual = if has_semicolons { Mark::Unknown } else { Mark::LikelyPoint };
     // Among commas, a value is quoted for holding a list more often than for holding a number.
     let doubts_lists = table.is_empty() && matches!(layout.syntax, Syntax::Csv(dialect) if dialect.delimiter == b',');
+    layout.names = records.keys.names;
+    // A key that the table lacks is a fault of the file if every document has it, and else of those that do.
+    for position in (0..is_rare.len()).rev().filter(|position| is_rare[*position] && !table.is_empty()) {
+        if layout.names.len() > 1 && Target::find(table, &layout.names[position]).is_err() {
+            layout.names.remove(position);
+            evidence.remove(position);
+        }
+    }
     let (spellings, mut guesses) = infer::settle(&evidence, &layout.format, usual, doubts_lists);
-    (layout.spellings, layout.names) = (spellings, records.keys.names);
+    layout.spellings = spellings;
     if layout.is_json() && table.is_empty() && layout.names.is_empty() && rows > 0 {
         (layout.names, layout.is_documents, guesses) = (vec!["value".into()], true, vec![infer::documents()]);
     }

@@ -1,12 +1,14 @@
 //! The top of a delimited file: any title, and whether a row names the columns.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use staddle_catalog::{FileFormat, Result, bail, error};
 
 use super::csv::{Dialect, Tokenizer, unescape};
 use super::dialect::{SNIFFED_ROWS, announced_delimiter};
 use super::infer::Evidence;
+use super::repeated::{self, Repeated};
 use super::window::Window;
 use super::{Cell, Form, MAX_COLUMNS, Target};
 
@@ -23,17 +25,19 @@ pub(super) struct Head {
     /// The start of the first line that is left out as a title.
     pub title: Option<String>,
     pub quotes_names: bool,
+    pub repeated: Option<Repeated>,
     /// Whether the spaces around its fields are layout, and no part of the values.
     pub is_padded: bool,
 }
 
+#[derive(Clone)]
 struct Row {
     fields: Vec<String>,
     /// For each field, whether it is unquoted and had spaces around it.
     padded: Vec<bool>,
     is_quoted: bool,
     follows_blank: bool,
-    end: usize,
+    span: Range<usize>,
 }
 
 impl Row {
@@ -83,8 +87,8 @@ fn first_rows(window: &Window, dialect: Dialect, start: usize, skipped: usize) -
             fields: cells.iter().map(field).collect(),
             padded: cells.iter().map(is_padded).collect(),
             is_quoted: cells.iter().all(|cell| matches!(cell.form, Form::Quoted | Form::Escaped)),
-            follows_blank: rows.last().is_some_and(|row: &Row| row.end < at),
-            end: record.next,
+            follows_blank: rows.last().is_some_and(|row: &Row| row.span.end < at),
+            span: at..record.next,
         };
         (at, count) = (record.next, count + 1);
         if count <= skipped {
@@ -192,6 +196,15 @@ fn looks_like_units(row: &Row, below: &[Row], format: &FileFormat) -> bool {
     has_unit && row.fields.len() > 1 && (below.len() > 1 || format.skips_units == Some(true))
 }
 
+/// What to make of a row like the header. Nothing, if that is data: in a list of words, or as an unload writes text.
+fn repeats(header: &Row, line: &[u8], data: &[Row], format: &FileFormat) -> Option<Repeated> {
+    let is_unloaded_text = header.is_quoted && data.iter().all(|row| row.is_quoted);
+    let is_sure = !is_unloaded_text && stands_out(header, data, format);
+    let may_repeat = is_sure || !header.is_quoted && header.values().count() > 1;
+    (format.skips_repeated_header.unwrap_or(may_repeat))
+        .then(|| Repeated::new(line, is_sure || format.skips_repeated_header.is_some()))
+}
+
 /// With a `table`, a header is a row that names one of its columns. Without one, it is a row of words.
 pub(super) fn find(window: &Window, dialect: Dialect, format: &FileFormat, table: &[Target]) -> Result<Head> {
     let skipped_lines = format.skipped_lines.unwrap_or(0);
@@ -254,8 +267,11 @@ pub(super) fn find(window: &Window, dialect: Dialect, format: &FileFormat, table
     if let (None, None, None, [first, below @ ..]) = (found, format.header, format.skipped_lines, &rows[..]) {
         check_is_data(first, below, format, table)?;
     }
-    let mut data = &rows[found.map_or(0, |position| position + 1)..];
     let mut top = found.map(|position| &rows[position]).or(skipped.as_ref());
+    let line = |row: &Row| repeated::bare(&window.text[row.span.clone()]);
+    let below_top = rows[found.map_or(0, |position| position + 1)..].iter();
+    let below_top: Vec<Row> = below_top.filter(|row| Some(line(row)) != top.map(line)).cloned().collect();
+    let mut data = &below_top[..];
     if let (Some(_), None | Some(true), [first, below @ ..]) = (found, format.skips_units, data)
         && looks_like_units(first, below, format)
     {
@@ -276,9 +292,10 @@ pub(super) fn find(window: &Window, dialect: Dialect, format: &FileFormat, table
     let head = Head {
         names: None,
         width: usual_width,
-        bytes: top.map_or(start, |row| row.end),
+        bytes: top.map_or(start, |row| row.span.end),
         title: found.filter(|position| *position > 0).map(|_| rows[0].start()),
         quotes_names: header.or(top).is_some_and(|row| row.is_quoted),
+        repeated: header.and_then(|row| repeats(row, line(row), data, format)),
         is_padded: header.is_some_and(|row| row.padded.contains(&true)) || has_padding(data, usual_width),
     };
     let Some(header) = header else { return Ok(head) };

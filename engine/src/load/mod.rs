@@ -26,6 +26,7 @@ pub mod local;
 mod part;
 mod quick;
 mod records;
+mod repeated;
 mod spelling;
 mod total;
 mod valid;
@@ -59,6 +60,8 @@ pub struct Layout {
     quotes_names: bool,
     /// The start of what is left out above the header.
     title: Option<String>,
+    /// Absent if a row like the header is data.
+    repeated: Option<repeated::Repeated>,
     /// The text above the first row.
     head_bytes: u64,
     head_lines: u64,

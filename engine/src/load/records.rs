@@ -123,7 +123,9 @@ impl Records {
                 (self.batch_start, self.origin) = (next, self.window.position());
                 continue;
             }
+            let repeated = layout.repeated.as_ref().filter(|header| header.matches(&text[span.clone()]));
             let is_row = match fault {
+                _ if let Some(header) = repeated => header.check_is_sure().map(|()| false),
                 Some(fault) => Err(fault),
                 None if is_total => layout.format.skips_total.map(|_| false).ok_or_else(total::ambiguous),
                 None if tokenizer.is_some() => check_fields(layout, text, &mut cells),
