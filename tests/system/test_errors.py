@@ -1,5 +1,6 @@
 """Bad queries and garbled packets get a clear error, and harm nothing else."""
 
+import re
 import struct
 
 import psycopg
@@ -177,3 +178,24 @@ def test_client_min_messages_hides_lesser_messages(db: Connection, level: str, e
     for statement in (f"SET client_min_messages = {level}", "DROP TABLE IF EXISTS absent", "COMMIT"):
         db.execute(statement)
     assert received == expected
+
+
+@pytest.mark.parametrize("sql", ["INSERT INTO t (n, nmae) VALUES (1, 'a')", "UPDATE t SET n = 1, nmae = 'a'"])
+def test_a_misspelt_target_column_is_pointed_at(db: Connection, sql: str) -> None:
+    db.execute("CREATE TABLE t (n int, name text)")
+    with pytest.raises(psycopg.errors.UndefinedColumn) as caught:
+        db.execute(sql)
+    assert caught.value.diag.statement_position == str(sql.index("nmae") + 1)
+
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [
+        ("SELECT age(1)", "function age(integer) does not exist"),
+        ("SELECT extract(year FROM 5)", "function extract(unknown, integer) does not exist"),
+        ("SELECT * FROM (SELECT 1 AS a, 'x'::text AS b) t UNPIVOT (v FOR k IN (a, b))", "UNPIVOT types integer and"),
+    ],
+)
+def test_an_error_names_the_call_as_it_was_written(db: Connection, sql: str, message: str) -> None:
+    with pytest.raises(psycopg.Error, match=re.escape(message)):
+        db.execute(sql)

@@ -24,7 +24,14 @@ impl<'a> Call<'a> {
     /// The row of argument `index` that goes with `row` of the result.
     #[inline]
     pub fn row_of(&self, index: usize, row: usize) -> usize {
-        if self.arrays[index].len() == self.rows { row } else { 0 }
+        self.rows_of(index)(row)
+    }
+
+    /// [`Self::row_of`], for a loop that cannot afford to ask the array's length each time.
+    #[inline]
+    pub fn rows_of(&self, index: usize) -> impl Fn(usize) -> usize + use<> {
+        let is_whole = self.arrays[index].len() == self.rows;
+        move |row| if is_whole { row } else { 0 }
     }
 
     /// The rows in which some argument is NULL.

@@ -49,6 +49,11 @@ pub fn suggesting_function(error: Error, name: &str) -> Error {
     if known.contains(&name) { error } else { suggesting(error, name, known) }
 }
 
+/// For a call that was given more arguments than the statement has, which an error should not show.
+pub fn as_written(error: Error, name: &str, arguments: &[Typed]) -> Error {
+    if error.state == staddle_catalog::SqlState::UndefinedFunction { no_function(name, arguments) } else { error }
+}
+
 pub fn no_function(name: &str, arguments: &[Typed]) -> Error {
     let name_of =
         |argument: &Typed| if argument.untyped.is_some() { "unknown".into() } else { argument.sql_type.name() };
@@ -264,6 +269,7 @@ impl Binder<'_> {
             ("age", [instant]) => {
                 let today = self.niladic("current_date")?;
                 self.call("age", today.into_iter().chain([instant.clone()]).collect())
+                    .map_err(|error| as_written(error, "age", &arguments))
             }
             (_, [value]) if let Some(to) = SqlType::ALL.into_iter().find(|to| to.internal_name() == target) => {
                 self.coerce_loosely(value.clone(), to, Context::Explicit)

@@ -44,6 +44,13 @@ impl ConstantPath {
         })
     }
 
+    /// A `jsonb` as the constant steps that it ends with, which may be none, and the document they start from.
+    pub fn ending(document: Expr) -> datafusion::common::Result<Self> {
+        let fused = document.transform_up(fuse)?.data;
+        let path = Self::of(&fused).filter(|path| path.reading == Reading::Json);
+        Ok(path.unwrap_or_else(|| Self::new(fused, Vec::new())))
+    }
+
     pub fn arguments(self) -> Vec<Typed> {
         vec![
             Typed::new(self.document, SqlType::Jsonb),

@@ -7,6 +7,7 @@ use staddle_catalog::{Error, Result, SqlType, bail};
 use staddle_engine::functions::cast::{self, Context};
 use staddle_engine::values::decimal::Decimal;
 
+use super::call::as_written;
 use super::coerce::numeric_literal;
 use super::compare::{comparison, negate};
 use super::document::{dotted_path, is_loose, is_unwrapping_cast};
@@ -353,7 +354,9 @@ impl Binder<'_> {
 
     fn extract(&mut self, field: &str, source: Typed) -> Result<Typed> {
         let scale = staddle_engine::functions::extract_scale(field, source.sql_type)?;
+        let written = [Typed::untyped(None), source.clone()];
         self.call("$extract", vec![Typed::text(field.to_ascii_lowercase()), source, Typed::int8(scale.into())])
+            .map_err(|error| as_written(error, "extract", &written))
     }
 
     fn literal(&mut self, value: &Value) -> Result<Typed> {

@@ -3,8 +3,9 @@
 use datafusion::logical_expr::{Expr, lit};
 use sqlparser::ast::FunctionArg;
 use staddle_catalog::{Result, SqlType, bail, error};
+use staddle_engine::error::ForClient;
 use staddle_engine::functions::cast::Context;
-use staddle_engine::values::json::{ITEM_FUNCTION, parse_plain_steps};
+use staddle_engine::values::json::{ITEM_FUNCTION, parse_plain_steps, write_steps};
 
 use super::constant_path::ConstantPath;
 use super::scope::{Named, Relation, Scope, Typed};
@@ -41,16 +42,23 @@ impl Binder<'_> {
             "both" => (true, true),
             other => bail!(InvalidParameterValue, "the mode of FLATTEN must be OBJECT, ARRAY or BOTH, not \"{other}\""),
         };
-        let mut document = self.flatten_input(input, path.as_text().unwrap_or_default())?;
+        let ConstantPath { document, steps, .. } = self.flatten_input(input, path.as_text().unwrap_or_default())?;
+        let mut document = Typed::new(document, SqlType::Jsonb);
         let (is_constant, is_recursive) =
             (document.expr.as_literal().is_some(), as_bool(&recursive.expr) == Some(true));
         let plan = self.materialize(single_row(), [&mut document.expr])?;
+        let start = Typed::text(write_steps(&steps));
+        let mut flattened = match steps.is_empty() {
+            true => document.clone(),
+            false => self.constant_path(ConstantPath::new(document.expr.clone(), steps))?,
+        };
         let mut seq = if is_constant { Typed::int8(1) } else { self.call("$flatten_seq", vec![document.clone()])? };
-        let plan = self.materialize(plan, [&mut seq.expr])?;
+        let plan = self.materialize(plan, [&mut seq.expr, &mut flattened.expr])?;
 
-        let places = self.call("$flatten", vec![document.clone(), outer, recursive, flag(objects), flag(arrays)])?;
+        let arguments = vec![document.clone(), start, outer, recursive, flag(objects), flag(arrays)];
+        let places = self.call("$flatten", arguments)?;
         let (plan, mut place) = self.unnest_arrays(plan, vec![places])?;
-        let item = vec![document.clone(), place.remove(0)];
+        let item = vec![document, place.remove(0)];
         let (value, computed) =
             (self.fresh_column(VALUE_COLUMN, SqlType::Jsonb), self.call(ITEM_FUNCTION, item.clone())?);
         let plan = plans::extend(plan, vec![computed.expr.alias(value.column_name())])?;
@@ -60,7 +68,7 @@ impl Binder<'_> {
             Named::new("path", self.call("$flatten_path", [item.clone(), vec![path]].concat())?),
             Named::new("index", self.call("$flatten_index", item.clone())?),
             Named::new("value", value),
-            Named::new("this", if is_recursive { self.call("$flatten_this", item)? } else { document }),
+            Named::new("this", if is_recursive { self.call("$flatten_this", item)? } else { flattened }),
         ];
         let plan = self.materialize(plan, columns.iter_mut().map(|column| &mut column.value.expr))?;
         Ok(Relation { plan, scope: Scope(columns) })
@@ -74,7 +82,7 @@ impl Binder<'_> {
     }
 
     /// The part of `input` whose items are wanted.
-    fn flatten_input(&mut self, input: Typed, path: &str) -> Result<Typed> {
+    fn flatten_input(&mut self, input: Typed, path: &str) -> Result<ConstantPath> {
         let document = match input.sql_type {
             SqlType::Array(_) => self.call("to_jsonb", vec![input])?,
             other if other != SqlType::Jsonb && input.untyped.is_none() => {
@@ -83,14 +91,16 @@ impl Binder<'_> {
             }
             _ => self.coerce(input, SqlType::Jsonb, Context::Implicit)?,
         };
+        let mut part = ConstantPath::ending(document.expr).for_client()?;
         if path.is_empty() {
-            return Ok(document);
+            return Ok(part);
         }
         let root = if path.starts_with('[') { "$" } else { "$." };
         let steps = parse_plain_steps(&format!("{root}{path}")).ok_or_else(|| {
             error!(InvalidParameterValue, "invalid path \"{path}\" for FLATTEN")
                 .hint("Write keys and indexes, as in orders[0].items.")
         })?;
-        self.constant_path(ConstantPath::new(document.expr, steps))
+        part.steps.extend(steps);
+        Ok(part)
     }
 }

@@ -1,22 +1,26 @@
 //! `INSERT` and `COPY FROM STDIN`.
 
+use std::collections::HashSet;
+
 use sqlparser::ast::{self, ObjectName, SetExpr};
 use staddle_catalog::{Column, Filling, Object, Privilege, Result, bail};
 
-use super::Binder;
 use super::scope::{Named, Relation, Scope, Typed};
 use super::write::{Changes, Target, find_column, generated_always, is_default, table_of};
+use super::{Binder, at_ident};
 use crate::Step;
-use crate::parse::{InsertColumns, OnConflict, Overriding};
+use crate::parse::{InsertColumns, OnConflict, Overriding, normalize};
 use crate::source::Origin;
 
 /// The named columns, or all if none is named.
-fn named_columns(object: &Object, names: &[String]) -> Result<Vec<Column>> {
-    let find = |(index, name): (usize, &String)| match find_column(object, name)? {
-        _ if names[..index].contains(name) => bail!(DuplicateColumn, "column \"{name}\" specified more than once"),
+fn named_columns(object: &Object, names: &[ast::Ident]) -> Result<Vec<Column>> {
+    let mut seen = HashSet::new();
+    let mut find = |name: &str| match find_column(object, name)? {
+        (position, _) if !seen.insert(position) => bail!(DuplicateColumn, "column \"{name}\" specified more than once"),
         (_, column) => Ok(column.clone()),
     };
-    if names.is_empty() { Ok(table_of(object)?.columns.clone()) } else { names.iter().enumerate().map(find).collect() }
+    let placed = |name: &ast::Ident| find(&normalize(name)).map_err(|error| at_ident(error, name));
+    if names.is_empty() { Ok(table_of(object)?.columns.clone()) } else { names.iter().map(placed).collect() }
 }
 
 /// Whether a value that is given for the column is the one to store.
@@ -115,7 +119,8 @@ impl Binder<'_> {
 
     pub(super) fn copy_from(&mut self, table: &ObjectName, columns: &[String]) -> Result<()> {
         let object = self.written_table(table, &[Privilege::Insert])?;
-        let mut targets = named_columns(&object, columns)?;
+        let names: Vec<ast::Ident> = columns.iter().map(|name| ast::Ident::with_quote('"', name)).collect();
+        let mut targets = named_columns(&object, &names)?;
         if let Some(generated) = targets.extract_if(.., |column| matches!(column.filling, Filling::Generated(_))).last()
             && !columns.is_empty()
         {

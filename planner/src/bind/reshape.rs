@@ -110,6 +110,7 @@ impl Binder<'_> {
         let labels = columns.iter().map(|column| Typed::untyped(label(column))).collect();
         let values = self.in_clause("UNPIVOT", |binder| binder.exprs(columns.iter().map(|column| &column.expr)))?;
         let mut outputs = self.other_columns(values.iter().map(|value| &value.expr));
+        let values = self.unify(values, "UNPIVOT")?;
         let arrays = vec![self.array_of(labels, None)?, self.array_of(values, None)?];
         let (plan, added) = self.unnest_arrays(plan, arrays)?;
         let plan = plans::filter(plan, Vec::from_iter((!keeps_nulls).then(|| added[1].expr.clone().is_not_null())))?;

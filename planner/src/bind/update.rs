@@ -6,10 +6,10 @@ use sqlparser::ast;
 use sqlparser::ast::{Assignment, AssignmentTarget, JoinConstraint};
 use staddle_catalog::{Filling, Object, Privilege, Result, bail};
 
-use super::Binder;
 use super::expr::unparenthesized;
 use super::scope::{Relation, Scope, Typed};
 use super::write::{Changes, OldRows, Target, find_column, generated_always, is_default, table_of};
+use super::{Binder, at};
 use crate::parse::{columns_named, name_parts};
 use crate::plans;
 use crate::program::Removal;
@@ -105,7 +105,8 @@ impl Binder<'_> {
                 bail!(SyntaxError, "number of columns does not match number of values");
             }
             for (index, name) in names.iter().enumerate() {
-                let (position, column) = find_column(object, &name_parts(name).join("."))?;
+                let found = find_column(object, &name_parts(name).join("."));
+                let (position, column) = found.map_err(|error| at(error, name))?;
                 self.require_to_assign(Privilege::Update, object, column)?;
                 self.require_to_steer(object, column)?;
                 if !written.is_some_and(|values| is_default(&values[index])) {

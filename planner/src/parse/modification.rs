@@ -1,7 +1,7 @@
 //! `INSERT`, `UPDATE`, `DELETE` and `MERGE`, and the `WITH` in which they may stand.
 
 use sqlparser::ast::helpers::attached_token::AttachedToken;
-use sqlparser::ast::{Assignment, Cte, Expr, ObjectName, Query, SelectItem, SetExpr, TableWithJoins, With};
+use sqlparser::ast::{Assignment, Cte, Expr, Ident, ObjectName, Query, SelectItem, SetExpr, TableWithJoins, With};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use staddle_catalog::{Result, bail};
@@ -45,7 +45,7 @@ pub enum Verb {
 
 #[derive(Debug, Default)]
 pub struct InsertColumns {
-    pub names: Vec<String>,
+    pub names: Vec<Ident>,
     pub overriding: Option<Overriding>,
 }
 
@@ -208,7 +208,8 @@ impl Reader<'_> {
     fn insert_columns(&mut self) -> Result<InsertColumns> {
         let starts_query = ["select", "with", "values"].iter().any(|word| self.is_word(1, word))
             || self.parser.peek_nth_token_ref(1).token == Token::LParen;
-        let names = if starts_query { Vec::new() } else { self.optional_names()? };
+        let name = |reader: &mut Self| reader.with_parser(Parser::parse_identifier);
+        let names = if starts_query { Vec::new() } else { self.optional_list(name)? };
         let spellings = [("overriding system value", Overriding::System), ("overriding user value", Overriding::User)];
         Ok(InsertColumns { names, overriding: self.one_of(&spellings) })
     }

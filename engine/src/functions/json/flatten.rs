@@ -1,28 +1,30 @@
 //! The parts of `FLATTEN`.
 //!
 //! `$flatten` lists only the *places* of a document's items, and the planner unnests those. Each column is then
-//! a function of the document and a place, so one that the query does not use is never computed. A place has
-//! a position for each level down from the document. The row that `outer` adds has the empty place.
+//! a function of the document and a place, so one that the query does not use is never computed. The document
+//! is the whole one, so that the part of it that is flattened need not be copied out.
 
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
-use staddle_catalog::Result;
 use staddle_catalog::SqlType::{Bool, Bytea, Int8, Jsonb, Text};
+use staddle_catalog::{Error, Result};
 
 use super::extract::cast_at_path;
 use crate::functions::kernel::{Call, rowwise};
 use crate::functions::{Builtin, builtin};
 use crate::values::ColumnBuilder;
 use crate::values::array::ArrayBuilder;
-use crate::values::json::{Document, ITEM_FUNCTION, ITEM_PATH_FUNCTION, Reading, cast_parts, count_items, write_key};
+use crate::values::json::{
+    Document, ITEM_FUNCTION, ITEM_PATH_FUNCTION, Reading, cast_parts, items, parse_steps, write_key,
+};
 
-const POSITION_BYTES: usize = size_of::<u32>();
+type Word = [u8; size_of::<u32>()];
 
 pub(super) fn all() -> Vec<Builtin> {
     vec![
-        builtin("$flatten", &[Jsonb, Bool, Bool, Bool, Bool], Bytea.array(), places).sees_nulls(),
+        builtin("$flatten", &[Jsonb, Text, Bool, Bool, Bool, Bool], Bytea.array(), places).sees_nulls(),
         builtin("$flatten_seq", &[Jsonb], Int8, number_rows).sees_nulls(),
         builtin("$flatten_key", &[Jsonb, Bytea], Text, rowwise!(|bytes: &[u8], place: &[u8]| key(bytes, place))),
         builtin("$flatten_index", &[Jsonb, Bytea], Int8, rowwise!(|bytes: &[u8], place: &[u8]| index(bytes, place))),
@@ -33,51 +35,80 @@ pub(super) fn all() -> Vec<Builtin> {
             rowwise!(|bytes: &[u8], place: &[u8], start: &str| path(bytes, place, start)),
         ),
         builtin(ITEM_PATH_FUNCTION, &[Jsonb, Text, Text, Bool, Bytea], Jsonb, path_from_item),
-        builtin(ITEM_FUNCTION, &[Jsonb, Bytea], Jsonb, |call| parts(call, unless_outer)),
+        builtin(ITEM_FUNCTION, &[Jsonb, Bytea], Jsonb, |call| parts(call, item)),
         builtin("$flatten_this", &[Jsonb, Bytea], Jsonb, |call| {
-            parts(call, |place| place.get(..place.len().saturating_sub(POSITION_BYTES)))
+            parts(call, |bytes, place| descend(bytes, place, |_, _| {}))
         }),
     ]
+}
+
+/// Where an item lies. The row that `outer` adds has none: its `item` is 0, and it has no positions.
+struct Place<'a> {
+    /// The item and what is flattened, each by [its length](Document::value_of_length).
+    item: usize,
+    start: usize,
+    /// One for each level down from `start`.
+    positions: &'a [Word],
+}
+
+impl<'a> Place<'a> {
+    #[inline(always)]
+    fn read(bytes: &'a [u8]) -> Option<Self> {
+        let [item, start, positions @ ..] = bytes.as_chunks().0 else { return None };
+        Some(Self { item: number(item), start: number(start), positions })
+    }
+}
+
+#[inline(always)]
+fn number(word: &Word) -> usize {
+    u32::from_le_bytes(*word) as usize
+}
+
+#[inline(always)]
+fn word(number: usize) -> Word {
+    (number as u32).to_le_bytes()
 }
 
 struct Search {
     is_recursive: bool,
     opens_objects: bool,
     opens_arrays: bool,
-    place: Vec<u8>,
+    place: Vec<Word>,
 }
 
 impl Search {
     /// Lists each item before those inside it, and says how many there are in all.
-    fn list<'a>(&mut self, document: Document<'a>, value: &'a [u8], places: &mut ColumnBuilder) -> Result<usize> {
-        let opens = |(is_object, _): &(bool, usize)| if *is_object { self.opens_objects } else { self.opens_arrays };
-        let (items, level) = (count_items(value).filter(opens).map_or(0, |(_, count)| count), self.place.len());
-        let mut inner = 0;
-        for position in 0..items {
-            self.place.extend((position as u32).to_le_bytes());
-            places.push_bytes(&self.place)?;
-            if self.is_recursive
-                && let Some((_, item)) = document.item(value, position)
-            {
-                inner += self.list(document, item, places)?;
-            }
-            self.place.truncate(level);
+    fn list(&mut self, value: &[u8], places: &mut ColumnBuilder) -> Result<usize> {
+        let (mut count, level, objects, arrays) = (0, self.place.len(), self.opens_objects, self.opens_arrays);
+        self.place.push(word(0));
+        for (position, item) in items(value, |is_object| if is_object { objects } else { arrays }).enumerate() {
+            (self.place[0], self.place[level]) = (word(item.len()), word(position));
+            places.push_bytes(self.place.as_flattened())?;
+            count += 1 + if self.is_recursive { self.list(item, places)? } else { 0 };
         }
-        Ok(items + inner)
+        self.place.pop();
+        Ok(count)
     }
 }
 
-/// After the document come constants: whether it is outer, is recursive, opens objects and opens arrays.
+/// After the document come constants: the path to what is flattened, and whether it is outer, is recursive, opens
+/// objects and opens arrays.
 fn places(call: &Call<'_>) -> Result<ArrayRef> {
-    let flag = |index: usize| call.rows > 0 && call.arrays[index].as_boolean().value(0);
-    let [is_outer, is_recursive, opens_objects, opens_arrays] = [1, 2, 3, 4].map(flag);
-    let mut search = Search { is_recursive, opens_objects, opens_arrays, place: Vec::new() };
     let (documents, mut arrays) = (call.arrays[0].as_binary_view(), ArrayBuilder::new(Bytea, call.zone));
-    for row in (0..call.rows).map(|row| call.row_of(0, row)) {
+    if call.rows == 0 {
+        return Ok(arrays.finish());
+    }
+    let steps = parse_steps(call.arrays[1].as_string_view().value(0)).ok_or_else(|| Error::internal("no path"))?;
+    let flag = |index: usize| call.arrays[index].as_boolean().value(0);
+    let [is_outer, is_recursive, opens_objects, opens_arrays] = [2, 3, 4, 5].map(flag);
+    let mut search = Search { is_recursive, opens_objects, opens_arrays, place: vec![word(0); 2] };
+    for row in (0..call.rows).map(call.rows_of(0)) {
         let document = documents.is_valid(row).then(|| Document::open(documents.value(row))).flatten();
-        let mut count = document.map_or(Ok(0), |document| search.list(document, document.root, arrays.elements()))?;
+        let start = document.and_then(|document| document.locate(document.root, &steps)).unwrap_or_default();
+        search.place[1] = word(start.len());
+        let mut count = search.list(start, arrays.elements())?;
         if count == 0 && is_outer {
-            arrays.elements().push_bytes(&[])?;
+            arrays.elements().push_bytes([word(0), word(start.len())].as_flattened())?;
             count = 1;
         }
         arrays.end_row(count)?;
@@ -93,21 +124,27 @@ fn number_rows(call: &Call<'_>) -> Result<ArrayRef> {
     Ok(Arc::new(Int64Array::from_iter_values(first..first + call.rows as i64)))
 }
 
-/// The item at a place. `visit` sees the key, if there is one, and the position of each step to it.
-#[inline(always)]
+/// Gives `visit` the key, if there is one, and the position of each step to a place. Returns the item's parent.
 fn descend<'a>(
     bytes: &'a [u8],
     place: &[u8],
     mut visit: impl FnMut(Option<&'a [u8]>, usize),
 ) -> Option<(Document<'a>, &'a [u8])> {
-    let document = Document::open(bytes)?;
-    let value = place.as_chunks::<POSITION_BYTES>().0.iter().try_fold(document.root, |value, position| {
-        let position = u32::from_le_bytes(*position) as usize;
+    let (document, place) = (Document::open(bytes)?, Place::read(place)?);
+    let mut value = document.value_of_length(place.start)?;
+    let mut parent = value;
+    for position in place.positions.iter().map(number) {
         let (key, item) = document.item(value, position)?;
         visit(key, position);
-        Some(item)
-    })?;
-    Some((document, value))
+        (parent, value) = (value, item);
+    }
+    Some((document, parent))
+}
+
+#[inline(always)]
+fn item<'a>(bytes: &'a [u8], place: &[u8]) -> Option<(Document<'a>, &'a [u8])> {
+    let document = Document::open(bytes)?;
+    Some((document, document.value_of_length(Place::read(place)?.item)?))
 }
 
 fn key<'a>(bytes: &'a [u8], place: &[u8]) -> Option<&'a str> {
@@ -131,24 +168,21 @@ fn path(bytes: &[u8], place: &[u8], start: &str) -> Option<String> {
     Some(path)
 }
 
-/// For each row, the item at the place that `choose` makes of the row's own.
-fn parts(call: &Call<'_>, choose: fn(&[u8]) -> Option<&[u8]>) -> Result<ArrayRef> {
-    let places = call.arrays[1].as_binary_view();
+/// For each row, what `choose` finds from its document and place.
+fn parts<'a>(
+    call: &Call<'a>,
+    choose: impl Fn(&'a [u8], &[u8]) -> Option<(Document<'a>, &'a [u8])>,
+) -> Result<ArrayRef> {
+    let (places, own_row) = (call.arrays[1].as_binary_view(), call.rows_of(1));
     cast_parts(call, Reading::Json, false, |bytes, row| {
-        let (document, item) = descend(bytes, choose(places.value(call.row_of(1, row)))?, |_, _| {})?;
-        Some(document.decode(item))
+        choose(bytes, places.value(own_row(row))).map(|(document, part)| document.decode(part))
     })
 }
 
 fn path_from_item(call: &Call<'_>) -> Result<ArrayRef> {
-    let places = call.arrays[4].as_binary_view();
+    let (places, own_row) = (call.arrays[4].as_binary_view(), call.rows_of(4));
     cast_at_path(call, |bytes, row, steps| {
-        let (document, item) = descend(bytes, unless_outer(places.value(call.row_of(4, row)))?, |_, _| {})?;
+        let (document, item) = item(bytes, places.value(own_row(row)))?;
         document.find(item, steps)
     })
-}
-
-/// The row that `outer` adds has no item.
-fn unless_outer(place: &[u8]) -> Option<&[u8]> {
-    (!place.is_empty()).then_some(place)
 }

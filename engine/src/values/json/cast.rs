@@ -47,10 +47,10 @@ pub fn cast_parts<'a>(
     is_try: bool,
     find: impl Fn(&'a [u8], usize) -> Option<Json<'a>>,
 ) -> Result<ArrayRef> {
-    let (documents, nulls) = (call.arrays[0].as_binary_view(), call.nulls());
+    let (documents, own_row, nulls) = (call.arrays[0].as_binary_view(), call.rows_of(0), call.nulls());
     let found = |row: usize| {
         let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
-        if is_null { None } else { find(documents.value(call.row_of(0, row)), row) }
+        if is_null { None } else { find(documents.value(own_row(row)), row) }
     };
     cast_values((0..call.rows).map(found), reading, call.returns, call.zone, is_try)
 }
@@ -84,7 +84,7 @@ struct Cast {
 }
 
 impl Cast {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, json: &Json<'_>) -> Result<()> {
         let to = self.to;
         match (self.reading, json) {
@@ -105,12 +105,14 @@ impl Cast {
         Ok(())
     }
 
+    #[inline(never)]
     fn push_printed(&mut self, json: &Json<'_>) -> Result<()> {
         self.printed.clear();
         text::write(json, None, &mut self.printed);
         self.column.push_text(fit_text(&String::from_utf8_lossy(&self.printed), self.to, true)?)
     }
 
+    #[inline(always)]
     fn push_number(&mut self, number: Number) -> Result<()> {
         match (self.to, number) {
             (SqlType::Float8, _) => self.column.push_native(number.to_float()),

@@ -38,7 +38,7 @@ pub use self::steps::{Step, parse_plain_steps, parse_steps, write_steps};
 pub(crate) use self::steps::{is_name_character, parse_index, write_key};
 pub(crate) use self::tree::Tree;
 pub(crate) use self::view::{Json, position};
-pub(crate) use self::walk::{Document, count_items, find};
+pub(crate) use self::walk::{Document, find, items};
 
 /// Follows a constant path and casts what it finds. It takes a document, the text of the [`Step`]s, the name of a
 /// [`Reading`], and whether a value that does not convert gives NULL.

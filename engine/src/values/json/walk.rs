@@ -137,7 +137,18 @@ impl<'a> Document<'a> {
 
     #[inline(always)]
     pub fn find(self, start: &'a [u8], steps: &[Step]) -> Option<Json<'a>> {
-        Some(self.decode(steps.iter().try_fold(start, |value, step| self.follow(value, step))?))
+        Some(self.decode(self.locate(start, steps)?))
+    }
+
+    #[inline(always)]
+    pub fn locate(self, start: &'a [u8], steps: &[Step]) -> Option<&'a [u8]> {
+        steps.iter().try_fold(start, |value, step| self.follow(value, step))
+    }
+
+    /// The value whose bytes, to the end of the document, are this many.
+    #[inline(always)]
+    pub fn value_of_length(self, length: usize) -> Option<&'a [u8]> {
+        self.root.get(self.root.len().checked_sub(length)?..).filter(|value| !value.is_empty())
     }
 
     #[inline]
@@ -179,17 +190,17 @@ pub(super) fn visit_members<'a>(value: &'a [u8], mut visit: impl FnMut(usize, &'
     }
 }
 
-/// Whether it is an object, and how many members or elements it has. `None` for a scalar.
-#[inline]
-pub fn count_items(value: &[u8]) -> Option<(bool, usize)> {
-    Items::of(value).map(|items| (items.is_object, items.count))
+/// The values in an object or array, if `opens`, which is told whether it is an object.
+#[inline(always)]
+pub fn items(value: &[u8], opens: impl FnOnce(bool) -> bool) -> impl Iterator<Item = &[u8]> {
+    let opened = Items::of(value).filter(|items| opens(items.is_object));
+    (0..opened.map_or(0, |items| items.count)).map_while(move |at| opened?.value(at))
 }
 
 /// Empty unless `value` is an array.
 #[inline(always)]
 pub(super) fn elements(value: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let array = Items::of(value).filter(|items| !items.is_object);
-    (0..array.map_or(0, |array| array.count)).map_while(move |at| array?.value(at))
+    items(value, |is_object| !is_object)
 }
 
 #[inline(always)]
