@@ -74,7 +74,7 @@ pub struct Coordinator {
     #[arg(long, env = "STADDLE_ADVERTISE")]
     pub advertise: Option<String>,
     /// The cluster ports of all the coordinators, separated by commas. The first founds the group
-    #[arg(long, env = "STADDLE_PEERS", value_delimiter = ',')]
+    #[arg(long, env = "STADDLE_PEERS", value_delimiter = ',', value_parser = cluster_url)]
     pub peers: Vec<Url>,
     /// Start workers by scaling StatefulSets, each named by this and its warehouse
     #[arg(long, env = "STADDLE_KUBERNETES_PREFIX")]
@@ -97,7 +97,7 @@ pub struct Worker {
     #[command(flatten)]
     pub limits: Limits,
     /// Coordinators' cluster ports, such as http://127.0.0.1:7439, separated by commas
-    #[arg(long, env = "STADDLE_COORDINATOR", value_delimiter = ',', required = true)]
+    #[arg(long, env = "STADDLE_COORDINATOR", value_delimiter = ',', value_parser = cluster_url, required = true)]
     pub coordinator: Vec<Url>,
     /// The warehouse to join
     #[arg(long, env = "STADDLE_WAREHOUSE", default_value = "default")]
@@ -212,4 +212,9 @@ pub struct Limits {
     /// Each worker's disk space for columns that do not fit in memory; 0 for none
     #[arg(long, env = "STADDLE_DISK_CACHE", default_value = "8GiB")]
     pub disk_cache: ByteSize,
+}
+
+/// Without a scheme, `localhost:7439` would pass for a URL that has no host.
+fn cluster_url(text: &str) -> Result<Url, &'static str> {
+    Url::parse(text).ok().filter(Url::has_host).ok_or("it must be a URL such as http://127.0.0.1:7439")
 }

@@ -24,6 +24,11 @@ const OWNER_INTERVAL: Duration = Duration::from_secs(2);
 /// For the old cluster to notice its loss and make its last copy.
 const FENCE_WAIT: Duration = Duration::from_secs(5);
 
+/// They sort by version.
+fn copy_path(version: u64) -> String {
+    format!("{FOLDER}/{version:020}")
+}
+
 impl Coordinator {
     pub(crate) async fn keep_copying_catalog(&self) -> Infallible {
         let (mut copied, mut pause) = (None, Duration::ZERO);
@@ -42,7 +47,7 @@ impl Coordinator {
 
     pub(crate) async fn copy_catalog(&self) -> Result<()> {
         let catalog = self.metadata.latest();
-        let path = format!("{FOLDER}/{:020}", catalog.version());
+        let path = copy_path(catalog.version());
         let encoded = tokio::task::spawn_blocking(move || format::encode(&*catalog));
         self.bucket.put(&path, encoded.await.map_err(Error::internal)??).await?;
         self.bucket.delete_all(self.bucket.list(FOLDER).await?.into_iter().rev().skip(COPIES_KEPT).collect()).await
@@ -51,8 +56,27 @@ impl Coordinator {
     /// Leaves no copy that could refer to a file which this version of the catalog does not.
     pub(crate) async fn drop_copies_before(&self, version: u64) -> Result<()> {
         self.copy_catalog().await?;
-        let (copies, first_kept) = (self.bucket.list(FOLDER).await?, format!("{FOLDER}/{version:020}"));
+        let (copies, first_kept) = (self.bucket.list(FOLDER).await?, copy_path(version));
         self.bucket.delete_all(copies.into_iter().filter(|path| *path < first_kept).collect()).await
+    }
+
+    /// Catches up, and refuses a catalog that is then behind the bucket's copy, as one from a disk's snapshot is. Its
+    /// collector would delete every file written since.
+    pub(crate) async fn catch_up_with_copies(&self) -> Result<()> {
+        let newest = self.bucket.list(FOLDER).await?.pop();
+        self.metadata.catch_up().await?;
+        if newest <= Some(copy_path(self.metadata.latest().version())) {
+            return Ok(());
+        }
+        let copy = newest_copy(&self.bucket).await?;
+        self.metadata.catch_up().await?;
+        let (own, copied) = (self.metadata.latest().version(), copy.version());
+        if copy.identity() != Some(self.identity) || copied <= own {
+            return Ok(());
+        }
+        Err(error!(ObjectNotInPrerequisiteState, "the data folder is older than storage \"{}\"", self.bucket.url())
+            .detail(format!("Its catalog is at version {own}, and the storage has a copy of version {copied}."))
+            .hint("Start with the current data folder. If that is lost, run staddle restore into an empty one."))
     }
 
     /// Returns when a restore has given the bucket to another cluster.

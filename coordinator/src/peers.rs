@@ -24,6 +24,7 @@ const SEND_TIMEOUT: Duration = Duration::from_secs(2);
 /// On top of the timeout, a large message is given the time that it takes at this rate.
 const SLOWEST_BYTES_PER_SECOND: f64 = 1e6;
 const JOIN_TIMEOUT: Duration = Duration::from_secs(5);
+const JOIN_WARNING_INTERVAL: Duration = Duration::from_secs(10);
 const JOIN_DELAY: Duration = Duration::from_millis(200);
 
 /// A queue and a task for each address, so that one that is silent delays no other.
@@ -109,11 +110,19 @@ impl Coordinator {
             let answer = tokio::time::timeout(JOIN_TIMEOUT, client.admit(member.clone())).await;
             answer.map_err(|_| Status::unavailable("it does not answer"))?
         };
+        let mut warned = std::time::Instant::now();
         // One at a time: a second peer's request could land late, and bring back a member that has since been dropped.
         for (turn, peer) in peers.iter().cycle().enumerate() {
             let Err(status) = ask(peer).await else { return };
             if turn < peers.len() {
                 tracing::info!(%peer, reason = status.message(), "waiting to join the coordinators");
+            } else if warned.elapsed() > JOIN_WARNING_INTERVAL {
+                tracing::warn!(
+                    %peer,
+                    reason = status.message(),
+                    "still waiting to join the coordinators; if most have lost their data folders, run staddle restore"
+                );
+                warned = std::time::Instant::now();
             }
             if (turn + 1) % peers.len() == 0 {
                 tokio::time::sleep(JOIN_DELAY).await;

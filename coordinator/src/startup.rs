@@ -27,6 +27,7 @@ use crate::vault::Vault;
 use crate::{CATALOG_FILE, Coordinator, FIRST_NAME, Starter, password, peers};
 
 const CLAIM_POLL_INTERVAL: Duration = Duration::from_millis(200);
+const CLAIM_POLLS_BEFORE_WARNING: u64 = 15;
 
 /// Where a coordinator stands among the other nodes.
 pub struct Place {
@@ -68,11 +69,18 @@ async fn identity(metadata: &Metadata, bucket: &Bucket) -> Result<Uuid> {
         let is_new = metadata.status().members.len() == 1 && catalog.objects().next().is_none();
         return bucket.claim(own, is_new).await.map(|()| own);
     }
-    tracing::info!("waiting for the first coordinator to claim the storage");
+    let mut polls = 0;
     loop {
         match bucket.owner().await? {
             Some(owner) => return Ok(owner),
             None => tokio::time::sleep(CLAIM_POLL_INTERVAL).await,
+        }
+        polls += 1;
+        if polls == CLAIM_POLLS_BEFORE_WARNING {
+            tracing::warn!(
+                storage = %bucket.url(),
+                "waiting for the first of --peers to claim this storage; its own address must be spelled as it is there"
+            );
         }
     }
 }
@@ -129,7 +137,7 @@ impl Coordinator {
         if !peers.is_empty() {
             coordinator.join_peers(&address, &peers).await;
         }
-        persist(&coordinator, || coordinator.metadata.catch_up()).await?;
+        persist(&coordinator, || coordinator.catch_up_with_copies()).await?;
         persist(&coordinator, || coordinator.drop_abandoned_schemas()).await?;
         persist(&coordinator, || coordinator.create_default_warehouse()).await?;
         persist(&coordinator, || coordinator.create_journals()).await?;

@@ -84,8 +84,11 @@ impl Bucket {
     }
 
     pub fn taken(&self) -> Error {
-        error!(ObjectInUse, "storage \"{}\" belongs to another warehouse", self.url)
-            .hint("Start with the data folder that it was made with, run staddle restore, or choose an empty location.")
+        error!(ObjectInUse, "storage \"{}\" belongs to another warehouse", self.url).hint(
+            "To join its coordinators, give --peers and an empty data folder. Otherwise start with the data folder \
+                 that it was made with, or choose an empty location. Only if its catalog is lost, run staddle restore, \
+                 which stops any cluster that still uses the storage.",
+        )
     }
 
     pub async fn set_owner(&self, warehouse: Uuid) -> Result<()> {

@@ -165,6 +165,23 @@ def test_every_disk_is_lost_in_turn(group: Group) -> None:
     assert [ask(node, NUMBERS) for node in group.coordinators] == [[(0,), (1,), (2,), (3,)]] * 3
 
 
+def test_a_member_with_an_old_copy_of_its_folder_stops_and_says_why(group: Group, tmp_path: Path) -> None:
+    leader, (node, _) = leader_and_followers(group)
+    node.kill()
+    shutil.copytree(node.folder, tmp_path / "old")
+    node.start()
+    node.await_health()
+    insert(node, 1)
+    assert ask(node, NUMBERS) == [(0,), (1,)]
+    node.kill()
+    shutil.rmtree(node.folder)
+    shutil.move(tmp_path / "old", node.folder)
+    node.start()
+    assert node.service.exit_status() == 1
+    assert "start with an empty folder" in node.service.output() and "panicked" not in node.service.output()
+    insert(leader, 2)
+
+
 def test_a_member_is_added_and_another_dropped(group: Group) -> None:
     leader, (kept, dropped) = leader_and_followers(group)
     added = group.new_coordinator("added")

@@ -8,6 +8,9 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
+from bench.errors import BenchError
 from bench.group import Coordinator
 from bench.seaweedfs import Bucket
 from bench.server import Server, environment
@@ -109,3 +112,20 @@ def test_an_empty_bucket_cannot_be_restored(binary: Path, tmp_path: Path) -> Non
     (tmp_path / "bucket").mkdir()
     refused = restore(binary, tmp_path / "data", str(tmp_path / "bucket"), environment({}))
     assert refused.returncode == 1, refused.stderr
+
+
+def test_an_old_copy_of_the_data_folder_is_refused(binary: Path, tmp_path: Path) -> None:
+    server = Server(binary, tmp_path / "server", 256 * MIB)
+    with server.start() as session:
+        session.execute("CREATE TABLE t AS SELECT 1 AS n")
+    shutil.copy(server.catalog, tmp_path / "old")
+    with server.start() as session:
+        session.execute("INSERT INTO t VALUES (2)")
+    shutil.move(server.catalog, tmp_path / "current")
+    shutil.copy(tmp_path / "old", server.catalog)
+    for _ in range(2):
+        with pytest.raises(BenchError, match="older than storage"), server.launch():
+            pass
+    shutil.move(tmp_path / "current", server.catalog)
+    with server.start() as session:
+        assert session.execute("SELECT sum(n) FROM t") == [(3,)]

@@ -74,6 +74,7 @@ pub struct Replica<M: StateMachine, D> {
     read_rounds: u64,
     snapshots_sent_at: BTreeMap<MemberId, u64>,
     bytes_since_snapshot: usize,
+    has_lost_entries: bool,
     published: (Status, bool),
 }
 
@@ -126,6 +127,7 @@ impl<M: StateMachine, D: Disk> Replica<M, D> {
             read_rounds: 0,
             snapshots_sent_at: BTreeMap::new(),
             bytes_since_snapshot: 0,
+            has_lost_entries: false,
             published: Default::default(),
         })
     }
@@ -167,6 +169,10 @@ impl<M: StateMachine, D: Disk> Replica<M, D> {
             MessageType::MsgPropose | MessageType::MsgReadIndex => {}
             // It would win at once, which raft-rs allows only with everything synced. `settle` sees to it.
             MessageType::MsgTimeoutNow if self.membership.is_sole_voter(self.settings.id) => {}
+            // A leader names only entries that this member has acknowledged. raft-rs would panic.
+            MessageType::MsgHeartbeat if message.commit > self.raft.raft.raft_log.last_index() => {
+                self.has_lost_entries = true;
+            }
             // An error here is a message that raft-rs has no use for.
             _ => drop(self.raft.step(message)),
         }
@@ -174,6 +180,11 @@ impl<M: StateMachine, D: Disk> Replica<M, D> {
 
     /// After an error the replica must be stopped.
     pub fn settle(&mut self, effects: &mut impl FnMut(Effect<M::Output>)) -> Result<(), Failure> {
+        if self.has_lost_entries {
+            return Err("the log lacks entries that it had acknowledged, as an old copy of a data folder does; \
+                        start with an empty folder to join again"
+                .into());
+        }
         loop {
             self.send_requests()?;
             self.lead()?;
