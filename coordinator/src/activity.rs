@@ -116,6 +116,13 @@ impl Backends {
         self.0.lock().len()
     }
 
+    /// Ends the sessions of this protocol, and says whether there were any left.
+    pub fn end_all(&self, protocol: &str) -> bool {
+        let backends: Vec<Arc<Backend>> = self.0.lock().values().filter_map(Weak::upgrade).collect();
+        let ended = backends.iter().filter(|backend| backend.peer.protocol == protocol);
+        ended.inspect(|backend| _ = backend.terminated.send_replace(true)).count() > 0
+    }
+
     fn get(&self, number: i32) -> Option<Arc<Backend>> {
         self.0.lock().get(&number)?.upgrade()
     }

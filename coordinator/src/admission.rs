@@ -81,6 +81,7 @@ pub struct Ticket {
     number: u64,
     pub cluster: usize,
     pub has_waited: bool,
+    joined_others: bool,
 }
 
 impl Admission {
@@ -133,7 +134,8 @@ impl Gate {
             (state.tickets, state.present) = (state.tickets + 1, state.present + 1);
             state.tickets
         };
-        let mut ticket = Ticket { gate: Arc::clone(&self), number, cluster: 0, has_waited: false };
+        let mut ticket =
+            Ticket { gate: Arc::clone(&self), number, cluster: 0, has_waited: false, joined_others: false };
         let _first = self.queues[usize::from(is_long)].lock().await;
         loop {
             let mut freed = pin!(self.freed.notified());
@@ -143,6 +145,7 @@ impl Gate {
                 // With no cluster left, the caller has to resume the warehouse.
                 let found = state.cluster_for(&rooms, is_long, cost.held_bytes).or(rooms.is_empty().then_some(0));
                 if let Some(cluster) = found {
+                    ticket.joined_others = state.present > 1;
                     state.running.insert(
                         number,
                         Running {
@@ -182,6 +185,11 @@ impl Gate {
 }
 
 impl Ticket {
+    /// Whether other statements of this coordinator may have run beside it.
+    pub fn had_company(&self) -> bool {
+        self.joined_others || self.gate.state.lock().tickets > self.number
+    }
+
     pub fn give_up_slot(&self) {
         self.gate.state.lock().running.entry(self.number).and_modify(|running| running.has_slot = false);
         self.gate.freed.notify_waiters();

@@ -56,6 +56,13 @@ pub enum Work<'a> {
     Unload(&'a Unloading),
 }
 
+/// What one attempt tells the next.
+#[derive(Default)]
+struct Turn {
+    had_company: bool,
+    needs_all_memory: bool,
+}
+
 /// A plan that has begun to give rows.
 pub struct Running {
     pub batches: Batches,
@@ -176,22 +183,31 @@ impl Executor<'_> {
     }
 
     /// If a worker is lost before anything can have reached the client, starts again on those that remain.
+    /// Memory is refused to whoever asks next, so one that ran out of it beside others gets a turn of its own.
     pub async fn start(&self, work: Work<'_>) -> Result<Running> {
+        let mut turn = Turn::default();
         for delay in RETRY_DELAYS_MS {
-            match self.attempt(work).await {
+            match self.attempt(work, &mut turn).await {
+                Err(error) if error.state == SqlState::OutOfMemory && turn.had_company && !turn.needs_all_memory => {
+                    turn.needs_all_memory = true
+                }
                 Err(error) if error.state == SqlState::ConnectionFailure => {
                     tokio::time::sleep(Duration::from_millis(delay)).await
                 }
                 outcome => return outcome,
             }
         }
-        self.attempt(work).await
+        self.attempt(work, &mut turn).await
     }
 
-    async fn attempt(&self, work: Work<'_>) -> Result<Running> {
+    async fn attempt(&self, work: Work<'_>, turn: &mut Turn) -> Result<Running> {
         let started = Instant::now();
         let (mut plan, mut workers) = self.plan(work, 0).await?;
-        let ticket = if workers.is_some() && !self.is_background { Some(self.admit(plan.cost).await?) } else { None };
+        let cost = match turn.needs_all_memory {
+            true => Cost { values: f64::INFINITY, held_bytes: f64::INFINITY, ..plan.cost },
+            false => plan.cost,
+        };
+        let ticket = if workers.is_some() && !self.is_background { Some(self.admit(cost).await?) } else { None };
         if let Some(ticket) = ticket.as_ref().filter(|ticket| ticket.cluster > 0 || ticket.has_waited)
             && Some(self.workers(ticket.cluster).await?.urls) != workers.as_ref().map(|planned| planned.urls.clone())
         {
@@ -214,10 +230,11 @@ impl Executor<'_> {
             .for_client()?
             .map(ForClient::for_client)
             .fuse();
-        let first: Vec<RecordBatch> = match work {
-            Work::Query(_) => rest.try_next().await?.into_iter().collect(),
-            Work::Write(_) | Work::Rounds { .. } | Work::Unload(_) => rest.by_ref().try_collect().await?,
+        let first: Result<Vec<RecordBatch>> = match work {
+            Work::Query(_) => rest.try_next().await.map(Vec::from_iter),
+            Work::Write(_) | Work::Rounds { .. } | Work::Unload(_) => rest.by_ref().try_collect().await,
         };
+        let first = first.inspect_err(|_| turn.had_company = ticket.as_ref().is_some_and(Ticket::had_company))?;
         ticket.iter().for_each(Ticket::give_up_slot);
         // The stream owns the ticket until it ends or is dropped.
         let measurable = recording.filter(|_| plan.is_measured).map(|recording| (recording, Arc::clone(&plan)));

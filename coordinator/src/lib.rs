@@ -193,5 +193,12 @@ impl Coordinator {
             }
         };
         let _ = tokio::time::timeout(STOP_WAIT, duties).await;
+        // Clients are told, so that a stop does not look like a crash.
+        let farewell = async {
+            while self.backends.end_all(wire::PROTOCOL) {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+        };
+        let _ = tokio::time::timeout(STOP_WAIT, farewell).await;
     }
 }

@@ -14,7 +14,7 @@ from bench.processes import LOOPBACK, Service, family, free_ports
 from bench.server import Running, Server, environment, healthy
 from bench.sizes import MIB
 from tests.system.activity import has_ended
-from tests.system.client import connect, eventually, psql, value
+from tests.system.client import connect, eventually, fails, psql, value
 
 
 @contextmanager
@@ -120,3 +120,11 @@ def test_the_demo_times_queries_then_serves(binary: Path, tmp_path: Path) -> Non
             assert value(db, "SELECT count(*) FROM demo.sales") > 0
         os.kill(service.pid, signal.SIGTERM)
         assert service.exit_status() == 0
+
+
+def test_a_stop_is_told_to_clients(binary: Path, tmp_path: Path) -> None:
+    with Server(binary, tmp_path, 256 * MIB).launch() as running, connect(running.dsn) as db:
+        os.kill(running.service.pid, signal.SIGTERM)
+        with fails("57P01"):
+            db.execute("SELECT max(md5(n::text)) FROM generate_series(1, 10000000000) AS g (n)")
+        assert running.service.exit_status() == 0

@@ -46,7 +46,7 @@ pub async fn log_in(
         .ok_or_else(|| error!(InvalidAuthorizationSpecification, "no user name specified in startup packet"))?;
     (inbox.context.awaiting_frontend_startup, inbox.context.authentication_in_progress) = (false, true);
     coordinator.metadata.catch_up().await?;
-    let peer = Peer { address: Some(address), protocol: "client backend" };
+    let peer = Peer { address: Some(address), protocol: super::PROTOCOL };
     let credential = check_password(inbox, outbox, &coordinator, user, peer).await?;
     inbox.context.authentication_in_progress = false;
     let database = startup.parameters.get("database").unwrap_or(user);

@@ -19,6 +19,8 @@ use tokio::sync::Semaphore;
 
 use crate::Coordinator;
 
+/// As `pg_stat_activity` names it.
+pub const PROTOCOL: &str = "client backend";
 const MAX_CONNECTIONS: usize = 2000;
 /// Of connections that have yet to log in.
 const MAX_STRANGERS: usize = 4000;
