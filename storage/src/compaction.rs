@@ -85,17 +85,19 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     fn is_small(&self, file: &MicroPartition) -> bool {
-        self.manifest.live_rows(&file.file) < SMALL_ROWS && file.file.bytes < SMALL_BYTES
+        let live_rows = self.manifest.live_rows(&file.file);
+        let is_full = file.arrangement.is_full && live_rows > file.file.rows / 4;
+        live_rows < SMALL_ROWS && file.file.bytes < SMALL_BYTES && !is_full
     }
 
     fn is_unsorted(&self, file: &MicroPartition) -> bool {
         !file.arrangement.sorted_by.starts_with(self.key)
     }
 
-    fn has_holes(&self, MicroPartition { file, .. }: &MicroPartition) -> bool {
+    fn has_holes(&self, MicroPartition { file, arrangement, .. }: &MicroPartition) -> bool {
         let deleted = file.rows - self.manifest.live_rows(file);
-        deleted > 0
-            && (self.is_thorough || file.rows >= SMALL_ROWS / 8 && deleted as f64 >= file.rows as f64 * DELETED_SHARE)
+        let is_large = arrangement.is_full || file.rows >= SMALL_ROWS / 8;
+        deleted > 0 && (self.is_thorough || is_large && deleted as f64 >= file.rows as f64 * DELETED_SHARE)
     }
 
     fn jobs(&self, mut files: Files<'_>) -> Vec<Job> {

@@ -32,6 +32,8 @@ pub struct FileRef {
     /// The footer in turn holds the checksum of each column chunk.
     pub footer_checksum: u64,
     pub row_groups: u32,
+    /// Of the largest column of any row group, once decoded.
+    pub largest_chunk_bytes: u64,
     pub rows: u64,
     pub range: HashRange,
     /// The whole of a small file that is not yet in the bucket. Only an open transaction has such files.
@@ -54,6 +56,8 @@ pub struct Arrangement {
     pub partition: u64,
     /// How many times they have been rewritten to bring like keys together.
     pub reclusterings: u8,
+    /// The file ended for its size, so merging it with others would give none larger.
+    pub is_full: bool,
 }
 
 /// One column over all of a manifest's files.

@@ -30,6 +30,7 @@ use crate::stats::ColumnStats;
 use crate::stored::from_stored;
 use crate::write::{CHECKSUMS_KEY, FORMAT_KEY, TRAILER_BYTES};
 
+const SHARDS: usize = 4;
 const CACHED_FOOTERS: usize = 8192;
 /// Each is at most 128 KiB.
 const CACHED_DELETIONS: usize = 512;
@@ -109,7 +110,7 @@ impl PartitionReader {
             .with_policy(HybridCachePolicy::WriteOnEviction)
             .with_flush_on_close(false)
             .memory(size.memory_bytes)
-            .with_shards(4)
+            .with_shards(SHARDS)
             .with_weighter(|_, column: &Cached| column.0.memory_bytes())
             .storage()
             .with_recover_mode(RecoverMode::None);
@@ -180,7 +181,7 @@ impl PartitionReader {
                 let array = footer.positions.get(column).and_then(|position| arrays.remove(position));
                 let array = array.ok_or_else(|| damaged(file, "a column is missing"))?;
                 let hot = Arc::new(HotColumn::encode(from_stored(array, data_type)));
-                self.columns.insert(key(*column), Cached(Arc::clone(&hot)));
+                self.keep(key(*column), &hot);
                 found[index] = Some(hot);
             }
         }
@@ -194,7 +195,14 @@ impl PartitionReader {
     }
 
     pub fn keep_derived(&self, file: &FileRef, row_group: usize, definition: &impl Hash, column: &Arc<HotColumn>) {
-        self.columns.insert(ColumnKey::derived(file, row_group, definition), Cached(Arc::clone(column)));
+        self.keep(ColumnKey::derived(file, row_group, definition), column);
+    }
+
+    /// A shard would hold one that is larger than itself, and so outgrow the limit.
+    fn keep(&self, key: ColumnKey, column: &Arc<HotColumn>) {
+        if column.memory_bytes() <= (self.memory_bytes / SHARDS).max(DISK_BLOCK_BYTES) {
+            self.columns.insert(key, Cached(Arc::clone(column)));
+        }
     }
 
     async fn fetch(

@@ -26,6 +26,8 @@ pub const ROW_GROUP_ROWS: usize = 128 * 1024;
 pub(crate) const FILE_ROWS: u64 = 8 * ROW_GROUP_ROWS as u64;
 /// Before compression.
 const FILE_BYTES: usize = 400 << 20;
+/// A reader decodes a column of a row group at once. Only a file's last row group can be short, so this ends the file.
+const CHUNK_BYTES: usize = 64 << 20;
 /// The footer's length and the magic number.
 pub(crate) const TRAILER_BYTES: usize = 8;
 /// The XXH3 of each column chunk in hex, in the order of the file.
@@ -77,6 +79,21 @@ struct OpenFile {
     shredding: Shredding,
     rows: u64,
     bytes: usize,
+    /// For each of the table's columns, in the open row group.
+    chunk_bytes: Vec<usize>,
+    largest_chunk_bytes: usize,
+}
+
+impl OpenFile {
+    fn is_full(&self) -> bool {
+        self.rows == FILE_ROWS || self.bytes >= FILE_BYTES || self.largest_chunk_bytes >= CHUNK_BYTES
+    }
+
+    /// How many more rows its row group takes, if their columns have these sizes.
+    fn room(&self, row_bytes: &[f64]) -> usize {
+        let room = |(each, used): (&f64, &usize)| (CHUNK_BYTES.saturating_sub(*used) as f64 / each).ceil() as usize;
+        row_bytes.iter().zip(&self.chunk_bytes).map(room).fold(self.encoder.room(), usize::min).max(1)
+    }
 }
 
 impl TableWriter {
@@ -132,14 +149,22 @@ impl TableWriter {
     /// Writes as many rows as the range's open file has room for in its row group, and returns the rest.
     async fn fill(&mut self, range: usize, rows: RecordBatch) -> Result<RecordBatch> {
         let mut file = self.open.remove(&range).map_or_else(|| self.start_file(&rows), Ok)?;
-        let count = rows.num_rows().min(file.encoder.room());
+        let mean_bytes = |array: &ArrayRef| used_bytes(array) as f64 / rows.num_rows() as f64;
+        let row_bytes: Vec<f64> = rows.columns().iter().map(mean_bytes).collect();
+        let count = rows.num_rows().min(file.room(&row_bytes));
         let head = rows.slice(0, count);
         let shredded = file.shredding.extract(&head, file.rows as usize / ROW_GROUP_ROWS);
         let arrays = [head.columns(), &shredded].concat();
         file.encoder.write(&arrays).map_err(Error::internal)?;
-        file.bytes += arrays.iter().map(|array| used_bytes(array)).sum::<usize>();
+        let sizes = row_bytes.iter().map(|each| (each * count as f64).ceil() as usize);
+        file.bytes += sizes.clone().chain(shredded.iter().map(|array| used_bytes(array))).sum::<usize>();
         file.rows += count as u64;
-        if file.rows == FILE_ROWS || file.bytes >= FILE_BYTES {
+        let starts_group = file.rows.is_multiple_of(ROW_GROUP_ROWS as u64);
+        for (bytes, added) in file.chunk_bytes.iter_mut().zip(sizes) {
+            file.largest_chunk_bytes = file.largest_chunk_bytes.max(*bytes + added);
+            *bytes = if starts_group { 0 } else { *bytes + added };
+        }
+        if file.is_full() {
             self.upload(range, file).await?;
         } else {
             self.open.insert(range, file);
@@ -159,10 +184,18 @@ impl TableWriter {
         };
         let inputs = columns.chain(shreds).zip([first_rows.columns(), &shredded].concat()).map(input);
         let encoder = FileEncoder::new(inputs.collect()).map_err(Error::internal)?;
-        Ok(OpenFile { encoder, shredding, rows: 0, bytes: 0 })
+        Ok(OpenFile {
+            encoder,
+            shredding,
+            rows: 0,
+            bytes: 0,
+            chunk_bytes: vec![0; self.layout.columns.len()],
+            largest_chunk_bytes: 0,
+        })
     }
 
     async fn upload(&mut self, range: usize, open: OpenFile) -> Result<()> {
+        let is_full = open.is_full();
         let (bytes, row_groups, stats) = open.encoder.finish().map_err(Error::internal)?;
         let (body, trailer) = bytes.split_at(bytes.len() - TRAILER_BYTES);
         let footer_bytes = u32::from_le_bytes([trailer[0], trailer[1], trailer[2], trailer[3]]);
@@ -176,6 +209,7 @@ impl TableWriter {
             footer_bytes,
             footer_checksum: xxh3_64(&body[body.len() - footer_bytes as usize..]),
             row_groups,
+            largest_chunk_bytes: open.largest_chunk_bytes as u64,
             rows: open.rows,
             range: HashRange { bits: self.layout.range_bits, index: range as u32 },
             inline: None,
@@ -194,8 +228,12 @@ impl TableWriter {
         for (id, stats) in &columns {
             self.manifest.columns.entry(*id).or_default().stats.merge(stats);
         }
-        let arrangement =
-            Arrangement { sorted_by: self.layout.sorted_by.clone(), partition: self.partition, reclusterings: 0 };
+        let arrangement = Arrangement {
+            sorted_by: self.layout.sorted_by.clone(),
+            partition: self.partition,
+            reclusterings: 0,
+            is_full,
+        };
         self.manifest.partitions.push(Arc::new(MicroPartition { file, columns, shreds, arrangement }));
         Ok(())
     }

@@ -1,6 +1,7 @@
 """Short of memory, a query spills. One that cannot gets SQLSTATE 53200, and the server lives."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from bench.processes import family, peak_memory_bytes
 from bench.server import Server, Session
 from bench.sizes import MIB
-from tests.system.client import Row, fails, rows, value
+from tests.system.client import Row, connect, fails, rows, value
 from tests.system.plans import explain
 
 LIMIT_BYTES = 32 * MIB
@@ -124,3 +125,39 @@ def test_the_limit_is_enforced_and_the_memory_given_back(cramped: Session) -> No
     assert "bytes spilled" not in explain(cramped.connection, "ANALYZE SELECT count(*) FROM t a JOIN t b ON a.n = b.n")
     assert value(cramped.connection, "SELECT count(DISTINCT n % 1000) FROM t") == 1000
     assert family(cramped.service.pid) == processes
+
+
+def test_wide_values_are_scanned_in_pieces(binary: Path, tmp_path: Path) -> None:
+    server, count = Server(binary, tmp_path, 256 * MIB), 80_000
+    files = "SELECT path FROM system.micro_partitions WHERE table_name = 'wide' AND rows > 8000"
+    with server.start() as session:
+        session.execute(
+            f"CREATE TABLE wide AS SELECT repeat(md5(n::text), 250) AS s FROM generate_series(1, {count}) n"
+        )
+        full = set(session.execute(files))
+        assert len(full) >= count * 8000 // (64 * MIB) - 1
+        session.execute("OPTIMIZE wide")
+        assert full <= set(session.execute(files))
+    with server.start() as session:
+        idle_bytes = peak_memory_bytes(session.service.pid)
+        assert value(session.connection, "SELECT sum(octet_length(s)) FROM wide") == count * 8000
+        assert peak_memory_bytes(session.service.pid) - idle_bytes < 2 * server.memory_limit_bytes
+
+
+def test_a_query_that_fits_is_not_failed_by_one_that_does_not(binary: Path, tmp_path: Path) -> None:
+    def gather(count: int) -> str:
+        return f"SELECT length(string_agg(repeat('x', 1000), '')) FROM generate_series(1, {count})"
+
+    def overflow(dsn: str) -> None:
+        with connect(dsn) as hungry:
+            for _ in range(20):
+                with fails("53200"):
+                    hungry.execute(gather(50_000_000))
+
+    with Server(binary, tmp_path, 256 * MIB).launch() as running, connect(running.dsn) as db:
+        db.execute("SET use_result_cache = off")
+        with ThreadPoolExecutor() as pool:
+            other = pool.submit(overflow, running.dsn)
+            while not other.done():
+                assert value(db, gather(30_000)) == 30_000_000
+            other.result()

@@ -44,6 +44,7 @@ const CACHE_SHARE_AHEAD: usize = 4;
 /// For each thread.
 const COLUMNS_AHEAD: RangeInclusive<usize> = 32..=512;
 const MAX_ROW_GROUPS_AHEAD: usize = 48;
+const MIN_BYTES_AHEAD: usize = 64 << 20;
 /// Starting a stage on another worker takes several turns of this one's threads, so none may be long.
 const SHORT_TURN: Duration = Duration::from_micros(250);
 
@@ -83,13 +84,17 @@ impl TableScan {
     fn queue(&self, runtime: &QueryRuntime, threads: usize) -> Queue {
         let room = runtime.storage.reader.memory_bytes / CACHE_SHARE_AHEAD / TYPICAL_COLUMN_BYTES / threads;
         let columns_ahead = room.clamp(*COLUMNS_AHEAD.start(), *COLUMNS_AHEAD.end());
+        let largest = self.files.iter().map(|scanned| scanned.file.largest_chunk_bytes as usize).max().unwrap_or(0);
+        let may_read_it = !self.paths.is_empty() || self.columns.iter().any(|(_, it)| !arrow_type(*it).is_primitive());
+        let room_bytes = (room * TYPICAL_COLUMN_BYTES).max(MIN_BYTES_AHEAD);
+        let most_ahead = if may_read_it { room_bytes / largest.max(1) } else { usize::MAX };
         let files = self.files.iter().enumerate();
         let row_groups = files.flat_map(|(index, scanned)| scanned.row_groups.iter().map(move |&group| (index, group)));
         Queue {
             row_groups: if self.backwards { row_groups.rev().collect() } else { row_groups.collect() },
             next: AtomicUsize::new(0),
             columns: self.columns.iter().map(|&(id, sql_type)| (id, arrow_type(sql_type))).collect(),
-            ahead: columns_ahead.div_ceil(self.columns.len().max(1)).min(MAX_ROW_GROUPS_AHEAD),
+            ahead: columns_ahead.div_ceil(self.columns.len().max(1)).min(most_ahead.clamp(1, MAX_ROW_GROUPS_AHEAD)),
             early: Mutex::default(),
         }
     }
@@ -221,6 +226,8 @@ impl Scanner {
                     .collect();
                 return self.run.batch(arrays, rows.count()).map(Some);
             }
+            // Its columns may be large, and not cached.
+            self.current = None;
             let Some(mut fetched) = self.next_fetched().await? else { return Ok(None) };
             self.current = self.open(&mut fetched).await?;
             let counts = fetched.counts;
