@@ -114,3 +114,9 @@ def test_a_file_with_only_a_new_time_is_skipped(db: Connection, tmp_path: Path, 
         os.utime(tmp_path / "a.csv", (second, second))
         assert [row[1] for row in rows(db, "COPY INTO t FROM @files")] == [status]
     assert column(db, "SELECT n FROM t ORDER BY n") == [1, 2]
+
+
+def test_no_row_is_made_of_a_line_inside_a_bad_value(db: Connection, tmp_path: Path) -> None:
+    stage(db, tmp_path, {"a.csv": 'n,s\n1,ok\n2,"first\n77,inside\nsaid "hi" there"\n3,ok\n'})
+    db.execute(f"CREATE TABLE t (n int, s text); {CONTINUE}")
+    assert column(db, "SELECT n FROM t ORDER BY n") == [1, 3]

@@ -203,7 +203,9 @@ impl<'a> Tokenizer<'a> {
                 let after = cell.end as usize + 1;
                 let stop = self.stop_from(after);
                 if !text[after..stop].trim_ascii().is_empty() {
-                    if let Some(next) = line_end(after) {
+                    // If the next quote starts no field, it is more likely one inside a value of several lines.
+                    let starts_field = text[..after - 1].last().is_some_and(|byte| [delimiter, newline].contains(byte));
+                    if let Some(next) = line_end(after).filter(|_| starts_field) {
                         return Some(Record { next, fault: Some("a quote is not closed at the end of its field") });
                     }
                     fault = Some("text follows a closing quote");

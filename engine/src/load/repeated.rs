@@ -19,8 +19,9 @@ pub(super) fn bare(record: &[u8]) -> &[u8] {
 }
 
 impl Repeated {
+    /// `header` must be [`bare`].
     pub fn new(header: &[u8], is_sure: bool) -> Self {
-        Self { line: bare(header).to_vec(), is_sure }
+        Self { line: header.to_vec(), is_sure }
     }
 
     #[inline]
