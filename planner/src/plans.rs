@@ -95,11 +95,13 @@ pub fn is_simple(expr: &Expr) -> bool {
     !expr.exists(|expr| Ok(matches!(expr, Expr::ScalarFunction(_)))).unwrap_or(true)
 }
 
-/// Whether it does something that users guard with an earlier condition: dividing, casting or taking a root.
+/// Whether it does something that users guard with an earlier condition: dividing, casting, parsing or taking a root.
 pub fn may_fail(expr: &Expr) -> bool {
     let fails = |part: &Expr| {
         as_function(part).is_some_and(|(function, arguments)| match function.name.as_str() {
-            "/" | "%" if arguments.last().and_then(as_integer).is_some_and(|divisor| divisor > 0) => false,
+            "/" | "%" | "div" | "mod" if arguments.last().and_then(as_integer).is_some_and(|divisor| divisor > 0) => {
+                false
+            }
             // These fail only past the year 290,000.
             "$cast" | "$assign"
                 if [function.types[0], function.returns]
@@ -110,7 +112,10 @@ pub fn may_fail(expr: &Expr) -> bool {
             }
             "$cast" | "$assign" => !staddle_engine::functions::cast::is_lossless(function.types[0], function.returns),
             name => {
-                matches!(name, "/" | "%" | "ln" | "log" | "sqrt" | "^" | "$at_most_one_row" | "$raise")
+                matches!(name, "/" | "%" | "^" | "$at_most_one_row" | "$raise")
+                    || matches!(name, "div" | "mod" | "ln" | "log" | "log10" | "sqrt" | "power" | "pow" | "exp")
+                    || matches!(name, "acos" | "asin" | "to_date" | "to_number" | "to_timestamp" | "decode" | "chr")
+                    || name.starts_with("make_")
                     || function.types.contains(&staddle_catalog::SqlType::Jsonb) && name.starts_with(['j', '$'])
             }
         })
@@ -118,9 +123,17 @@ pub fn may_fail(expr: &Expr) -> bool {
     expr.exists(|part| Ok(fails(part))).unwrap_or(true)
 }
 
-/// Numerics are wide enough for any real value, and casts and the like are judged by [`may_fail`].
-pub fn may_overflow(function: &Function) -> bool {
-    !function.name.starts_with('$') && !matches!(function.returns, staddle_catalog::SqlType::Numeric(_))
+/// Whether it may be computed for rows that the query never asks about. A function that is not known to be is not.
+pub fn is_harmless(expr: &Expr) -> bool {
+    let is_known = |(function, arguments): (&Function, &[Expr])| match function.name.as_str() {
+        // Numerics are wide enough for any real value.
+        "+" | "-" | "*" | "/" | "%" | "abs" | "round" | "trunc" | "floor" | "ceil" => {
+            matches!(function.returns, staddle_catalog::SqlType::Numeric(_))
+        }
+        // The planner's own are judged by `may_fail`.
+        name => name.starts_with('$') || crate::barrier::is_total(function, arguments),
+    };
+    !may_fail(expr) && !expr.exists(|part| Ok(as_function(part).is_some_and(|call| !is_known(call)))).unwrap_or(true)
 }
 
 pub fn as_bool(expr: &Expr) -> Option<bool> {

@@ -180,9 +180,9 @@ def test_client_min_messages_hides_lesser_messages(db: Connection, level: str, e
     assert received == expected
 
 
-@pytest.mark.parametrize("sql", ["INSERT INTO t (n, nmae) VALUES (1, 'a')", "UPDATE t SET n = 1, nmae = 'a'"])
+@pytest.mark.parametrize("sql", ["INSERT INTO u (n, nmae) VALUES (1, 'a')", "UPDATE u SET n = 1, nmae = 'a'"])
 def test_a_misspelt_target_column_is_pointed_at(db: Connection, sql: str) -> None:
-    db.execute("CREATE TABLE t (n int, name text)")
+    db.execute("CREATE TABLE u (n int, name text)")
     with pytest.raises(psycopg.errors.UndefinedColumn) as caught:
         db.execute(sql)
     assert caught.value.diag.statement_position == str(sql.index("nmae") + 1)

@@ -17,6 +17,8 @@ const MAX_ROUNDS: usize = 100_000;
 const PATIENCE_ROUNDS: u64 = 3;
 /// For `UNION` the worker first reads all the rows so far. So many take as long as a round's plan.
 const ROWS_PER_ROUND_OF_PATIENCE: u64 = 10_000;
+/// After so many, a limit that a filter keeps unmet is checked only each time the rows have doubled.
+const EXACT_ROUNDS: usize = 16;
 /// So much of a recursion may stay in memory, from where it is read back in the order of its rounds.
 const INLINE_BYTES: usize = 8 << 20;
 
@@ -24,16 +26,25 @@ impl Session {
     pub(super) async fn recurse(&mut self, recursion: &Recursion, run: &mut Run) -> Result<()> {
         let mut wanted_rows = recursion.enough.as_ref().map_or(u64::MAX, |(_, rows)| *rows);
         let (mut rounds, mut small_rounds, mut all_rows, mut inline_bytes) = (0, 0, 0, INLINE_BYTES);
+        let mut may_run_ahead = true;
         while rounds < MAX_ROUNDS {
             let has_waited = small_rounds >= PATIENCE_ROUNDS + all_rows / ROWS_PER_ROUND_OF_PATIENCE;
+            let ahead_rows = if may_run_ahead && rounds > EXACT_ROUNDS { all_rows } else { 0 };
             let work = match &recursion.small_rounds {
                 Some(small) if has_waited && small.reads_little()? => {
-                    let limits = Rounds { max_rounds: MAX_ROUNDS - rounds, wanted_rows };
+                    let limits = Rounds { max_rounds: MAX_ROUNDS - rounds, wanted_rows: wanted_rows.max(ahead_rows) };
                     Work::Rounds { rounds: small, limits, inline_bytes }
                 }
                 _ => Work::Write(if rounds == 0 { &recursion.first } else { &recursion.next }),
             };
-            let (rows, report) = self.write_scratch(work, run, rounds < 2).await?;
+            let (rows, report) = match self.write_scratch(work, run, rounds < 2).await {
+                // The round that failed may be one that the limit does not need.
+                Err(error) if ahead_rows > wanted_rows && error.state.code().starts_with("22") => {
+                    may_run_ahead = false;
+                    continue;
+                }
+                written => written?,
+            };
             let is_small = report.is_none() && rows.rows() <= MAX_SMALL_ROUND_ROWS as u64;
             small_rounds = if is_small { small_rounds + 1 } else { 0 };
             let report = report.unwrap_or(RoundsReport { rounds: 1, last_rows: rows.rows() });

@@ -9,7 +9,7 @@ use staddle_storage::types::canonical;
 use super::kernel::{Call, rowwise};
 use super::{Builtin, builtin};
 use crate::aggregate::bucket;
-use crate::values::decimal::Decimal;
+use crate::values::decimal::{Decimal, power_of_ten};
 use crate::values::{interval, text_of};
 
 pub(super) fn all() -> Vec<Builtin> {
@@ -32,6 +32,7 @@ pub(super) fn all() -> Vec<Builtin> {
             span,
             rowwise!(|value: interval::Interval| Decimal::integer(value.span_micros())),
         ),
+        builtin("$saturated", &[SqlType::NUMERIC], span, saturated),
         // Integers in the order of the floats, with one zero and one NaN, which is the greatest.
         builtin("$float_key", &[Float8], Int8, |call| {
             Ok(call
@@ -81,6 +82,14 @@ pub(super) fn all() -> Vec<Builtin> {
         #[cfg(debug_assertions)]
         builtin("debug_panic", &[], Bool, |_| panic!("debug_panic() was called")).volatile(),
     ]
+}
+
+/// Gives a number more decimals, to be compared. One that then has too many digits lies just beyond all that fit.
+fn saturated(call: &Call<'_>) -> Result<ArrayRef> {
+    let (scale, beyond) = (call.returns.as_numeric().map_or(0, |to| to.scale), power_of_ten(Numeric::MAX_PRECISION));
+    call.map(|(value,): (Decimal,)| {
+        Ok(value.at_scale(scale).map_or(beyond * value.digits.signum(), |digits| digits.clamp(-beyond, beyond)))
+    })
 }
 
 /// Fails with the first row's SQLSTATE, message and detail.

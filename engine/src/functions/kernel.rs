@@ -202,6 +202,7 @@ output!(&str, |value, column| column.push_string(value)?);
 output!(String, |value, column| column.push_string(&value)?);
 output!(std::borrow::Cow<'_, str>, |value, column| column.push_string(&value)?);
 output!(Vec<u8>, |value, column| column.push_bytes(&value)?);
+output!(i128, |digits, column| column.push_native(digits));
 output!(Decimal, |value, column| column.push_decimal(value)?);
 output!(Interval, |value, column| column.push_native(value.to_stored()?));
 

@@ -231,6 +231,12 @@ impl Binder<'_> {
         };
         match (target, arguments.as_slice()) {
             (_, []) if let Some(value) = self.session_function(target)? => Ok(value),
+            ("current_timestamp" | "localtimestamp" | "localtime", [digits])
+                if let Some(digits @ 0..) = crate::plans::as_integer(&digits.expr)
+                    && let Some(now) = self.niladic(target)? =>
+            {
+                self.round_seconds(now, Some(digits.min(6) as u8))
+            }
             ("coalesce", [_, ..]) => self.coalesce(arguments),
             ("nullif", [value, other]) => self.nullif(value.clone(), other.clone()),
             ("greatest" | "least", [_, ..]) => self.choose_among(target, arguments),
@@ -300,6 +306,20 @@ impl Binder<'_> {
         }
         .inspect(|_| self.reading.varies = true)
         .map(Some)
+    }
+
+    /// What `'now'`, `'today'` and their like stand for, as a date or a time.
+    pub(super) fn named_moment(&mut self, text: &str, to: SqlType) -> Result<Option<Typed>> {
+        let is_dated = matches!(to, SqlType::Date | SqlType::Timestamp | SqlType::TimestampTz);
+        let is = |word: &str| text.trim().eq_ignore_ascii_case(word);
+        let moment = match ["yesterday", "today", "tomorrow"].into_iter().position(is).filter(|_| is_dated) {
+            Some(day) if let Some(today) = self.niladic("current_date")? => {
+                Some(self.call("+", vec![today, Typed::int4(day as i32 - 1)])?)
+            }
+            _ if is("now") && (is_dated || to == SqlType::Time) => self.niladic("current_timestamp")?,
+            _ => None,
+        };
+        moment.map(|moment| self.coerce(moment, to, Context::Explicit)).transpose()
     }
 
     fn session_function(&mut self, name: &str) -> Result<Option<Typed>> {

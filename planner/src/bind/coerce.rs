@@ -21,7 +21,7 @@ pub fn numeric_literal(value: Decimal) -> Result<Typed> {
 }
 
 /// The digits that an exact number needs: for a constant, only those it has.
-fn needed_digits(value: &Typed) -> Option<Numeric> {
+pub fn needed_digits(value: &Typed) -> Option<Numeric> {
     let numeric = value.sql_type.as_numeric()?;
     let exact = |digits| Numeric { style: numeric.style, ..Numeric::computed(digit_count(digits), numeric.scale) };
     Some(as_integer(&value.expr).map_or(numeric, exact))
@@ -32,7 +32,11 @@ pub fn as_element(array: &Typed) -> Typed {
     match array.sql_type.element() {
         Some(element) => Typed::new(crate::plans::column(""), element),
         // Whatever it holds, it asks for as many digits as text does.
-        None => Typed::untyped((!array.is_null()).then(|| format!("0.{}", "0".repeat(UNKNOWN_NUMERIC.scale.into())))),
+        None => {
+            let nines = |count: u8| "9".repeat(count.into());
+            let widest = format!("{}.{}", nines(UNKNOWN_NUMERIC.integer_digits()), nines(UNKNOWN_NUMERIC.scale));
+            Typed::untyped((!array.is_null()).then_some(widest))
+        }
     }
 }
 
@@ -143,6 +147,7 @@ impl Binder<'_> {
             _ if matches!((from, to), (SqlType::Vector { .. }, SqlType::Array(_))) => {
                 return self.unless_vector(value).and_then(|array| self.convert(array, to, context, conversion));
             }
+            (Some(_), Some(text)) if let Some(moment) = self.named_moment(text, to)? => return Ok(moment),
             (Some(_), Some(text)) if !to.is_text() && conversion != cast::TRY => {
                 self.note_zone(conversion, &[SqlType::Text], to);
                 return Ok(Typed::literal(parse_scalar(text, to, self.environment.zone)?, to));

@@ -8,7 +8,7 @@ use staddle_engine::Expression;
 use staddle_engine::functions::cast::Context;
 
 use super::Binder;
-use super::coerce::{UNKNOWN_NUMERIC, common_type};
+use super::coerce::{UNKNOWN_NUMERIC, common_type, needed_digits};
 use super::document::is_loose;
 use super::scope::{Typed, Untyped};
 use crate::plans::{as_binary, combine, operands};
@@ -130,6 +130,18 @@ impl Binder<'_> {
             }
             common => common,
         };
+        // A column beside a constant stays as it is, for pruning's sake.
+        if let ([left, right], SqlType::Numeric(room)) = (&values[..], common) {
+            let outgrows = |value: &Typed, other: &Typed| {
+                needed_digits(value).is_some_and(|own| own.integer_digits() > room.integer_digits())
+                    && other.expr.as_literal().is_none()
+            };
+            if let Some(side) = [outgrows(left, right), outgrows(right, left)].iter().position(|outgrows| *outgrows) {
+                let number = self.coerce_loosely(values[side].clone(), SqlType::NUMERIC, Context::Implicit)?;
+                let nullable = number.nullable;
+                values[side] = Typed { nullable, ..self.apply("$saturated", 0, vec![number], common)? };
+            }
+        }
         let convert = |value| self.coerce(value, common, Context::Implicit).and_then(|value| self.comparable(value));
         values.into_iter().map(convert).map(|value| Ok(value?.expr)).collect()
     }

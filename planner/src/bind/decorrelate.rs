@@ -130,7 +130,7 @@ fn lift(plan: &LogicalPlan, names: &Names, lifted: &mut Vec<Expr>) -> Result<Opt
         }
         // What may fail must not be computed for rows that no outer row asks for.
         LogicalPlan::Projection(projection)
-            if !projection.expr.iter().any(|expr| refers_to(expr, names) || plans::may_fail(expr)) =>
+            if !projection.expr.iter().any(|expr| refers_to(expr, names) || !plans::is_harmless(expr)) =>
         {
             let computed = projection.expr.iter().filter(|expr| matches!(expr, Expr::Alias(_))).cloned().collect();
             lift(&projection.input, names, lifted)?.map(|input| plans::extend(input, computed)).transpose()

@@ -7,6 +7,7 @@ use staddle_catalog::{Error, Result, SqlType, bail};
 use staddle_engine::functions::cast::{self, Context};
 use staddle_engine::values::decimal::Decimal;
 
+use super::array::constant_elements;
 use super::call::as_written;
 use super::coerce::numeric_literal;
 use super::compare::{comparison, negate};
@@ -27,18 +28,14 @@ pub fn default_name(expr: &ast::Expr) -> Option<String> {
         CompoundIdentifier(names) => normalize(names.last()?),
         Function(call) => name_parts(&call.name).pop()?,
         Nested(inner) | Collate { expr: inner, .. } => return default_name(inner),
-        Cast { expr: inner, data_type, .. } => match inner.as_ref() {
-            Cast { .. } | Case { .. } | TypedString(_) => None,
-            other => default_name(other),
-        }
-        .or_else(|| Some(bind_type(data_type).ok()?.internal_name().into()))?,
+        Cast { data_type, .. } => own_name(expr).or_else(|| Some(bind_type(data_type).ok()?.internal_name().into()))?,
         TypedString(typed) => bind_type(&typed.data_type).ok()?.internal_name().into(),
         Subquery(query) => match query.body.as_select()?.projection.first()? {
             ast::SelectItem::UnnamedExpr(inner) => return default_name(inner),
             ast::SelectItem::ExprWithAlias { alias, .. } => normalize(alias),
             _ => return None,
         },
-        Case { else_result, .. } => else_result.as_deref().and_then(default_name).unwrap_or("case".into()),
+        Case { .. } => own_name(expr).unwrap_or("case".into()),
         Trim { trim_where, .. } => trim_function(trim_where).into(),
         Substring { shorthand: true, .. } => "substr".into(),
         Substring { .. } => "substring".into(),
@@ -65,6 +62,16 @@ pub fn default_name(expr: &ast::Expr) -> Option<String> {
         AtTimeZone { .. } => "timezone".into(),
         _ => return None,
     })
+}
+
+/// A name that a cast or a `CASE` around it leaves as it is, which a type's is not.
+fn own_name(expr: &ast::Expr) -> Option<String> {
+    match unparenthesized(expr) {
+        ast::Expr::Cast { expr, .. } => own_name(expr),
+        ast::Expr::Case { else_result, .. } => own_name(else_result.as_ref()?),
+        ast::Expr::TypedString(_) | ast::Expr::Interval(_) => None,
+        other => default_name(other),
+    }
 }
 
 fn trim_function(side: &Option<ast::TrimWhereField>) -> &'static str {
@@ -264,8 +271,8 @@ impl Binder<'_> {
     ) -> Result<Typed> {
         let Some(operator) = comparison(operator) else {
             let items = match unparenthesized(right) {
-                ast::Expr::Array(ast::Array { elem: items, .. }) | ast::Expr::Tuple(items) => items,
-                _ => return Err(Error::unsupported(format_args!("{operator} with ANY or ALL of anything but a list"))),
+                ast::Expr::Array(ast::Array { elem: items, .. }) | ast::Expr::Tuple(items) => items.clone(),
+                array => self.as_list(array, operator)?,
             };
             let each = items
                 .iter()
@@ -285,6 +292,16 @@ impl Binder<'_> {
             }
         };
         Ok(negate_if(is_all, any))
+    }
+
+    /// The elements of a constant array of patterns, such as a parameter, as if each had been written.
+    fn as_list(&mut self, array: &ast::Expr, operator: &BinaryOperator) -> Result<Vec<ast::Expr>> {
+        let unknown = || Error::unsupported(format_args!("{operator} with ANY or ALL of anything but constants"));
+        let array = if matches!(array, ast::Expr::Subquery(_)) { Err(unknown()) } else { self.expr(array) }?;
+        let array = self.coerce(array, SqlType::Text.array(), Context::Implicit)?;
+        let elements = if array.is_null() { vec![array] } else { constant_elements(&array)?.ok_or_else(unknown)? };
+        let written = |text: Option<&str>| text.map_or(Value::Null, |text| Value::SingleQuotedString(text.into()));
+        Ok(elements.iter().map(|element| ast::Expr::value(written(element.as_text()))).collect())
     }
 
     /// `(start, end or length) OVERLAPS (start, end or length)`

@@ -68,6 +68,7 @@ impl Binder<'_> {
             }
         };
         let relation = self.in_frame(Scope::default(), |binder| binder.sort_and_limit(unsorted, query));
+        let relation = relation.and_then(|rows| self.stop_recursion_early(&rows.plan, outside).map(|()| rows));
         self.ctes.truncate(outside);
         self.reading.locks_rows = was_locking;
         relation

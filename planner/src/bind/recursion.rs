@@ -14,7 +14,7 @@ use staddle_engine::error::{ForClient, ForDataFusion};
 use staddle_engine::functions::cast::Context;
 
 use super::coerce::UNKNOWN_NUMERIC;
-use super::cte::State;
+use super::cte::{Cte, State};
 use super::decorrelate::{is_volatile, outer_columns};
 use super::scope::{Named, Relation, Scope, Typed};
 use super::spool::{Spooled, reads, spool_of};
@@ -22,6 +22,9 @@ use super::{Binder, refuse};
 use crate::plans::{self, Names, column, not_distinct};
 use crate::source::{Origin, Source};
 use crate::{Query, Recursion, SmallRounds, Step};
+
+/// The last is as many as a product keeps.
+const SCALE_STEPS: [u8; 2] = [UNKNOWN_NUMERIC.scale, 20];
 
 pub struct Correlated {
     names: Names,
@@ -31,8 +34,9 @@ pub struct Correlated {
 }
 
 /// A column of a recursion must have room for whatever later rounds give.
-fn widened(column: &Named) -> SqlType {
-    match column.declared {
+fn widened(declared: SqlType) -> SqlType {
+    match declared {
+        SqlType::Array(_) if let Some(element) = declared.element() => widened(element).array(),
         SqlType::Numeric(numeric) if numeric.style != NumericStyle::Declared => {
             SqlType::Numeric(Numeric { precision: Numeric::MAX_PRECISION, ..numeric })
         }
@@ -43,6 +47,11 @@ fn widened(column: &Named) -> SqlType {
 impl Binder<'_> {
     pub(super) fn recursion(&mut self, index: usize, query: &ast::Query) -> Result<Spooled> {
         let name = self.ctes[index].name.clone();
+        if let (SetExpr::Query(inner), None, None, None, None) =
+            (query.body.as_ref(), &query.with, &query.order_by, &query.limit_clause, &query.fetch)
+        {
+            return self.recursion(index, inner);
+        }
         let SetExpr::SetOperation { op: SetOperator::Union, set_quantifier, left, right } = query.body.as_ref() else {
             bail!(
                 InvalidRecursion,
@@ -60,7 +69,7 @@ impl Binder<'_> {
             .scope
             .0
             .iter()
-            .map(|column| Named::new(&column.name, Typed::new(column.value.expr.clone(), widened(column))))
+            .map(|column| Named::new(&column.name, Typed::new(column.value.expr.clone(), widened(column.declared))))
             .map(|column| Named { value: Typed { nullable: true, ..column.value }, ..column })
             .collect();
         let steps = self.steps.len();
@@ -191,16 +200,25 @@ impl Binder<'_> {
         Ok(Relation { plan: plans::join(rows.plan, seen.plan, JoinType::LeftAnti, conditions)?, ..rows })
     }
 
-    /// A recursion that has no end of its own can be given one by a `LIMIT` on the statement.
-    pub(super) fn stop_recursion_early(&mut self, plan: &LogicalPlan) -> Result<()> {
-        let (LogicalPlan::Limit(limit), Some(Step::Recurse(recursion))) = (plans::unprojected(plan), self.steps.last())
-        else {
-            return Ok(());
+    /// A recursion that has no end of its own can be given one by a `LIMIT` on its only use. `plan` is of the query
+    /// whose `WITH` starts at `group`.
+    pub(super) fn stop_recursion_early(&mut self, plan: &LogicalPlan, group: usize) -> Result<()> {
+        let Some(Step::Recurse(recursion)) = self.steps.last() else { return Ok(()) };
+        let is_it = |cte: &Cte| {
+            cte.uses == 1 && matches!(&cte.state, State::Computed(Some(all)) if Arc::ptr_eq(&all.spool, &recursion.all))
         };
-        let (skip, Some(fetch)) = plans::skip_and_fetch(limit)? else { return Ok(()) };
-        let Some(of_round) = of_latest_round(&limit.input, recursion)?.filter(|plan| !is_volatile(plan)) else {
-            return Ok(());
-        };
+        let mut found = None;
+        if self.ctes[group..].iter().any(is_it) {
+            let look = |node: &LogicalPlan| {
+                let LogicalPlan::Limit(limit) = node else { return Ok(false) };
+                let of_round = of_latest_round(&limit.input, recursion).for_datafusion()?;
+                found = of_round.zip(Some(plans::skip_and_fetch(limit).for_datafusion()?));
+                Ok(found.is_some())
+            };
+            plan.exists(look).for_client()?;
+        }
+        let is_settled = |plan: &LogicalPlan| !is_volatile(plan) && outer_columns(plan).is_empty();
+        let Some((of_round, (skip, Some(fetch)))) = found.filter(|(plan, _)| is_settled(plan)) else { return Ok(()) };
         let count = self.verification(of_round)?;
         if let Some(Step::Recurse(recursion)) = self.steps.last_mut() {
             recursion.enough = Some((count, skip.saturating_add(fetch) as u64));
@@ -243,24 +261,29 @@ fn make_room(name: &str, columns: &mut [Named], next: &Relation) -> Result<bool>
         if !(common.same_base(ours) || ours == SqlType::Text && common.is_text()) {
             return Err(mismatch(name, number, ours, common));
         }
-        let roomier = match (ours, common) {
-            (SqlType::Numeric(ours), SqlType::Numeric(common))
-                if common.scale > ours.scale && ours.scale < UNKNOWN_NUMERIC.scale =>
-            {
-                SqlType::Numeric(UNKNOWN_NUMERIC)
-            }
-            (SqlType::Numeric(numeric), SqlType::Numeric(common))
-                if common.integer_digits() > numeric.integer_digits() =>
-            {
-                SqlType::Numeric(Numeric::computed(Numeric::MAX_PRECISION, numeric.scale))
-            }
-            (SqlType::Varchar(Some(_)) | SqlType::Char(Some(_)), _) => common,
-            _ => ours,
-        };
+        let roomier = with_room(ours, common);
         has_changed |= roomier != ours;
         (column.value.sql_type, column.declared) = (roomier, roomier);
     }
     Ok(has_changed)
+}
+
+/// Decimals are added in steps, since a product has more of them each round, and they cost digits before the point.
+fn with_room(ours: SqlType, common: SqlType) -> SqlType {
+    let step = |scale: &u8| {
+        ours.as_numeric().zip(common.as_numeric()).is_some_and(|(ours, common)| ours.scale < common.scale.min(*scale))
+    };
+    match (ours, common) {
+        _ if let Some((ours, common)) = ours.element().zip(common.element()) => with_room(ours, common).array(),
+        (SqlType::Numeric(_), _) if let Some(scale) = SCALE_STEPS.into_iter().find(step) => {
+            SqlType::Numeric(Numeric { scale, ..UNKNOWN_NUMERIC })
+        }
+        (SqlType::Numeric(numeric), SqlType::Numeric(common)) if common.integer_digits() > numeric.integer_digits() => {
+            SqlType::Numeric(Numeric::computed(Numeric::MAX_PRECISION, numeric.scale))
+        }
+        (SqlType::Varchar(Some(_)) | SqlType::Char(Some(_)), _) => common,
+        _ => ours,
+    }
 }
 
 pub fn unsupported_correlation() -> Error {

@@ -320,7 +320,6 @@ impl Binder<'_> {
 
     /// Clients get a row, or the name behind an OID, as text.
     pub(super) fn for_client(&mut self, mut relation: Relation) -> Result<Query> {
-        self.stop_recursion_early(&relation.plan)?;
         for output in &mut relation.scope.0 {
             if matches!(output.value.sql_type, SqlType::Record(_) | SqlType::Oid(_))
                 && output.value.sql_type != SqlType::OID

@@ -23,10 +23,9 @@ use super::Binder;
 use super::aggregate::AggregateCall;
 use super::parts::Parts;
 use super::scope::Relation;
-use crate::barrier::is_total;
 use crate::physical::predicate::pruning_condition;
 use crate::plans;
-use crate::plans::{Names, as_function, column};
+use crate::plans::{Names, column};
 use crate::regroup::combiner;
 use crate::shape::{Derived, DerivedCall, Renaming, Shape, needed_below, table_scanned};
 use crate::source::Source;
@@ -48,11 +47,7 @@ fn rows_after_pruning(shape: &Shape) -> u64 {
 
 /// Whether catching up with the tables would compute something that can fail, and that the query does not compute.
 fn may_fail_needlessly(view: &Parts, derived: &Derived) -> bool {
-    let may_overflow = |part: &Expr| {
-        Ok(as_function(part)
-            .is_some_and(|(function, arguments)| plans::may_overflow(function) && !is_total(function, arguments)))
-    };
-    let is_risky = |expr: &Expr| plans::may_fail(expr) || expr.exists(may_overflow).unwrap_or(true);
+    let is_risky = |expr: &Expr| !plans::is_harmless(expr);
     let used = plans::columns_in(&derived.keys);
     !view.terms.is_empty()
         && (!derived.conditions.is_empty() && view.shape.exprs().any(is_risky)

@@ -155,7 +155,10 @@ impl Binder<'_> {
             _ => Exclusion::Nothing,
         };
         let partition = self
-            .exprs(&spec.partition_by)?
+            .exprs(spec.partition_by.iter().flat_map(|key| match key {
+                ast::Expr::Tuple(keys) => keys.as_slice(),
+                key => std::slice::from_ref(key),
+            }))?
             .into_iter()
             .map(|key| Ok(self.sortable(key)?.expr))
             .collect::<Result<_>>()?;

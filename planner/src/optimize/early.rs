@@ -17,14 +17,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::JoinType;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Aggregate, AggregateUDF, Expr, Join, LogicalPlan};
 use staddle_catalog::Result;
 use staddle_engine::error::ForClient;
 
 use super::estimate::Estimator;
-use crate::plans::{self, Names, as_function, column, column_name, columns_in, has_column, join_conditions, may_fail};
+use crate::plans::{self, Names, column, column_name, columns_in, has_column, join_conditions};
 use crate::regroup::combiner;
 
 // In nanoseconds for each row, roughly.
@@ -50,11 +49,6 @@ fn call(function: &Arc<AggregateUDF>, argument: Expr, name: &str) -> Expr {
         None,
     ))
     .alias(name)
-}
-
-fn is_safe(value: &Expr) -> bool {
-    let may_overflow = |part: &Expr| Ok(as_function(part).is_some_and(|(function, _)| plans::may_overflow(function)));
-    !may_fail(value) && !value.is_volatile() && !value.exists(may_overflow).unwrap_or(true)
 }
 
 fn is_of(plan: &LogicalPlan, value: &Expr) -> bool {
@@ -98,7 +92,7 @@ impl Split {
         facts: &LogicalPlan,
     ) -> Option<Expr> {
         match value {
-            _ if is_of(facts, value) && is_safe(value) => {
+            _ if is_of(facts, value) && plans::is_harmless(value) && !value.is_volatile() => {
                 let known = self.early.iter().position(|(other, argument, _)| (other, argument) == (function, value));
                 let index = known.unwrap_or_else(|| {
                     self.early.push((

@@ -105,7 +105,9 @@ impl Reader<'_> {
             }
             "analyze" | "analyse" | "vacuum" => {
                 while ["full", "verbose", "analyze"].iter().any(|option| self.words(option)) {}
-                let tables = if self.at_end() { Vec::new() } else { self.list(Self::name)? };
+                self.optional_list(Self::option)?;
+                let table = |reader: &mut Self| reader.name().and_then(|name| reader.optional_names().map(|_| name));
+                let tables = if self.at_end() { Vec::new() } else { self.list(table)? };
                 Definition::Analyze { tag: if word == "vacuum" { "VACUUM" } else { "ANALYZE" }, tables }
             }
             _ => return Ok(None),

@@ -4,11 +4,11 @@ use std::any::TypeId;
 
 use sqlparser::ast::{BinaryOperator, Expr, JsonPath, JsonPathElem, UnaryOperator};
 use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
-use sqlparser::keywords::Keyword;
+use sqlparser::keywords::{self, Keyword};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
-use super::respell::PATH_OPERATOR;
+use super::respell::{PATH_OPERATOR, ends_table, keyword};
 
 #[derive(Debug)]
 pub struct Staddle;
@@ -36,7 +36,6 @@ impl Dialect for Staddle {
         is_delimited_identifier_start(next: char) -> bool;
         is_identifier_start(next: char) -> bool;
         is_identifier_part(next: char) -> bool;
-        is_custom_operator_part(next: char) -> bool;
         is_reserved_for_identifier(keyword: Keyword) -> bool;
         prec_value(precedence: Precedence) -> u8;
     }
@@ -65,19 +64,38 @@ impl Dialect for Staddle {
         supports_window_function_null_treatment_arg,
     }
 
+    /// In `x>-1` and `x>/* note */1`, the operator ends before the sign or the comment.
+    fn is_custom_operator_part(&self, next: char) -> bool {
+        POSTGRES.is_custom_operator_part(next) && !matches!(next, '+' | '-' | '/')
+    }
+
     fn get_next_precedence(&self, parser: &Parser<'_>) -> Option<Result<u8, ParserError>> {
-        if at_path(parser) {
-            Some(Ok(self.prec_value(Precedence::DoubleColon)))
-        } else {
-            POSTGRES.get_next_precedence(parser)
-        }
+        let [next, after] = [0, 1].map(|distance| &parser.peek_nth_token_ref(distance).token);
+        Some(Ok(match next {
+            _ if at_path(parser) => self.prec_value(Precedence::DoubleColon),
+            _ if is_isnull(next) => self.prec_value(Precedence::Is),
+            _ if is_alias(keyword(next), after) => self.prec_unknown(),
+            _ => return POSTGRES.get_next_precedence(parser),
+        }))
+    }
+
+    fn is_column_alias(&self, word: &Keyword, parser: &mut Parser<'_>) -> bool {
+        *word != Keyword::ON && !keywords::RESERVED_FOR_COLUMN_ALIAS.contains(word)
+            || is_alias(*word, &parser.peek_token_ref().token)
+    }
+
+    fn is_table_alias(&self, word: &Keyword, parser: &mut Parser<'_>) -> bool {
+        !keywords::RESERVED_FOR_TABLE_ALIAS.contains(word) || is_alias(*word, &parser.peek_token_ref().token)
     }
 
     fn parse_prefix(&self, parser: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
-        // A sign binds tighter than `^`.
-        if parser.consume_token(&Token::Minus) {
-            let operand = parser.parse_subexpr(self.prec_value(Precedence::Caret));
-            return Some(operand.map(|operand| Expr::UnaryOp { op: UnaryOperator::Minus, expr: Box::new(operand) }));
+        if let Some((op, precedence)) = prefix_operator(&parser.peek_token_ref().token) {
+            parser.advance_token();
+            let operand = parser.parse_subexpr(self.prec_value(precedence));
+            return Some(operand.map(|operand| Expr::UnaryOp { op, expr: Box::new(operand) }));
+        }
+        if at_column_named_like_syntax(parser) {
+            return Some(parser.parse_identifier().map(Expr::Identifier));
         }
         // sqlparser would take these as names of columns, and hide a missing expression.
         use Keyword::*;
@@ -91,8 +109,20 @@ impl Dialect for Staddle {
         if at_path(parser) {
             return Some(path(parser).map(|path| Expr::JsonAccess { value: Box::new(left.clone()), path }));
         }
+        if is_isnull(&parser.peek_token_ref().token) {
+            parser.advance_token();
+            return Some(Ok(Expr::IsNull(Box::new(left.clone()))));
+        }
+        if parser.parse_keyword(COLLATE) {
+            let collation = parser.parse_object_name(false);
+            return Some(collation.map(|collation| Expr::Collate { expr: Box::new(left.clone()), collation }));
+        }
         for negated in [false, true] {
             let not: &[Keyword] = if negated { &[NOT] } else { &[] };
+            let opens = |distance: usize| parser.peek_nth_token_ref(not.len() + distance).token == Token::LParen;
+            if opens(1) && opens(2) && parser.parse_keywords(&[not, &[IN]].concat()) {
+                return Some(in_parentheses(parser, Box::new(left.clone()), negated));
+            }
             if parser.parse_keywords(&[&[IS], not, &[DISTINCT, FROM]].concat()) {
                 let build = if negated { Expr::IsNotDistinctFrom } else { Expr::IsDistinctFrom };
                 return Some(
@@ -109,6 +139,58 @@ impl Dialect for Staddle {
 
 fn at_path(parser: &Parser<'_>) -> bool {
     matches!(&parser.peek_token_ref().token, Token::CustomBinaryOperator(symbol) if symbol == PATH_OPERATOR)
+}
+
+fn is_isnull(token: &Token) -> bool {
+    matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("isnull"))
+}
+
+/// Whether it is a word that only other dialects reserve, and stands where nothing but an alias can.
+fn is_alias(word: Keyword, next: &Token) -> bool {
+    use Keyword::*;
+    let clauses = [CLUSTER, CONNECT, DISTRIBUTE, FORMAT, GLOBAL, OUTPUT, PARTITION, SAMPLE, SETTINGS, SORT, START];
+    let others = [END, EXCLUDE, EXPLAIN, MATCH, MEMBER, OPEN, VALUES, VIEW];
+    (clauses.contains(&word) || others.contains(&word))
+        && (ends_table(next) || *next == Token::EOF || keyword(next) == FROM)
+}
+
+/// A sign binds tighter than `^`, and the others more loosely than `+`.
+fn prefix_operator(token: &Token) -> Option<(UnaryOperator, Precedence)> {
+    Some(match token {
+        Token::Minus => (UnaryOperator::Minus, Precedence::Caret),
+        Token::Tilde => (UnaryOperator::BitwiseNot, Precedence::PgOther),
+        Token::AtSign => (UnaryOperator::PGAbs, Precedence::PgOther),
+        Token::PGSquareRoot => (UnaryOperator::PGSquareRoot, Precedence::PgOther),
+        Token::PGCubeRoot => (UnaryOperator::PGCubeRoot, Precedence::PgOther),
+        _ => return None,
+    })
+}
+
+/// As in `ORDER BY interval DESC`.
+fn at_column_named_like_syntax(parser: &Parser<'_>) -> bool {
+    use Token::*;
+    match (keyword(&parser.peek_token_ref().token), &parser.peek_nth_token_ref(1).token) {
+        (_, LParen) => false,
+        (Keyword::INTERVAL, Minus) => keyword(&parser.peek_nth_token_ref(3).token) == Keyword::NoKeyword,
+        (Keyword::INTERVAL, next) => !matches!(
+            next,
+            SingleQuotedString(_) | EscapedStringLiteral(_) | DollarQuotedString(_) | Number(..) | Placeholder(_)
+        ),
+        (word, _) => matches!(word, Keyword::EXISTS | Keyword::TRIM),
+    }
+}
+
+/// After `IN`, at `((`. sqlparser would take the first of a list of subqueries for the only one.
+fn in_parentheses(parser: &mut Parser<'_>, expr: Box<Expr>, negated: bool) -> Result<Expr, ParserError> {
+    parser.advance_token();
+    let whole = |parser: &mut Parser<'_>| {
+        parser.parse_query().and_then(|query| parser.expect_token(&Token::RParen).map(|_| query))
+    };
+    if let Some(subquery) = parser.maybe_parse(whole)? {
+        return Ok(Expr::InSubquery { expr, subquery, negated });
+    }
+    let list = parser.parse_comma_separated(Parser::parse_expr)?;
+    parser.expect_token(&Token::RParen).map(|_| Expr::InList { expr, list, negated })
 }
 
 /// `:items[0].sku`, whose keys keep their case.

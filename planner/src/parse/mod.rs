@@ -9,6 +9,7 @@ mod dialect;
 mod formula;
 mod grant;
 mod history;
+mod literals;
 mod modification;
 mod policy;
 mod relations;
@@ -159,7 +160,8 @@ impl<'a> Reader<'a> {
         tokens::check_depth(&tokens)?;
         let parser = Parser::new(&Staddle).with_recursion_limit(3 * tokens::MAX_NESTING);
         Ok(Self {
-            parser: parser.with_tokens_with_locations(respell::respell(tokens::join_stage_references(tokens))),
+            parser: parser
+                .with_tokens_with_locations(respell::respell(literals::mend(tokens::join_stage_references(tokens)))),
             sql,
             counted: (Location::new(1, 1), 0),
         })

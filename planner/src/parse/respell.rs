@@ -4,6 +4,8 @@
 //!
 //!   TABLE t                               SELECT * FROM t
 //!   int ARRAY                             int[]
+//!   trim(BOTH FROM s)                     trim(BOTH ' ' FROM s)
+//!   FOR NO KEY UPDATE OF a, b             FOR UPDATE
 //!   GROUP BY DISTINCT a                   GROUP BY $distinct, a
 //!   ORDER BY a ROWS ... EXCLUDE TIES      ORDER BY a, $ties ROWS ...
 //!   t o AT (OFFSET => -60)                t FOR SYSTEM_TIME AS OF ($at offset, -60) o
@@ -28,7 +30,7 @@ fn marker_token(name: &str) -> Token {
     Token::Word(Word { value: name.into(), quote_style: Some(MARKER_QUOTE), keyword: NoKeyword })
 }
 
-fn keyword(token: &Token) -> Keyword {
+pub fn keyword(token: &Token) -> Keyword {
     if let Token::Word(word) = token { word.keyword } else { NoKeyword }
 }
 
@@ -54,12 +56,13 @@ struct Level {
 
 pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let is_cue = |token: &TokenWithSpan| {
-        token.token == Token::Colon
+        matches!(token.token, Token::Colon | Token::Assignment)
             || is_question(&token.token)
             || matches!(
                 keyword(&token.token),
                 TABLE | DISTINCT | ALL | EXCLUDE | ASOF | TOP | ARRAY | AT | BEFORE | CHANGES | SYSTEM_TIME
             )
+            || matches!(keyword(&token.token), TRIM | ONLY | FETCH | FOR | USER | PRECEDING | FOLLOWING)
     };
     if !tokens.iter().any(is_cue) {
         return tokens;
@@ -85,6 +88,7 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         }
         // What stands in place of how many tokens.
         let (new, count) = match (near(0), keyword(near(0))) {
+            (Token::LParen, _) if keyword(near(-2)) == FETCH && *near(2) == Token::RParen => (vec![near(1).clone()], 3),
             (Token::LParen | Token::LBracket, _) => {
                 let is_subscript = *near(0) == Token::LBracket && keyword(near(-1)) != ARRAY;
                 outer.push(std::mem::replace(&mut level, Level { is_subscript, ..Level::default() }));
@@ -107,6 +111,7 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             (Token::Colon, _) if !level.is_subscript && matches!(near(1), Token::Word(_)) => {
                 (vec![Token::CustomBinaryOperator(PATH_OPERATOR.into())], 1)
             }
+            (Token::Assignment, _) => (vec![Token::RArrow], 1),
             (token, _) if is_question(token) => match near(1) {
                 Token::Pipe => (vec![Token::QuestionPipe], 2),
                 Token::Ampersand => (vec![Token::QuestionAnd], 2),
@@ -116,6 +121,23 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
                 (vec![word("SELECT"), Token::Mul, word("FROM")], 1)
             }
             (_, ARRAY) if ends_type(near(-2), near(-1), near(1)) => (vec![Token::LBracket, Token::RBracket], 1),
+            (from, FROM) if starts_trim([-3, -2, -1].map(near)) => {
+                (vec![Token::SingleQuotedString(" ".into()), from.clone()], 1)
+            }
+            // No table inherits from another.
+            (_, ONLY) if matches!(keyword(near(-1)), FROM | JOIN) && matches!(near(1), Token::Word(_)) => {
+                (Vec::new(), 1)
+            }
+            (_, FOR) if let Some(count) = lock_length(near) => (vec![word("FOR"), word("UPDATE")], count),
+            (length @ Token::SingleQuotedString(_), _)
+                if *near(1) == Token::DoubleColon
+                    && matches!([2, 3].map(near).map(keyword), [INTERVAL, PRECEDING | FOLLOWING]) =>
+            {
+                (vec![word("INTERVAL"), length.clone()], 3)
+            }
+            (Token::Word(name), USER) if *near(-1) == Token::Period => {
+                (vec![Token::Word(Word { keyword: NoKeyword, ..name.clone() })], 1)
+            }
             // Only a name, here.
             (Token::Word(top), TOP) if !matches!(near(1), Token::Number(..)) => {
                 (vec![Token::Word(Word { keyword: NoKeyword, ..top.clone() })], 1)
@@ -177,7 +199,7 @@ fn take_alias(out: &mut Vec<TokenWithSpan>, before_that: &Token, previous: &Toke
     alias
 }
 
-fn ends_table(next: &Token) -> bool {
+pub fn ends_table(next: &Token) -> bool {
     let clauses = [
         WHERE,
         GROUP,
@@ -197,6 +219,30 @@ fn ends_table(next: &Token) -> bool {
     let joins = [JOIN, INNER, LEFT, RIGHT, FULL, CROSS, NATURAL, ASOF, ON, USING];
     matches!(next, Token::Comma | Token::RParen | Token::SemiColon)
         || clauses.iter().chain(&joins).any(|word| *word == keyword(next))
+}
+
+fn starts_trim(before: [&Token; 3]) -> bool {
+    let [first, second, last] = before.map(keyword);
+    *before[2] == Token::LParen && second == TRIM
+        || *before[1] == Token::LParen && first == TRIM && matches!(last, BOTH | LEADING | TRAILING)
+}
+
+/// How many tokens a locking clause has up to any `NOWAIT`. Every kind locks all the query's tables.
+fn lock_length<'t>(near: impl Fn(isize) -> &'t Token) -> Option<usize> {
+    let mut count = match [1, 2, 3].map(&near).map(keyword) {
+        [UPDATE | SHARE, ..] => 2,
+        [KEY, SHARE, _] => 3,
+        [NO, KEY, UPDATE] => 4,
+        _ => return None,
+    };
+    let has_names = keyword(near(count)) == OF;
+    while has_names
+        && (keyword(near(count)) == OF || matches!(near(count), Token::Comma | Token::Period))
+        && matches!(near(count + 1), Token::Word(_))
+    {
+        count += 2;
+    }
+    Some(count as usize)
 }
 
 fn starts_query(previous: &Token, before_that: &Token) -> bool {
