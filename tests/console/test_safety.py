@@ -31,6 +31,8 @@ def test_a_user_sees_only_what_is_granted_and_logging_out_ends_the_token(
     expect(visitor.alert).to_contain_text("permission denied")
     visitor.the("link", "History").click()
     expect(visitor.the("table", "Queries").get_by_role("link")).to_have_text(["TABLE closed"])
+    visitor.the("link", "Warehouses").click()
+    expect(visitor.the("region", "default").get_by_role("button", name="Suspend")).to_be_disabled()
 
     with visitor.page.expect_response("**/v1/logout") as logout:
         visitor.the("button", "Log out").click()

@@ -41,6 +41,7 @@ export function Warehouse({ row, workers, usage, period, onChanged }: Props) {
     alter(`SET WORKERS = ${Number(size)}`);
   };
   const isSuspended = row.state === "SUSPENDED";
+  const mayOperate = row.bytes_scanned != null;
   const actions = (
     <>
       <Status status={row.state} />
@@ -56,10 +57,14 @@ export function Warehouse({ row, workers, usage, period, onChanged }: Props) {
             onInput={(event) => setSize(event.currentTarget.value)}
           />
         </label>
-        <button type="submit" disabled={isBusy || size === undefined || size === row.workers}>
+        <button type="submit" disabled={isBusy || !mayOperate || size === undefined || size === row.workers}>
           Resize
         </button>
-        <button type="button" disabled={isBusy} onClick={() => alter(isSuspended ? "RESUME" : "SUSPEND")}>
+        <button
+          type="button"
+          disabled={isBusy || !mayOperate}
+          onClick={() => alter(isSuspended ? "RESUME" : "SUSPEND")}
+        >
           <Icon name={isSuspended ? "play" : "pause"} /> {isSuspended ? "Resume" : "Suspend"}
         </button>
       </form>
@@ -78,7 +83,7 @@ export function Warehouse({ row, workers, usage, period, onChanged }: Props) {
     <Card title={name} actions={actions}>
       <FailureBox failure={failure} />
       <Facts facts={facts} />
-      {row.bytes_scanned == null ? (
+      {!mayOperate ? (
         <p class="nothing">Usage is shown to those who may operate this warehouse.</p>
       ) : usage ? (
         <Await query={usage}>{(rows) => <Usage warehouse={name} rows={rows} period={period} />}</Await>
