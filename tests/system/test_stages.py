@@ -112,6 +112,13 @@ def test_a_file_loads_once_unless_forced(db: Connection, stage: Stage) -> None:
     assert column(db, CONTENTS) == [1, 1, 2]
 
 
+def test_a_file_put_again_unchanged_is_skipped(db: Connection, stage: Stage) -> None:
+    content = parquet(n=range(300_000))
+    for status in ("LOADED", "SKIPPED"):
+        stage.put("one.parquet", content)
+        assert [row[1] for row in rows(db, "COPY INTO t FROM @files")] == [status]
+
+
 def test_a_load_that_was_rolled_back_is_not_remembered(db: Connection, stage: Stage) -> None:
     stage.put("one.parquet", parquet(n=[1]))
     db.execute("BEGIN; COPY INTO t FROM @files; ROLLBACK")
@@ -290,6 +297,22 @@ def test_a_number_is_never_rounded(db: Connection, stage: Stage, sql_type: str, 
         with fails("22P02", file, f"column {name}", "lose digits"):
             db.execute(f"COPY INTO u FROM @files/{file}")
     assert rows(db, "SELECT * FROM u") == [(Decimal(exact), [Decimal(exact)])]
+
+
+@pytest.mark.parametrize("whole", [pa.int64(), pa.uint64(), pa.decimal128(30, 0)])
+def test_whole_numbers_are_not_rounded_to_join_another_file_s_floats(
+    db: Connection, stage: Stage, whole: pa.DataType
+) -> None:
+    def put(name: str, v: int, a: int) -> None:
+        stage.put(name, parquet(v=pa.array([v, None], whole), a=pa.array([[a], None], pa.list_(whole))))
+
+    stage.put("floats.parquet", parquet(v=pa.array([0.5], pa.float32()), a=[[0.5]]))
+    put("whole.parquet", 2**24 + 1, 2**62)
+    assert rows(db, "SELECT * FROM @files ORDER BY v") == [(0.5, [0.5]), (2**24 + 1, [2**62]), (None, None)]
+    for name, values in [("v", (2**53 + 1, 1)), ("a", (1, 2**63 - 1))]:
+        put("whole.parquet", *values)
+        with fails("22P02", "whole.parquet", f"column {name}", "lose digits"):
+            db.execute("CREATE TABLE u AS SELECT * FROM @files")
 
 
 @pytest.mark.parametrize("zone", [None, UTC])

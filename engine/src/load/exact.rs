@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef};
-use staddle_catalog::{Result, SqlType, bail};
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
+use arrow::datatypes::{DataType, Decimal128Type};
+use staddle_catalog::{Error, Result, SqlType, bail, error};
 
 use crate::functions::cast;
 use crate::values::array::map_elements;
@@ -18,14 +19,17 @@ pub(super) fn may_round(from: SqlType, to: SqlType) -> bool {
     }
 }
 
-/// The types must be the same, or ones that [`may_round`]. A float counts as its shortest digits, and an
-/// instant as its time in `zone`.
+/// The types must be the same, ones that [`may_round`], or a whole number's and `Float8`. A float counts as its shortest
+/// digits, and an instant as its time in `zone`.
 pub(super) fn convert(array: &ArrayRef, from: SqlType, to: SqlType, zone: Zone) -> Result<ArrayRef> {
     if from == to {
         return Ok(Arc::clone(array));
     }
     if let Some((from, to)) = from.element().zip(to.element()) {
         return map_elements(array, |elements| convert(elements, from, to, zone));
+    }
+    if to == SqlType::Float8 {
+        return whole_as_floats(array);
     }
     let write = text_writer(array, from, zone);
     let (mut column, mut text) = (ColumnBuilder::new(to, zone), Vec::new());
@@ -46,6 +50,19 @@ pub(super) fn convert(array: &ArrayRef, from: SqlType, to: SqlType, zone: Zone) 
     }
     // Those of a large one end in zeros that the integer does not have.
     if from.is_float() && to.is_integer() { cast::assign(array, from, to, zone) } else { Ok(column.finish()) }
+}
+
+fn whole_as_floats(array: &ArrayRef) -> Result<ArrayRef> {
+    let whole = arrow::compute::cast(array, &DataType::Decimal128(38, 0)).map_err(Error::internal)?;
+    let floats: Float64Array = whole.as_primitive::<Decimal128Type>().try_unary(|value| {
+        if value as f64 as i128 == value {
+            return Ok(value as f64);
+        }
+        Err(error!(InvalidTextRepresentation, "value \"{value}\" would lose digits as type double precision")
+            .detail("Another of the files holds this column as floats.")
+            .hint("Query the files apart, or use COPY INTO with a table whose column is bigint or numeric."))
+    })?;
+    Ok(Arc::new(floats))
 }
 
 /// Refuses a value with a time of day, which a date would drop.

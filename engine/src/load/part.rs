@@ -56,6 +56,14 @@ impl Field {
         let sql_type = target.filter(|target| exact::may_round(held, *target)).unwrap_or(held);
         Self { name: name.into(), sql_type, is_required, held }
     }
+
+    /// Of a queried column that some file holds as floats. Whole numbers become floats as they are read, so that one
+    /// that would change is refused.
+    pub fn among_floats(name: &str, held: SqlType) -> Self {
+        let is_whole = held.element().unwrap_or(held).as_numeric().is_some_and(|numeric| numeric.scale == 0);
+        let floats = if held.element().is_some() { SqlType::Float8.array() } else { SqlType::Float8 };
+        Self { name: name.into(), sql_type: if is_whole { floats } else { held }, is_required: false, held }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -106,6 +114,13 @@ pub enum Extent {
 }
 
 impl Part {
+    pub(crate) fn is_first(&self) -> bool {
+        match &self.extent {
+            Extent::RowGroups(groups) => groups.start == 0,
+            Extent::Text(_, bytes) => bytes.start == 0,
+        }
+    }
+
     /// A part of a text file gives `report` its tally before the stream ends.
     pub async fn read(
         self,
@@ -267,7 +282,7 @@ impl TextPart {
 
     fn into_report(self) -> PartReport {
         let lines = self.head_lines() + self.records.lines_read();
-        PartReport { path: self.part.file.path, range: self.range, lines, tally: self.tally }
+        PartReport { path: self.part.file.path, range: self.range, lines, tally: self.tally, checksum: None }
     }
 
     fn next_batch(&mut self) -> Result<Option<Columns>> {

@@ -28,12 +28,19 @@ impl StageScan {
         let (reading, runtime) = (Arc::clone(&self.reading), run.runtime()?);
         let open = move |part: Part| {
             let runtime = (reading.purpose != Purpose::Query).then(|| Arc::clone(&runtime));
-            let report = move |report: PartReport| {
-                if let Some(runtime) = runtime {
-                    runtime.report_part(report);
+            let (reader, reading) = (Arc::clone(&reader), Arc::clone(&reading));
+            async move {
+                if let Some(runtime) = runtime.as_ref().filter(|_| part.is_first() && part.file.needs_checksum()) {
+                    let (path, checksum) = (part.file.path.clone(), Some(reader.checksum(&part.file).await?));
+                    runtime.report_part(PartReport { path, checksum, ..PartReport::default() });
                 }
-            };
-            part.read(Arc::clone(&reader), Arc::clone(&reading), report)
+                let report = move |report: PartReport| {
+                    if let Some(runtime) = runtime {
+                        runtime.report_part(report);
+                    }
+                };
+                part.read(reader, reading, report).await
+            }
         };
         let splits = std::iter::from_fn(move || self.splits.get(next.fetch_add(1, Ordering::Relaxed)).cloned());
         let read = move |parts: Vec<Part>| {

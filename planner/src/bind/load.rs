@@ -7,7 +7,7 @@ use datafusion::logical_expr::lit;
 use staddle_catalog::SqlType::Text;
 use staddle_catalog::{Column, Filling, ObjectId, Privilege, Result, bail};
 use staddle_engine::functions::cast::{self, Context};
-use staddle_engine::load::{Description, Purpose, Target};
+use staddle_engine::load::{Description, Field, Purpose, Target};
 use staddle_storage::stage::{Load, Location, StagedFile, Tally};
 
 use super::Binder;
@@ -72,7 +72,6 @@ impl Binder<'_> {
             self.new_and_loaded(&location, files, if copy.force { &[] } else { &manifest.loaded })?;
         let (files, left_out): (Vec<StagedFile>, Vec<StagedFile>) =
             files.into_iter().partition(|file| copy.only.as_ref().is_none_or(|only| only.contains(file)));
-        self.need_checksums(&location, files.iter().filter(|file| file.needs_checksum()))?;
         let target = |column: &Column| Target {
             name: column.name.clone(),
             sql_type: column.sql_type,
@@ -85,8 +84,7 @@ impl Binder<'_> {
             let is_text = matches!(**description, Description::Text { .. });
             let tally = Tally { rows: if is_text { 0 } else { description.rows() }, ..Tally::default() };
             let (role, loaded_micros) = (self.rights().role, self.environment.statement_micros);
-            let checksum = self.resources.checksums.get(file).copied();
-            staged.files.push(Load { file: file.clone(), checksum, role, loaded_micros, tally });
+            staged.files.push(Load { file: file.clone(), checksum: None, role, loaded_micros, tally });
             staged.text_bytes += if is_text { file.bytes } else { 0 };
         }
         let purpose = if copy.skips_bad_rows { Purpose::LoadGoodRows } else { Purpose::Load };
@@ -97,10 +95,14 @@ impl Binder<'_> {
             }
             None => grouped(files, &table)?,
         };
+        let read_as = |name: &str, held| {
+            let target = columns.iter().find(|column| column.name == name);
+            Field::new(name, held, target.map(|column| column.sql_type), target.is_some_and(|column| column.not_null))
+        };
         let mut inputs = Vec::new();
         for group in groups.all {
             let place = format!("loading \"{}\"", group.1[0].file.url());
-            let source = self.scan_files(&location, group, &copy.source, purpose, columns)?;
+            let source = self.scan_files(&location, group, &copy.source, purpose, read_as)?;
             inputs.push(self.match_columns(source, columns).map_err(|error| error.context(place))?);
         }
         let write = if inputs.is_empty() {
@@ -129,22 +131,17 @@ impl Binder<'_> {
         let is_in_doubt = |file: &StagedFile| {
             file.needs_checksum() && !contents.contains(&file.content()) && sums.contains_key(&(&file.path, file.bytes))
         };
-        self.need_checksums(location, files.iter().filter(|file| is_in_doubt(file)))?;
+        let is_missing = |file: &&StagedFile| is_in_doubt(file) && !self.resources.checksums.contains_key(file);
+        let missing: Vec<StagedFile> = files.iter().filter(is_missing).cloned().collect();
+        if !missing.is_empty() {
+            self.needs.push(Need::Checksums(location.clone(), missing));
+            return Err(not_fetched());
+        }
         let is_loaded = |file: &StagedFile| match is_in_doubt(file) {
             true => sums[&(file.path.as_str(), file.bytes)].contains(&self.resources.checksums[file]),
             false => contents.contains(&file.content()),
         };
         Ok(files.into_iter().partition(|file| !is_loaded(file)))
-    }
-
-    fn need_checksums<'a>(&mut self, location: &Location, files: impl Iterator<Item = &'a StagedFile>) -> Result<()> {
-        let missing: Vec<StagedFile> =
-            files.filter(|file| !self.resources.checksums.contains_key(file)).cloned().collect();
-        if missing.is_empty() {
-            return Ok(());
-        }
-        self.needs.push(Need::Checksums(location.clone(), missing));
-        Err(not_fetched())
     }
 
     /// A value for each of the table's columns.

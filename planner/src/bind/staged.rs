@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use staddle_catalog::{Column, FileFormat, Result, SqlType, bail};
+use staddle_catalog::{FileFormat, Result, SqlType, bail};
 use staddle_engine::load::{Description, Field, Purpose, Target, common_columns, folder_type, folder_values};
 use staddle_storage::stage::{Location, StagedFile};
 
@@ -95,21 +95,19 @@ impl Binder<'_> {
         Err(not_fetched())
     }
 
-    /// `table` is empty for a query.
+    /// `read_as` is given a column's name, and its type in the files.
     pub(super) fn scan_files(
         &mut self,
         location: &Location,
         (shape, files): (ScanColumns, Vec<StagedInput>),
         path: &StagePath,
         purpose: Purpose,
-        table: &[Column],
+        read_as: impl Fn(&str, SqlType) -> Field,
     ) -> Result<Relation> {
         let columns = [shape.columns, shape.folders].concat();
         let (mut named, mut fields) = (Vec::new(), Vec::new());
         for (name, sql_type) in &columns {
-            let (held, target) = (sql_type.unwrap_or(SqlType::Text), table.iter().find(|column| column.name == *name));
-            let is_required = target.is_some_and(|column| column.not_null);
-            let field = Field::new(name, held, target.map(|column| column.sql_type), is_required);
+            let field = read_as(name, sql_type.unwrap_or(SqlType::Text));
             named.push(Named::new(name, self.fresh_column(name, field.sql_type)));
             fields.push(field);
         }
@@ -173,9 +171,16 @@ impl Binder<'_> {
         path: &StagePath,
         names: &[String],
     ) -> Result<Relation> {
+        let floats: HashSet<String> = (groups.all.iter().flat_map(|(shape, _)| &shape.columns))
+            .filter(|(_, held)| held.is_some_and(|held| held.element().unwrap_or(held).is_float()))
+            .map(|(name, _)| name.clone())
+            .collect();
+        let read_as = |name: &str, held| {
+            if floats.contains(name) { Field::among_floats(name, held) } else { Field::new(name, held, None, false) }
+        };
         let mut scans = Vec::new();
         for group in groups.all {
-            let Relation { plan, scope } = self.scan_files(location, group, path, Purpose::Query, &[])?;
+            let Relation { plan, scope } = self.scan_files(location, group, path, Purpose::Query, read_as)?;
             let find = |name: &String| {
                 Ok(scope.find(&[], name)?.cloned().unwrap_or_else(|| Named::new(name, Typed::untyped(None))))
             };

@@ -10,7 +10,8 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{StageReader, StagedFile, read_failure};
 
-/// The coordinator reads the whole file before the workers start, so a larger one goes by its time alone.
+/// One thread reads the whole file, on a worker as it loads and on the coordinator when its time has moved. So a larger
+/// one goes by its time alone.
 const MAX_SUMMED_BYTES: u64 = 1 << 30;
 const BUFFER_BYTES: u64 = 256 << 10;
 

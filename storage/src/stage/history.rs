@@ -42,13 +42,14 @@ pub struct Rejection {
 }
 
 /// What a worker made of one part of a text file. Only the first part knows its place, so the line numbers of
-/// each count from its own start.
-#[derive(Debug, Serialize, Deserialize)]
+/// each count from its own start. A file's checksum comes in a report that covers no bytes.
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct PartReport {
     pub path: String,
     pub range: std::ops::Range<u64>,
     pub lines: u64,
     pub tally: Tally,
+    pub checksum: Option<u64>,
 }
 
 impl Load {
@@ -62,11 +63,12 @@ impl Load {
 
     /// Adds each report to its file's tally.
     pub fn settle(loads: &mut [Self], mut reports: Vec<PartReport>) {
-        let mut files: HashMap<&str, (&mut Tally, u64)> =
-            loads.iter_mut().map(|load| (load.file.path.as_str(), (&mut load.tally, 0))).collect();
+        let mut files: HashMap<String, (&mut Self, u64)> =
+            loads.iter_mut().map(|load| (load.file.path.clone(), (load, 0))).collect();
         reports.sort_by_key(|report| report.range.start);
         for report in reports {
-            let Some((tally, lines)) = files.get_mut(report.path.as_str()) else { continue };
+            let Some((Self { tally, checksum, .. }, lines)) = files.get_mut(&report.path) else { continue };
+            *checksum = checksum.or(report.checksum);
             tally.rows += report.tally.rows;
             tally.rejected += report.tally.rejected;
             let placed = |rejection: Rejection| Rejection { line: rejection.line + *lines, ..rejection };
