@@ -83,7 +83,8 @@ impl Resources {
                 }
                 Need::Checksums(location, files) => {
                     let reader = &StageReader::open(&location)?;
-                    let sum = |file: StagedFile| async move { reader.checksum(&file).await.map(|sum| (file, sum)) };
+                    let sum =
+                        |file: StagedFile| async move { reader.cached_checksum(&file).await.map(|sum| (file, sum)) };
                     let sums = futures::stream::iter(files).map(sum).buffered(CONCURRENT_READS).boxed();
                     self.checksums.extend(sums.try_collect::<Vec<_>>().await?);
                 }

@@ -119,6 +119,27 @@ def test_a_file_put_again_unchanged_is_skipped(db: Connection, stage: Stage) -> 
         assert [row[1] for row in rows(db, "COPY INTO t FROM @files")] == [status]
 
 
+def test_a_file_without_row_groups_is_skipped_too(db: Connection, stage: Stage) -> None:
+    output = pa.BufferOutputStream()
+    pq.ParquetWriter(output, pa.schema([("n", pa.int32())])).close()
+    for status in ("LOADED", "SKIPPED"):
+        stage.put("none.parquet", bytes(output.getvalue()))
+        assert [row[1] for row in rows(db, "COPY INTO t FROM @files")] == [status]
+    assert rows(db, "SELECT n FROM @files") == []
+
+
+def test_a_forced_load_records_what_it_read(db: Connection, tmp_path: Path) -> None:
+    db.execute(f"CREATE TABLE t (n int); CREATE STAGE files URL = 'file://{tmp_path}/'")
+    file = tmp_path / "one.csv"
+    for n in (1, 2):
+        file.write_text(f"n\n{n}\n")
+        os.utime(file, (1e9, 1e9))
+        db.execute("COPY INTO t FROM @files FORCE = TRUE")
+    file.touch()
+    db.execute("COPY INTO t FROM @files")
+    assert column(db, CONTENTS) == [1, 2]
+
+
 def test_a_load_that_was_rolled_back_is_not_remembered(db: Connection, stage: Stage) -> None:
     stage.put("one.parquet", parquet(n=[1]))
     db.execute("BEGIN; COPY INTO t FROM @files; ROLLBACK")
@@ -313,6 +334,40 @@ def test_whole_numbers_are_not_rounded_to_join_another_file_s_floats(
         put("whole.parquet", *values)
         with fails("22P02", "whole.parquet", f"column {name}", "lose digits"):
             db.execute("CREATE TABLE u AS SELECT * FROM @files")
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet", "folder"])
+@pytest.mark.parametrize(
+    ("kept", "rounded"), [(str(2**62), str(2**53 + 1)), ("1234567.89", f"{2**53 + 1}.00"), ("0.1", "0." + "1" * 18)]
+)
+def test_no_exact_number_is_rounded_among_floats(
+    db: Connection, stage: Stage, kind: str, kept: str, rounded: str
+) -> None:
+    for folder, number in [("kept", kept), ("rounded", rounded)]:
+        name, content = {
+            "csv": ("exact.csv", f"v\n{number}\n".encode()),
+            "jsonl": ("exact.jsonl", f'{{"v": {number}}}\n'.encode()),
+            "parquet": ("exact.parquet", parquet(v=[Decimal(number)])),
+            "folder": (f"v={number}/exact.parquet", parquet(k=[1])),
+        }[kind]
+        stage.put(f"{folder}/floats.parquet", parquet(v=pa.array([-0.5], pa.float32())))
+        stage.put(f"{folder}/{name}", content)
+    assert column(db, "SELECT v FROM @files/kept/ ORDER BY v") == [-0.5, float(kept)]
+    with fails("22P02", "exact.", "lose digits"):
+        db.execute("SELECT v FROM @files/rounded/")
+
+
+def test_a_float_in_a_folder_s_name_rounds_no_file_s_number(db: Connection, stage: Stage) -> None:
+    stage.put("v=1e-3/part.parquet", parquet(k=[1]))
+    stage.put("whole.parquet", parquet(v=[2**53 + 1]))
+    with fails("22P02", "whole.parquet", "lose digits"):
+        db.execute("SELECT v FROM @files")
+
+
+def test_a_late_whole_number_is_not_rounded_by_a_column_inferred_as_floats(db: Connection, stage: Stage) -> None:
+    stage.put("late.csv", b"v\n" + b"1.5e-3\n" * MIB + b"9007199254740993\n")
+    with fails("22P02", f"line {MIB + 2}", "lose digits"):
+        db.execute("SELECT max(v) FROM @files")
 
 
 @pytest.mark.parametrize("zone", [None, UTC])

@@ -207,7 +207,14 @@ impl<'a> Converter<'a> {
                     // What is left to be read is NaN and the infinities.
                     return if trimmed.contains('.') { Err(invalid()) } else { self.builder.push_text(trimmed) };
                 };
-                if sql_type.is_float() { self.builder.push_text(plain) } else { self.builder.push_exact(plain) }
+                if !sql_type.is_float() {
+                    return self.builder.push_exact(plain);
+                }
+                // A fraction in a column of floats is taken for one. A whole number may be an id.
+                if self.field.held != sql_type || self.is_inferred && !plain.contains(['.', 'e', 'E']) {
+                    exact::check_float(plain)?;
+                }
+                self.builder.push_text(plain)
             }
             SqlType::Date | SqlType::Timestamp | SqlType::TimestampTz => {
                 let plain = spelling.date(trimmed, &mut self.scratch)?;

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
-use arrow::datatypes::{DataType, Decimal128Type};
-use staddle_catalog::{Error, Result, SqlType, bail, error};
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Float64Type};
+use staddle_catalog::{Result, SqlType, bail, error};
 
+use super::infer::fits_float;
 use crate::functions::cast;
 use crate::values::array::map_elements;
 use crate::values::datetime::{MICROS_PER_DAY, parse_timestamp};
@@ -19,7 +20,7 @@ pub(super) fn may_round(from: SqlType, to: SqlType) -> bool {
     }
 }
 
-/// The types must be the same, ones that [`may_round`], or a whole number's and `Float8`. A float counts as its shortest
+/// The types must be the same, ones that [`may_round`], or an exact number's and `Float8`. A float counts as its shortest
 /// digits, and an instant as its time in `zone`.
 pub(super) fn convert(array: &ArrayRef, from: SqlType, to: SqlType, zone: Zone) -> Result<ArrayRef> {
     if from == to {
@@ -28,8 +29,11 @@ pub(super) fn convert(array: &ArrayRef, from: SqlType, to: SqlType, zone: Zone) 
     if let Some((from, to)) = from.element().zip(to.element()) {
         return map_elements(array, |elements| convert(elements, from, to, zone));
     }
-    if to == SqlType::Float8 {
-        return whole_as_floats(array);
+    if to == SqlType::Float8
+        && from.is_integer()
+        && let Some(floats) = small_integers_as_floats(array)
+    {
+        return Ok(floats);
     }
     let write = text_writer(array, from, zone);
     let (mut column, mut text) = (ColumnBuilder::new(to, zone), Vec::new());
@@ -44,6 +48,9 @@ pub(super) fn convert(array: &ArrayRef, from: SqlType, to: SqlType, zone: Zone) 
         if to == SqlType::Date {
             check_midnight(value)?;
             column.push_text(value)?;
+        } else if to == SqlType::Float8 {
+            check_float(value)?;
+            column.push_text(value)?;
         } else {
             column.push_exact(value)?;
         }
@@ -52,17 +59,21 @@ pub(super) fn convert(array: &ArrayRef, from: SqlType, to: SqlType, zone: Zone) 
     if from.is_float() && to.is_integer() { cast::assign(array, from, to, zone) } else { Ok(column.finish()) }
 }
 
-fn whole_as_floats(array: &ArrayRef) -> Result<ArrayRef> {
-    let whole = arrow::compute::cast(array, &DataType::Decimal128(38, 0)).map_err(Error::internal)?;
-    let floats: Float64Array = whole.as_primitive::<Decimal128Type>().try_unary(|value| {
-        if value as f64 as i128 == value {
-            return Ok(value as f64);
-        }
-        Err(error!(InvalidTextRepresentation, "value \"{value}\" would lose digits as type double precision")
-            .detail("Another of the files holds this column as floats.")
-            .hint("Query the files apart, or use COPY INTO with a table whose column is bigint or numeric."))
-    })?;
-    Ok(Arc::new(floats))
+/// Absent unless every one is small enough to be a float, which is quicker to tell than from their digits.
+fn small_integers_as_floats(array: &ArrayRef) -> Option<ArrayRef> {
+    let floats = arrow::compute::cast(array, &DataType::Float64).ok()?;
+    let is_small = |float: f64| float.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64;
+    floats.as_primitive::<Float64Type>().iter().flatten().all(is_small).then_some(floats)
+}
+
+/// Refuses a number that a double would change, in a queried column that has floats elsewhere.
+pub(super) fn check_float(plain: &str) -> Result<()> {
+    if fits_float(plain) || plain.parse().is_ok_and(|float: f64| format!("{float:.0}") == plain) {
+        return Ok(());
+    }
+    Err(error!(InvalidTextRepresentation, "value \"{plain}\" would lose digits as type double precision")
+        .detail("Other values of this column are floats.")
+        .hint("Use COPY INTO with a table whose column is bigint or numeric."))
 }
 
 /// Refuses a value with a time of day, which a date would drop.

@@ -85,7 +85,7 @@ impl Guess {
 }
 
 /// Whether the nearest double has the same digits.
-fn fits_float(plain: &str) -> bool {
+pub(super) fn fits_float(plain: &str) -> bool {
     let significant = |number: &str| -> String {
         let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
         mantissa.trim_matches(['-', '0', '.']).replace('.', "")

@@ -43,8 +43,8 @@ pub struct Field {
     pub name: String,
     pub sql_type: SqlType,
     pub is_required: bool,
-    /// As a Parquet file has it.
-    held: SqlType,
+    /// As a Parquet file has it, or as it was inferred.
+    pub(super) held: SqlType,
 }
 
 impl Field {
@@ -57,12 +57,12 @@ impl Field {
         Self { name: name.into(), sql_type, is_required, held }
     }
 
-    /// Of a queried column that some file holds as floats. Whole numbers become floats as they are read, so that one
+    /// Of a queried column that some file holds as floats. Exact numbers become floats as they are read, so that one
     /// that would change is refused.
     pub fn among_floats(name: &str, held: SqlType) -> Self {
-        let is_whole = held.element().unwrap_or(held).as_numeric().is_some_and(|numeric| numeric.scale == 0);
+        let is_exact = held.element().unwrap_or(held).as_numeric().is_some();
         let floats = if held.element().is_some() { SqlType::Float8.array() } else { SqlType::Float8 };
-        Self { name: name.into(), sql_type: if is_whole { floats } else { held }, is_required: false, held }
+        Self { name: name.into(), sql_type: if is_exact { floats } else { held }, is_required: false, held }
     }
 }
 

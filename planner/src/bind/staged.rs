@@ -171,10 +171,11 @@ impl Binder<'_> {
         path: &StagePath,
         names: &[String],
     ) -> Result<Relation> {
-        let floats: HashSet<String> = (groups.all.iter().flat_map(|(shape, _)| &shape.columns))
-            .filter(|(_, held)| held.is_some_and(|held| held.element().unwrap_or(held).is_float()))
-            .map(|(name, _)| name.clone())
-            .collect();
+        let floats: HashSet<String> =
+            (groups.all.iter().flat_map(|(shape, _)| shape.columns.iter().chain(&shape.folders)))
+                .filter(|(_, held)| held.is_some_and(|held| held.element().unwrap_or(held).is_float()))
+                .map(|(name, _)| name.clone())
+                .collect();
         let read_as = |name: &str, held| {
             if floats.contains(name) { Field::among_floats(name, held) } else { Field::new(name, held, None, false) }
         };

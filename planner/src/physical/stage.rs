@@ -73,6 +73,8 @@ fn extents(input: &StagedInput, part_bytes: u64) -> Vec<Extent> {
             let text = |part: u64| Extent::Text(Arc::clone(layout), bytes * part / count..bytes * (part + 1) / count);
             (0..count).map(text).collect()
         }
+        // A load takes a file's checksum from its first part, so every file has one.
+        Description::Parquet(parquet) if parquet.row_groups.is_empty() => vec![Extent::RowGroups(0..0)],
         Description::Parquet(parquet) => {
             let (mut extents, mut start, mut rows) = (Vec::new(), 0, 0);
             for (index, (group_rows, _)) in parquet.row_groups.iter().enumerate() {

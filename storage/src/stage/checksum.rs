@@ -25,20 +25,22 @@ impl StagedFile {
 }
 
 impl StageReader {
+    /// Not for a load to record: a file can change and keep its size and time.
+    pub async fn cached_checksum(&self, file: &StagedFile) -> Result<u64> {
+        KNOWN.get_or_insert_async(file, self.checksum(file)).await
+    }
+
     pub async fn checksum(&self, file: &StagedFile) -> Result<u64> {
-        let sum = async {
-            let (mut input, bytes) = (self.bytes(file, 0..file.bytes), file.bytes.min(BUFFER_BYTES));
-            let read_all = move || {
-                let (mut hasher, mut buffer) = (Xxh3::new(), vec![0; bytes as usize]);
-                loop {
-                    match input.read(&mut buffer).map_err(read_failure)? {
-                        0 => return Ok(hasher.digest()),
-                        count => hasher.update(&buffer[..count]),
-                    }
+        let (mut input, bytes) = (self.bytes(file, 0..file.bytes), file.bytes.min(BUFFER_BYTES));
+        let read_all = move || {
+            let (mut hasher, mut buffer) = (Xxh3::new(), vec![0; bytes as usize]);
+            loop {
+                match input.read(&mut buffer).map_err(read_failure)? {
+                    0 => return Ok(hasher.digest()),
+                    count => hasher.update(&buffer[..count]),
                 }
-            };
-            tokio::task::spawn_blocking(read_all).await.map_err(Error::internal)?
+            }
         };
-        KNOWN.get_or_insert_async(file, sum).await
+        tokio::task::spawn_blocking(read_all).await.map_err(Error::internal)?
     }
 }
