@@ -1,6 +1,6 @@
 //! What a leader does beyond raft-rs: it promotes learners and passes leadership on.
 
-use raft::prelude::Entry;
+use raft::prelude::{Entry, Message};
 
 use super::Replica;
 use crate::disk::Disk;
@@ -40,6 +40,13 @@ impl<M: StateMachine, D: Disk> Replica<M, D> {
         let removes_us = self.membership.displaced_by(change) == Some(self.settings.id)
             && header.stamp.is_some_and(|stamp| self.sessions.is_fresh(&stamp));
         !(removes_us && self.pass_leadership())
+    }
+
+    pub(super) fn denies_acknowledged_entries(&self, response: &Message) -> bool {
+        self.is_leader()
+            && response.term == self.raft.raft.term
+            && response.reject
+            && response.reject_hint < self.matched(response.from)
     }
 
     /// False if there is no other voter.
