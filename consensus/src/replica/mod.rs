@@ -173,7 +173,7 @@ impl<M: StateMachine, D: Disk> Replica<M, D> {
             MessageType::MsgHeartbeat if message.commit > self.raft.raft.raft_log.last_index() => {
                 self.has_lost_entries = true;
             }
-            // Late, or from such a member. Refilling its log would hide the loss from the next heartbeat.
+            // Late, or from a member that lost entries. Refilling its log would hide that from the next heartbeat.
             MessageType::MsgAppendResponse if self.denies_acknowledged_entries(&message) => {}
             // An error here is a message that raft-rs has no use for.
             _ => drop(self.raft.step(message)),

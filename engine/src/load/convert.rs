@@ -210,7 +210,7 @@ impl<'a> Converter<'a> {
                 if !sql_type.is_float() {
                     return self.builder.push_exact(plain);
                 }
-                // A fraction in a column of floats is taken for one. A whole number may be an id.
+                // In a column inferred as floats, only whole numbers must stay exact: they may be ids.
                 if self.field.held != sql_type || self.is_inferred && !plain.contains(['.', 'e', 'E']) {
                     exact::check_float(plain)?;
                 }

@@ -55,7 +55,7 @@ impl Guess {
             kinds: if exponent.is_some() { NUMBER | EXPONENT } else { NUMBER },
             whole_digits: if whole.len() == 19 && plain.parse::<i64>().is_ok() { 18 } else { whole.len() },
             scale: fraction.len(),
-            outgrows_float: mantissa.len() > *FLOAT_DIGITS.start() && !fits_float(plain),
+            outgrows_float: !fits_float(plain),
         }
     }
 
@@ -86,10 +86,14 @@ impl Guess {
 
 /// Whether the nearest double has the same digits.
 pub(super) fn fits_float(plain: &str) -> bool {
-    let significant = |number: &str| -> String {
-        let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
-        mantissa.trim_matches(['-', '0', '.']).replace('.', "")
-    };
+    fn mantissa(number: &str) -> &str {
+        number.split(['e', 'E']).next().unwrap_or_default().trim_matches(['-', '0', '.'])
+    }
+    // Most numbers are short, and need no copy of their digits.
+    if mantissa(plain).len() <= *FLOAT_DIGITS.start() {
+        return true;
+    }
+    let significant = |number: &str| mantissa(number).replace('.', "");
     let digits = significant(plain);
     let is_kept = |float: f64| {
         significant(&format!("{float:e}")) == digits || significant(&format!("{float:.*e}", digits.len() - 1)) == digits
